@@ -1,0 +1,1 @@
+"""Durable orchestration for multi-agent AI systems."""

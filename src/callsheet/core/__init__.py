@@ -1,0 +1,1 @@
+"""The state machine of a run. No I/O, clock or randomness."""

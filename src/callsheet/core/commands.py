@@ -1,0 +1,76 @@
+"""What the scheduler asks of an executor, and what it hears back."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+from callsheet.flow.values import JsonObject, digest
+
+# succeeded   `output` met the contract
+# permanent   trying again cannot help
+# transient   nothing happened
+# unknown     a timeout, a lost connection or a 5xx: the effect may have happened
+# error       any other exception
+# invalid     the work was done, but `output` breaks the contract
+# lost        the process that ran the attempt is gone
+# absent      a check found no effect
+# unstarted   the attempt never began, so it is not counted
+Status: TypeAlias = Literal[
+    "succeeded", "permanent", "transient", "unknown", "error", "invalid", "lost", "absent", "unstarted"
+]
+
+
+@dataclass(slots=True)
+class Command:
+    """One attempt. `ticket` is the seq of the event that started it, and so is unique within the run."""
+
+    run: str
+    task: str
+    ticket: int
+    attempt: int
+    executor: str
+    target: str
+    inputs: bytes
+    returns: JsonObject
+    idempotent: bool
+    timeout: float
+    trace_id: str
+    run_span: str
+    round: int
+    epoch: int
+    violation: str | None = None
+    options: JsonObject | None = None
+    check_only: bool = False
+
+    @property
+    def request_id(self) -> str:
+        return digest(f"{self.run_span}\0{self.run}\0{self.task}\0{self.epoch}".encode())
+
+    @property
+    def span_id(self) -> str:
+        return span_id(self.run_span, self.task, self.round)
+
+    @property
+    def traceparent(self) -> str:
+        return f"00-{self.trace_id}-{self.span_id}-01"
+
+
+@dataclass(slots=True)
+class Outcome:
+    """`error` has `type`, `message` and perhaps `traceback`. `usage` has counters that add up.
+
+    `over` is false while the attempt may still be running, as a thread past its deadline does.
+    """
+
+    status: Status
+    output: bytes | None = None
+    error: JsonObject | None = None
+    retry_after: float | None = None
+    usage: JsonObject | None = None
+    over: bool = True
+
+
+def span_id(run_span: str, task: str, round: int) -> str:
+    """Derived rather than stored, so every process names the same span."""
+    return digest(f"{run_span}\0{task}\0{round}".encode(), 8) if task else run_span

@@ -1,0 +1,61 @@
+"""The exceptions that users raise or catch."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable
+
+
+class Permanent(Exception):
+    """Raised by a step: trying again cannot help."""
+
+
+class Transient(Exception):
+    """Raised by a step: nothing happened, so try again, no sooner than `retry_after` seconds."""
+
+    def __init__(self, message: str = "", retry_after: float | None = None) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
+
+
+class Unknown(Exception):
+    """Raised by a step: its effect may or may not have happened."""
+
+
+class Refused(Exception):
+    """A bad flow, input or request. Nothing was changed."""
+
+
+class NotFound(Refused):
+    """No such run or task."""
+
+
+class StoreError(Exception):
+    """The database could not be read or written."""
+
+
+class RunFailed(Exception):
+    """The awaited run failed or was cancelled."""
+
+    def __init__(self, message: str, *, run_id: str, state: str) -> None:
+        super().__init__(message)
+        self.run_id = run_id
+        self.state = state
+
+
+class RunBlocked(Exception):
+    """A run that was driven to its end needs a person or an event first."""
+
+    def __init__(self, message: str, *, run_id: str) -> None:
+        super().__init__(message)
+        self.run_id = run_id
+
+
+def did_you_mean(word: str, choices: Iterable[str]) -> str:
+    """A sentence to append to an error, or nothing when no choice is close."""
+    close = difflib.get_close_matches(word, list(choices), n=1)
+    return f" Did you mean '{close[0]}'?" if close else ""
+
+
+def missing_extra(feature: str, extra: str) -> Refused:
+    return Refused(f"{feature} needs the '{extra}' extra. Add it with: pip install 'callsheet[{extra}]'")

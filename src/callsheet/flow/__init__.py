@@ -1,0 +1,1 @@
+"""Flows as data: the spec, its types and expressions, the checker and the ways to write one."""

@@ -1,0 +1,196 @@
+"""A checked spec, compiled into the objects that the core walks."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import ClassVar, Literal
+
+from callsheet.flow.contract import Contract
+from callsheet.flow.template import Template
+from callsheet.flow.values import JsonObject
+
+DEFAULT_TIMEOUT = 600.0
+
+
+@dataclass(frozen=True, slots=True)
+class StepSpec:
+    """What a flow version remembers of a step."""
+
+    name: str
+    params: JsonObject
+    returns: JsonObject
+    idempotent: bool = False
+    timeout: float = DEFAULT_TIMEOUT
+    has_check: bool = False
+    has_key: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Retry:
+    max: int = 3
+    delay: float = 0.5
+    max_delay: float = 60.0
+
+
+@dataclass(kw_only=True, eq=False)
+class Node:
+    kind: ClassVar[str]
+
+    label: str | None = None
+    when: Template | None = None
+    on_failure: Literal["fail", "skip", "human"] = "fail"
+    fallback: Node | None = None
+    review_if: Template | None = None
+    compensate: Call | None = None
+
+
+@dataclass(kw_only=True, eq=False)
+class Work(Node):
+    """A node that an executor runs. Defaults are already filled in."""
+
+    args: Template
+    returns: Contract
+    idempotent: bool
+    timeout: float
+    retry: Retry
+    resource: str
+    queue: str | None = None
+
+
+@dataclass(kw_only=True, eq=False)
+class Call(Work):
+    kind = "call"
+
+    step: StepSpec
+
+
+@dataclass(kw_only=True, eq=False)
+class Agent(Work):
+    """`args` gives `{"instructions": text, "inputs": {the node's with}}`."""
+
+    kind = "agent"
+
+    model: str = "default"
+    max_output_tokens: int | None = None
+
+
+@dataclass(kw_only=True, eq=False)
+class Http(Work):
+    """`args` gives `{"method", "path", "query", "json"}`, the last two only when written.
+
+    Values interpolated into `path` are percent-encoded, so that data cannot change which endpoint is called.
+    """
+
+    kind = "http"
+
+
+@dataclass(kw_only=True, eq=False)
+class Set(Node):
+    kind = "set"
+
+    value: Template
+
+
+@dataclass(kw_only=True, eq=False)
+class Block(Node):
+    """`needs` maps each child to the siblings that it, or anything inside it, reads or runs after."""
+
+    kind = "block"
+
+    nodes: dict[str, Node]
+    needs: dict[str, tuple[str, ...]]
+    output: Template
+    dependants: dict[str, list[str]] = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.dependants = {name: [] for name in self.nodes}
+        for name, needs in self.needs.items():
+            for need in needs:
+                self.dependants[need].append(name)
+
+
+@dataclass(kw_only=True, eq=False)
+class FlowBlock(Block):
+    """A whole flow: a block with a scope of its own. `args` is the caller's `with`, and None at the root."""
+
+    kind = "flow"
+
+    name: str
+    input: Contract
+    shared: Template
+    args: Template | None = None
+
+
+@dataclass(kw_only=True, eq=False)
+class Map(Node):
+    kind = "map"
+
+    items: Template
+    do: Node
+    alias: str = "item"
+    concurrency: int = 32
+    min_success: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Case:
+    when: Template | None
+    do: Node
+
+
+@dataclass(kw_only=True, eq=False)
+class Branch(Node):
+    kind = "branch"
+
+    cases: tuple[Case, ...]
+
+
+@dataclass(kw_only=True, eq=False)
+class Loop(Node):
+    kind = "loop"
+
+    do: Node
+    max: int
+    until: Template | None = None
+    start: Template | None = None
+    on_max: Literal["fail", "continue"] = "fail"
+
+
+@dataclass(kw_only=True, eq=False)
+class Race(Node):
+    kind = "race"
+
+    entrants: tuple[Node, ...]
+
+
+@dataclass(kw_only=True, eq=False)
+class Sleep(Node):
+    """`duration` gives seconds, or text such as `10m`."""
+
+    kind = "sleep"
+
+    duration: Template
+
+
+@dataclass(kw_only=True, eq=False)
+class Wait(Node):
+    """`event` gives the event's name."""
+
+    kind = "wait"
+
+    event: Template
+    returns: Contract
+    timeout: float | None = None
+
+
+@dataclass(kw_only=True, eq=False)
+class Approval(Node):
+    """`approvers` gives a list of names; without it anyone may decide. An edited value must meet `editable`."""
+
+    kind = "approval"
+
+    show: Template
+    editable: Contract
+    approvers: Template | None = None
+    on_reject: Literal["fail", "continue"] = "fail"
+    timeout: float | None = None

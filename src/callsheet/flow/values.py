@@ -1,0 +1,67 @@
+"""JSON values, stored and read back exactly."""
+
+from __future__ import annotations
+
+import math
+from hashlib import blake2b
+from typing import Any, TypeAlias
+
+from pydantic_core import PydanticSerializationError, from_json, to_json
+
+Json: TypeAlias = Any
+JsonObject: TypeAlias = dict[str, Any]
+
+MAX_VALUE_BYTES = 64 * 2**20
+MAX_DEPTH = 100
+MAX_DIGITS = 4000
+_TOO_MANY_DIGITS = 10**MAX_DIGITS
+_SHORT = 2 * MAX_DEPTH  # text this short cannot be too deep or hold too long a number
+
+
+class Violation(ValueError):
+    """A value breaks a contract or cannot be stored. The message names the field."""
+
+
+def encode(value: Json, name: str = "value") -> bytes:
+    """The bytes that are stored for `value`, which is certain to decode again."""
+    try:
+        data = to_json(value)
+    except (PydanticSerializationError, ValueError) as error:
+        raise Violation(find_unstorable(value, name) or f"{name} is not JSON: {error}") from None
+    if len(data) > MAX_VALUE_BYTES:
+        raise Violation(f"{name} is {len(data) / 2**20:.0f} MiB; the limit is {MAX_VALUE_BYTES // 2**20} MiB")
+    if len(data) > _SHORT or b"NaN" in data or b"Infinity" in data:
+        try:
+            from_json(data, allow_inf_nan=False)
+        except ValueError as error:
+            raise Violation(find_unstorable(value, name) or f"{name} is not JSON: {error}") from None
+    return data
+
+
+def decode(data: bytes | str) -> Json:
+    return from_json(data)
+
+
+def digest(data: bytes, size: int = 16) -> str:
+    return blake2b(data, digest_size=size).hexdigest()
+
+
+def find_unstorable(value: Json, name: str, depth: int = 0) -> str | None:
+    """Says which field of `value` JSON cannot hold, if any."""
+    if depth > MAX_DEPTH:
+        return f"{name[:60]}... is nested more than {MAX_DEPTH} levels deep"
+    if isinstance(value, float) and not math.isfinite(value):
+        return f"{name} is {value}, which JSON cannot hold"
+    if isinstance(value, int) and abs(value) >= _TOO_MANY_DIGITS:
+        return f"{name} has more than {MAX_DIGITS} digits"
+    if isinstance(value, str) and any("\ud800" <= char <= "\udfff" for char in value):
+        return f"{name} holds a lone surrogate, which is not valid Unicode"
+    if isinstance(value, dict):
+        for key, item in value.items():
+            if problem := find_unstorable(key, f"a key of {name}") or find_unstorable(item, f"{name}.{key}", depth + 1):
+                return problem
+    elif isinstance(value, list | tuple | set | frozenset):
+        for index, item in enumerate(value):
+            if problem := find_unstorable(item, f"{name}[{index}]", depth + 1):
+                return problem
+    return None

@@ -1,0 +1,1 @@
+"""Snapshot, event log and payloads in SQL."""
