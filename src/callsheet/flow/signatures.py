@@ -1,0 +1,115 @@
+"""A decorated function's signature, read as a contract."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+from collections.abc import Callable
+from functools import cached_property
+from types import FrameType, SimpleNamespace
+from typing import Annotated, Any, Literal, NotRequired, get_type_hints
+
+from callsheet.errors import Refused
+from callsheet.flow.values import JsonObject
+
+_UNNAMED = {
+    inspect.Parameter.VAR_POSITIONAL: "*{}",
+    inspect.Parameter.VAR_KEYWORD: "**{}",
+    inspect.Parameter.POSITIONAL_ONLY: "the positional-only parameter '{}'",
+}
+
+
+class BadDefinition(Refused, TypeError):
+    """A decorator was given a function or an option that it cannot use."""
+
+
+class Signature:
+    """Checks the shape at once. Annotations are resolved on first use, so they may name later classes."""
+
+    def __init__(self, fn: Callable[..., Any], subject: str, *, needs_return: bool = True) -> None:
+        self.fn = fn
+        self.subject = subject
+        self.plain = inspect.signature(fn)
+        for name, parameter in self.plain.parameters.items():
+            if parameter.kind in _UNNAMED:
+                taken = _UNNAMED[parameter.kind].format(name)
+                raise BadDefinition(f"{subject} takes {taken}. Inputs are passed by name: declare each one.")
+            if parameter.annotation is parameter.empty:
+                raise BadDefinition(f"{subject} has no annotation on '{name}'. Add one; `Any` accepts anything.")
+        self.declares_return = self.plain.return_annotation is not self.plain.empty
+        if needs_return and not self.declares_return:
+            raise BadDefinition(f"{subject} has no return annotation. Add one, such as `-> None` or `-> Any`.")
+        self._locals = _enclosing_locals(fn)
+
+    @cached_property
+    def hints(self) -> dict[str, Any]:
+        written = {name: parameter.annotation for name, parameter in self.plain.parameters.items()}
+        written["return"] = self.plain.return_annotation if self.declares_return else Any
+        source = inspect.unwrap(getattr(self.fn, "func", self.fn))
+        try:
+            hints = get_type_hints(
+                SimpleNamespace(__annotations__=written),
+                getattr(source, "__globals__", {}),
+                self._locals,
+                include_extras=True,
+            )
+        except (NameError, AttributeError, SyntaxError, TypeError) as error:
+            raise BadDefinition(
+                f"{self.subject} has an annotation that cannot be resolved: {error}. "
+                "Define or import the type at run time, not only under TYPE_CHECKING."
+            ) from None
+        self._locals = {}
+        return hints
+
+    @cached_property
+    def inputs(self) -> Any:
+        """The parameters as one type. A TypedDict, since a model would reserve names such as `schema`."""
+        from pydantic import Field
+        from pydantic.fields import FieldInfo
+        from typing_extensions import TypedDict
+
+        fields: dict[str, Any] = {}
+        for name, parameter in self.plain.parameters.items():
+            hint, default = self.hints[name], parameter.default
+            if isinstance(default, FieldInfo):
+                fields[name] = Annotated[hint, default]
+            elif default is parameter.empty:
+                fields[name] = hint
+            elif default is None or type(default) in (str, int, float, bool):
+                fields[name] = Annotated[hint, Field(default=default)]
+            else:
+                fields[name] = NotRequired[hint]
+        return TypedDict("Inputs", fields, closed=True)  # type: ignore[operator]
+
+    @property
+    def input_schema(self) -> JsonObject:
+        return self._schema(self.inputs, "validation")
+
+    def output_schema(self, mode: Literal["validation", "serialization"] = "serialization") -> JsonObject:
+        return self._schema(self.hints["return"], mode)
+
+    def _schema(self, annotation: Any, mode: Literal["validation", "serialization"]) -> JsonObject:
+        from pydantic import PydanticUserError
+
+        from callsheet.flow.types import TypeSpellingError, schema_of
+
+        try:
+            return schema_of(annotation, mode)
+        except (PydanticUserError, TypeSpellingError) as error:
+            cause = str(error).partition("\n")[0].partition(". Set `arbitrary")[0].rstrip(".")
+            raise BadDefinition(
+                f"{self.subject} has a type that JSON cannot carry: {cause}. "
+                "Use plain data or a Pydantic model; clients and pools come from cs.context().deps."
+            ) from None
+
+
+def _enclosing_locals(fn: Callable[..., Any]) -> dict[str, Any]:
+    """The variables of the functions that `fn` is defined in, which its string annotations may name."""
+    qualified = getattr(fn, "__qualname__", "")
+    names: dict[str, Any] = {}
+    frame: FrameType | None = sys._getframe(1) if "." in qualified else None
+    while frame:
+        if qualified.startswith(frame.f_code.co_qualname + "."):
+            names = dict(frame.f_locals) | names
+        frame = frame.f_back
+    return names
