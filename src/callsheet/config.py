@@ -1,0 +1,235 @@
+"""callsheet.toml: what differs between deployments. Plain dataclasses, since every command imports this."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import tomllib
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Literal
+from urllib.parse import quote, unquote
+
+from callsheet.config_table import ConfigError, Setting, Table
+
+__all__ = ["Breaker", "Config", "ConfigError", "GlobalBreaker", "Limits", "ModelConfig", "Price", "ResourceConfig"]
+
+FILE_NAME = "callsheet.toml"
+DEFAULT_DATABASE = "sqlite:///.callsheet/callsheet.db"
+SHORTEST_SECRET = 6  # hiding shorter text, such as a local server's key "x", would garble every message
+
+_LIMIT_KEYS = ("concurrency", "rate", "retry_budget", "breaker")
+_MODEL_KEYS = ("model", "base_url", "api_key", "price", "output", "temperature", *_LIMIT_KEYS)
+_RESOURCE_KEYS = ("base_url", "headers", "max_response_bytes", *_LIMIT_KEYS)
+_URL_PASSWORD = r"(://[^\s:/@]*:)([^\s/]+)(?=@)|([?&]password=)([^\s&]+)"
+_CREDENTIAL_HEADER = r"(?i)auth|key|token|secret|cookie|pass|sign|credential|session"
+
+
+@dataclass(frozen=True)
+class Breaker:
+    """One resource's breaker. Times are in seconds."""
+
+    reset: Literal["auto", "manual", "off"] = "auto"
+    failure_rate: float = 0.5
+    min_calls: int = 20
+    window: float = 10.0
+    cooldown: float = 1.0
+
+
+@dataclass(frozen=True)
+class GlobalBreaker:
+    enabled: bool = True
+    failure_rate: float = 0.9
+    min_calls: int = 1000
+    window: float = 60.0
+
+
+@dataclass(frozen=True)
+class Limits:
+    """`rate` is calls per second. `retry_budget` is retries as a share of first attempts."""
+
+    concurrency: int | None = None
+    rate: float | None = None
+    retry_budget: float = 0.1
+    breaker: Breaker = Breaker()
+
+
+@dataclass(frozen=True)
+class Price:
+    """Per million tokens."""
+
+    input: float
+    output: float
+
+
+@dataclass(frozen=True)
+class ModelConfig:
+    model: Setting
+    base_url: Setting | None = None
+    api_key: Setting | None = None
+    price: Price | None = None
+    output: Literal["auto", "native", "tool", "prompted"] = "auto"
+    temperature: float | None = None
+    limits: Limits = Limits()
+
+
+@dataclass(frozen=True)
+class ResourceConfig:
+    base_url: Setting | None = None
+    headers: dict[str, Setting] = field(default_factory=dict)
+    max_response_bytes: int = 16 * 2**20
+    limits: Limits = Limits()
+
+    def credentials(self) -> list[str]:
+        """The header values that are secret by their header's name."""
+        named = (value.peek() for name, value in self.headers.items() if re.search(_CREDENTIAL_HEADER, name))
+        # A server that echoes "Bearer abc" may leave the scheme out.
+        return [part for value in named for part in (value, value.rpartition(" ")[2])]
+
+
+@dataclass(frozen=True)
+class Config:
+    models: dict[str, ModelConfig] = field(default_factory=dict)
+    resources: dict[str, ResourceConfig] = field(default_factory=dict)
+    breaker: GlobalBreaker = GlobalBreaker()
+    _db: Setting | None = None
+    _broker: Setting | None = None
+    _deps: Setting | None = None
+
+    @classmethod
+    def load(cls, path: str | Path | None = None) -> Config:
+        """Reads `path`, or else ./callsheet.toml if there is one."""
+        file = Path(FILE_NAME if path is None else path)
+        if path is None and not file.exists():
+            return cls()
+        try:
+            document = tomllib.loads(file.read_text(encoding="utf-8-sig"))
+        except OSError as error:
+            raise ConfigError(f"{file} cannot be read: {error.strerror}.") from None
+        except UnicodeDecodeError:
+            raise ConfigError(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
+        except tomllib.TOMLDecodeError as error:
+            raise ConfigError(f"{file} is not valid TOML: {error}.") from None
+        config = cls.parse(document, source=str(file))
+        return replace(config, _db=config._db and _anchored(config._db, file.absolute().parent))
+
+    @classmethod
+    def parse(cls, mapping: Mapping[str, Any], *, source: str = FILE_NAME) -> Config:
+        top = Table(mapping, ("db", "broker", "deps", "models", "resources", "breaker"), source)
+        models, resources = top.table("models"), top.table("resources")
+        return cls(
+            models={name: _model(models.table(name, _MODEL_KEYS)) for name in models.values},
+            resources={name: _resource(resources.table(name, _RESOURCE_KEYS)) for name in resources.values},
+            breaker=_global_breaker(top.table("breaker", ("enabled", "failure_rate", "min_calls", "window"))),
+            _db=top.setting("db"),
+            _broker=top.setting("broker"),
+            _deps=top.setting("deps"),
+        )
+
+    @property
+    def db(self) -> str | None:
+        return self._db.get() if self._db else None
+
+    @property
+    def broker(self) -> str | None:
+        return self._broker.get() if self._broker else None
+
+    @property
+    def deps(self) -> str | None:
+        return self._deps.get() if self._deps else None
+
+    def database(self, explicit: str | None = None) -> str:
+        return explicit or os.environ.get("CALLSHEET_DB") or self.db or DEFAULT_DATABASE
+
+    def limits(self, resource: str) -> Limits:
+        """A model's resource name is `model:NAME`. A resource that is not configured has the defaults."""
+        model = self.models.get(resource.removeprefix("model:")) if resource.startswith("model:") else None
+        configured = model or self.resources.get(resource)
+        return configured.limits if configured else Limits()
+
+    def redact(self, text: str) -> str:
+        """`text` without this configuration's secrets, or the password of any URL."""
+        return re.sub(_URL_PASSWORD, r"\1\3***", hide(self._secrets(), text))
+
+    def _secrets(self) -> list[str]:
+        secrets = [model.api_key.peek() for model in self.models.values() if model.api_key]
+        urls = [self._db, self._broker, *(model.base_url for model in self.models.values())]
+        for resource in self.resources.values():
+            secrets += resource.credentials()
+            secrets += (value.peek() for value in resource.headers.values() if value.variable)
+            urls.append(resource.base_url)
+        for url in filter(None, urls):
+            secrets += (unquote(match[2] or match[4]) for match in re.finditer(_URL_PASSWORD, url.peek()))
+        return secrets
+
+
+def hide(secrets: Iterable[str], text: str) -> str:
+    """Replaces each secret with `***`, also where it is escaped for JSON or a URL."""
+    long_enough = (secret for secret in secrets if len(secret) >= SHORTEST_SECRET)
+    forms = {form for secret in long_enough for form in (secret, json.dumps(secret)[1:-1], quote(secret, safe=""))}
+    for form in sorted(forms, key=len, reverse=True):
+        text = text.replace(form, "***")
+    return text
+
+
+def _anchored(db: Setting, folder: Path) -> Setting:
+    path = db.written.removeprefix("sqlite:///")
+    if db.variable or "://" in path or path in ("", ":memory:"):
+        return db
+    return replace(db, written=f"sqlite:///{folder / os.path.expanduser(path)}")
+
+
+def _model(table: Table) -> ModelConfig:
+    price = table.table("price", ("input", "output"))
+    return ModelConfig(
+        model=table.required_setting("model"),
+        base_url=table.setting("base_url"),
+        api_key=table.setting("api_key"),
+        price=Price(price.number("input"), price.number("output")) if "price" in table.values else None,
+        output=table.choice("output", ("auto", "native", "tool", "prompted")),
+        temperature=table.number("temperature", most=2) if "temperature" in table.values else None,
+        limits=_limits(table),
+    )
+
+
+def _resource(table: Table) -> ResourceConfig:
+    headers = table.table("headers")
+    return ResourceConfig(
+        base_url=table.setting("base_url"),
+        headers={name: headers.required_setting(name) for name in headers.values},
+        max_response_bytes=table.count("max_response_bytes", ResourceConfig.max_response_bytes),
+        limits=_limits(table),
+    )
+
+
+def _limits(table: Table) -> Limits:
+    breaker = table.table("breaker", ("reset", "failure_rate", "min_calls", "window", "cooldown"))
+    return Limits(
+        concurrency=table.count("concurrency", 1) if "concurrency" in table.values else None,
+        rate=table.rate("rate") if "rate" in table.values else None,
+        retry_budget=table.number("retry_budget", Limits.retry_budget, most=1),
+        breaker=Breaker(
+            reset=breaker.choice("reset", ("auto", "manual", "off")),
+            failure_rate=_failure_rate(breaker, Breaker.failure_rate),
+            min_calls=breaker.count("min_calls", Breaker.min_calls),
+            window=breaker.duration("window", Breaker.window),
+            cooldown=breaker.duration("cooldown", Breaker.cooldown),
+        ),
+    )
+
+
+def _global_breaker(table: Table) -> GlobalBreaker:
+    return GlobalBreaker(
+        enabled=table.flag("enabled", GlobalBreaker.enabled),
+        failure_rate=_failure_rate(table, GlobalBreaker.failure_rate),
+        min_calls=table.count("min_calls", GlobalBreaker.min_calls),
+        window=table.duration("window", GlobalBreaker.window),
+    )
+
+
+def _failure_rate(table: Table, default: float) -> float:
+    if rate := table.number("failure_rate", default, most=1):
+        return rate
+    raise table.wrong("failure_rate", "above 0, or the breaker would open with no failure")
