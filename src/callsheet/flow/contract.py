@@ -1,0 +1,131 @@
+"""Checks values against a JSON Schema, and trims them to what it declares."""
+
+from __future__ import annotations
+
+from copy import deepcopy
+from functools import cached_property
+from typing import TYPE_CHECKING, Literal
+
+from callsheet.flow.contract_validation import build_validator, explain, undeclared
+from callsheet.flow.expression_operators import kind
+from callsheet.flow.schema_parts import field_of, is_closed, item_types, kind_of, options
+from callsheet.flow.schema_refs import canonical, part_of
+from callsheet.flow.values import MAX_DEPTH, Json, JsonObject, Violation, find_unstorable
+
+if TYPE_CHECKING:
+    from jsonschema_rs import Validator
+
+
+class Contract:
+    """`{}` admits anything. Nothing is compiled until the first value arrives."""
+
+    def __init__(self, schema: JsonObject) -> None:
+        self.schema = schema
+
+    def __repr__(self) -> str:
+        return f"Contract({self.schema!r})"
+
+    @cached_property
+    def _shape(self) -> _Shape:
+        return _Shape(canonical(self.schema))
+
+    def compile(self) -> Validator:
+        """Raises TypeSpellingError if the schema is not valid."""
+        return self._shape.validator
+
+    def admit(self, value: Json, name: str, *, extra: Literal["refuse", "drop"] = "drop") -> Json:
+        """`value` with defaults filled in and only declared fields. `value` itself is left as it is."""
+        if not self.schema:
+            return value
+        shape, validator = self._shape, self.compile()
+        try:
+            # Shaping comes first: a misspelt field says more than the missing field that it causes.
+            shaped = shape.apply(value, name, extra == "refuse", 0)
+            if validator.is_valid(value):
+                return shaped
+            problem = explain(next(validator.iter_errors(value)), name, shape.schema)
+        except Violation:
+            raise
+        except ValueError as error:
+            problem = find_unstorable(value, name) or f"{name} is not JSON: {error}"
+        raise Violation(problem)
+
+
+class _Shape:
+    """One place in a schema. Its children are made on demand, so a recursive type unfolds only as far as the data."""
+
+    def __init__(self, schema: JsonObject) -> None:
+        self.schema = schema
+
+    @cached_property
+    def validator(self) -> Validator:
+        return build_validator(self.schema)
+
+    @cached_property
+    def _candidates(self) -> dict[str | None, list[_Shape]]:
+        found: dict[str | None, list[_Shape]] = {}
+        for option in options(self.schema):
+            found.setdefault(kind_of(option), []).append(self if option is self.schema else _Shape(option))
+        return found
+
+    @cached_property
+    def _items(self) -> list[_Shape]:
+        return [_Shape(item) for item in item_types(self.schema)]
+
+    @cached_property
+    def _declared(self) -> dict[str, _Shape]:
+        return {name: _Shape(field_of(self.schema, name) or {}) for name in self.schema.get("properties", ())}
+
+    @cached_property
+    def _others(self) -> _Shape | None:
+        if is_closed(self.schema):
+            return None
+        patterned = "patternProperties" in self.schema
+        return _Shape({} if patterned else part_of(self.schema, self.schema.get("additionalProperties")))
+
+    def apply(self, value: Json, name: str, refuse: bool, depth: int) -> Json:
+        if not isinstance(value, list | dict) or (chosen := self._choose(value)) is None:
+            return value
+        if depth > MAX_DEPTH:
+            raise Violation(f"{name[:60]}... is nested more than {MAX_DEPTH} levels deep")
+        if isinstance(value, dict):
+            return chosen._apply_fields(value, name, refuse, depth + 1)
+        items, last = chosen._items, len(chosen._items) - 1
+        return [
+            items[min(index, last)].apply(item, f"{name}[{index}]", refuse, depth + 1)
+            if items and isinstance(item, list | dict)
+            else item
+            for index, item in enumerate(value)
+        ]
+
+    def _choose(self, value: Json) -> _Shape | None:
+        """The member of a union that `value` belongs to: of those it meets, the one that keeps most of it."""
+        candidates = self._candidates.get(kind(value), [])
+        if None in self._candidates or not candidates:
+            return None
+        if len(candidates) == 1:
+            return candidates[0]
+        fitting = [candidate for candidate in candidates if candidate.validator.is_valid(value)]
+        return max(fitting, key=lambda candidate: candidate._kept(value), default=None)
+
+    def _kept(self, value: Json) -> int:
+        if isinstance(value, list):
+            chosen = [(self._items[min(i, len(self._items) - 1)], item) for i, item in enumerate(value) if self._items]
+        else:
+            chosen = [(shape, item) for key, item in value.items() if (shape := self._declared.get(key, self._others))]
+        inner = ((shape._choose(item), item) for shape, item in chosen if isinstance(item, list | dict))
+        return len(chosen) + sum(shape._kept(item) for shape, item in inner if shape)
+
+    def _apply_fields(self, value: JsonObject, name: str, refuse: bool, depth: int) -> JsonObject:
+        declared, others = self._declared, self._others
+        shaped = {}
+        for key, item in value.items():
+            if shape := declared.get(key, others):
+                nested = isinstance(item, list | dict)
+                shaped[key] = shape.apply(item, f"{name}.{key}", refuse, depth) if nested else item
+            elif refuse or "additionalProperties" in self.schema:
+                raise Violation(undeclared(name, str(key), list(declared)))
+        for key, shape in declared.items():
+            if key not in shaped and "default" in shape.schema:
+                shaped[key] = deepcopy(shape.schema["default"])
+        return shaped

@@ -1,0 +1,93 @@
+"""A JSON tree whose strings may hold `${...}`, compiled once and evaluated many times."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from urllib.parse import quote
+
+from callsheet.flow.expression_compiler import Run, compile_expression
+from callsheet.flow.expression_operators import Frame, as_text, kind
+from callsheet.flow.expression_syntax import Expression, ExpressionError, split
+from callsheet.flow.values import MAX_DEPTH, Json
+
+__all__ = ["ExpressionError", "Template"]
+
+
+class Template:
+    """With `url_path`, values put into the text, or into the `path` key of a mapping, are percent-encoded."""
+
+    __slots__ = ("_run", "names", "source")
+
+    def __init__(self, value: Json, *, url_path: bool = False) -> None:
+        names: set[str] = set()
+        self.source = value
+        self._run = _compile(value, names, url_path, 0)
+        self.names = frozenset(names)
+
+    def evaluate(self, lookup: Callable[[str], Json]) -> Json:
+        """The result may share parts with what `lookup` gave, so treat it as read-only."""
+        return self._run(Frame(lookup))
+
+    def __repr__(self) -> str:
+        return f"Template({self.source!r})"
+
+
+def _compile(value: Json, names: set[str], url_path: bool, depth: int) -> Run:
+    if depth > MAX_DEPTH:
+        raise ExpressionError(f"the value is nested more than {MAX_DEPTH} levels deep")
+    if isinstance(value, str) and "${" in value:
+        return _compile_text(split(value), names, url_path)
+    if isinstance(value, list):
+        items = [_compile(item, names, False, depth + 1) for item in value]
+        return lambda frame: [item(frame) for item in items]
+    if not isinstance(value, dict):
+        return lambda frame: value
+    fields = [(key, _compile(item, names, url_path and key == "path", depth + 1)) for key, item in value.items()]
+
+    def build(frame: Frame) -> Json:
+        built = {}
+        for key, run in fields:  # a comprehension costs one more call on Python 3.11, and this is the hot path
+            built[key] = run(frame)
+        return built
+
+    return build
+
+
+def _compile_text(parts: list[str | Expression], names: set[str], url_path: bool) -> Run:
+    if len(parts) == 1 and isinstance(parts[0], Expression) and not url_path:
+        return compile_expression(parts[0], names)
+    pieces = [part if isinstance(part, str) else _compile_piece(part, names, url_path) for part in parts]
+
+    def interpolate(frame: Frame) -> str:
+        texts = [piece if isinstance(piece, str) else piece(frame) for piece in pieces]
+        if url_path:
+            _check_segments(parts, texts)
+        return "".join(texts)
+
+    return interpolate
+
+
+def _compile_piece(expression: Expression, names: set[str], url_path: bool) -> Run:
+    run = compile_expression(expression, names)
+
+    def piece(frame: Frame) -> str:
+        value = run(frame)
+        if url_path and not isinstance(value, str | int | float):
+            raise ExpressionError(expression.explain(f"a URL path takes text or a number, not {kind(value)}"))
+        try:
+            return quote(as_text(value), safe="") if url_path else as_text(value)
+        except ValueError as error:
+            raise ExpressionError(expression.explain(error)) from None
+
+    return piece
+
+
+def _check_segments(parts: list[str | Expression], texts: list[str]) -> None:
+    """Refuses the segments that encoding cannot protect: clients and servers collapse them into another path."""
+    for position, part in enumerate(parts):
+        before = "".join(texts[:position])
+        if isinstance(part, Expression) and "?" not in before:
+            rest = "".join(texts[position:]).partition("?")[0].partition("#")[0]
+            segment = before.rpartition("/")[2] + rest.partition("/")[0]
+            if segment in ("", ".", ".."):
+                raise ExpressionError(part.explain(f"the path segment '{segment}' would call a different endpoint"))
