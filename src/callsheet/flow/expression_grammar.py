@@ -41,9 +41,8 @@ def _check(node: ast.AST, parent: ast.AST | None) -> None:
         _check_identity(node)
     elif isinstance(node, ast.comprehension):
         _check_loop(node)
-    elif isinstance(node, ast.Constant):
-        if problem := find_unstorable(node.value, "a literal"):
-            raise ExpressionError(problem)
+    elif isinstance(node, ast.Constant) and (problem := find_unstorable(node.value, "a literal")):
+        raise ExpressionError(problem)
     for child in ast.iter_child_nodes(node):
         _check(child, node)
 

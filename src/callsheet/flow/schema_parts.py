@@ -9,7 +9,7 @@ from pydantic_core import to_json
 from callsheet.flow.expression_operators import kind
 from callsheet.flow.expression_syntax import shorten
 from callsheet.flow.schema_refs import opened, part_of
-from callsheet.flow.values import JsonObject
+from callsheet.flow.values import Json, JsonObject
 
 NULL: JsonObject = {"type": "null"}
 BOOL: JsonObject = {"type": "boolean"}
@@ -27,6 +27,12 @@ KINDS = {
     "object": "dict",
 }
 _TYPES = {kind: name for name, kind in KINDS.items()}
+# The values that inference has proved possible. Validators ignore it, so that an inferred type can serve as a
+# contract: a person may edit a text that was shown as a constant.
+KNOWN = "x-known"
+
+_MAX_KNOWN_LENGTH = 200
+_MAX_MEMBERS = 100
 _MAX_UNION_NESTING = 8
 _MAY_ADD_FIELDS = {"patternProperties", "allOf", "anyOf", "oneOf", "if", "dependentSchemas", "unevaluatedProperties"}
 
@@ -35,7 +41,8 @@ def options(schema: JsonObject, depth: int = 0) -> list[JsonObject]:
     """The alternatives of a type. Each has one `type`, or none when it may be anything."""
     schema = opened(schema)
     declared = schema.get("type")
-    if (values := literals(schema)) is not None:
+    values = [schema["const"]] if "const" in schema else schema.get("enum")
+    if values and KNOWN not in schema:
         kinds = dict.fromkeys(map(kind, values))
         return [{"type": _TYPES[each], "enum": [value for value in values if kind(value) == each]} for each in kinds]
     if isinstance(declared, list):
@@ -46,24 +53,51 @@ def options(schema: JsonObject, depth: int = 0) -> list[JsonObject]:
     return [schema]
 
 
-def literals(schema: JsonObject) -> list[object] | None:
-    return [schema["const"]] if "const" in schema else schema.get("enum")
-
-
 def kind_of(option: JsonObject) -> str | None:
     """`str`, `list`, `null` and so on for one of `options`, or None for Any."""
     return KINDS.get(option.get("type", ""))
 
 
+def known_values(option: JsonObject) -> list[Json] | None:
+    """Every value that one of `options` can have, when the list is known."""
+    values: list[Json] | None = [None] if kind_of(option) == "null" else option.get(KNOWN, option.get("enum"))
+    return values
+
+
+def constant(value: Json) -> JsonObject:
+    schema = {"type": _TYPES[kind(value)]} if kind(value) in _TYPES else {}
+    long = isinstance(value, str) and len(value) > _MAX_KNOWN_LENGTH
+    return {**schema, KNOWN: [value]} if schema and value is not None and not long else schema
+
+
 def union(schemas: Iterable[JsonObject]) -> JsonObject:
     """With Any among the members, only a possible null is remembered."""
+    found = [option for schema in schemas for option in options(schema)]
+    kinds = dict.fromkeys(map(kind_of, found))
+    if None in kinds:
+        return {"anyOf": [{}, NULL]} if "null" in kinds else {}
     members: list[JsonObject] = []
-    for schema in schemas:
-        members += [option for option in options(schema) if option not in members]
-    if any(kind_of(member) is None for member in members):
-        return {"anyOf": [{}, NULL]} if any(kind_of(member) == "null" for member in members) else {}
-    members = [each for each in members if "enum" not in each or {"type": each["type"]} not in members]
+    for option in found:
+        _absorb(members, option)
+        if len(members) > _MAX_MEMBERS:
+            members = [{"type": _TYPES[each]} for each in kinds if each]
+            break
     return {"anyOf": members} if len(members) > 1 else members[0] if members else {}
+
+
+def _absorb(members: list[JsonObject], option: JsonObject) -> None:
+    plain = _without_known(option)
+    for position, member in enumerate(members):
+        if _without_known(member) == plain:
+            if KNOWN in member and KNOWN in option and len(member[KNOWN]) < _MAX_MEMBERS:
+                plain[KNOWN] = member[KNOWN] + [value for value in option[KNOWN] if value not in member[KNOWN]]
+            members[position] = plain
+            return
+    members.append(NULL if kind_of(option) == "null" else option)
+
+
+def _without_known(option: JsonObject) -> JsonObject:
+    return dict(NULL) if kind_of(option) == "null" else {key: value for key, value in option.items() if key != KNOWN}
 
 
 def may_be_null(schema: JsonObject) -> bool:
@@ -83,6 +117,14 @@ def list_of(item: JsonObject) -> JsonObject:
 def tuple_of(items: list[JsonObject]) -> JsonObject:
     fixed = {"type": "array", "minItems": len(items), "maxItems": len(items)}
     return {**fixed, "prefixItems": items} if items else fixed
+
+
+def sequence(items: list[JsonObject]) -> JsonObject:
+    """The type of a written list. A mixed one keeps the type of each place."""
+    if not items:
+        return constant([])
+    mixed = len({frozenset(map(kind_of, options(item))) for item in items}) > 1
+    return tuple_of(items) if mixed else list_of(union(items))
 
 
 def dict_of(value: JsonObject) -> JsonObject:
@@ -120,7 +162,8 @@ def value_types(option: JsonObject) -> list[JsonObject]:
 def item_types(option: JsonObject) -> list[JsonObject]:
     """The types of a list's fixed places, then that of the rest if there may be more."""
     fixed = [part_of(option, item) for item in option.get("prefixItems", ())]
-    if option.get("items") is False or option.get("maxItems", len(fixed) + 1) <= len(fixed):
+    full = option.get("items") is False or option.get("maxItems", len(fixed) + 1) <= len(fixed)
+    if full or option.get(KNOWN) == [[]]:
         return fixed
     return [*fixed, part_of(option, option.get("items"))]
 

@@ -1,0 +1,137 @@
+"""The types that operators and functions give."""
+
+from __future__ import annotations
+
+from callsheet.flow.schema_parts import (
+    BOOL,
+    FLOAT,
+    INT,
+    NULL,
+    STR,
+    field_of,
+    item_of,
+    item_types,
+    kind_of,
+    known_values,
+    list_of,
+    options,
+    tuple_of,
+    union,
+    value_types,
+    without_null,
+)
+from callsheet.flow.values import Json, JsonObject
+
+_WHOLE = {"int", "bool"}
+_NUMBERS = {"int", "bool", "float"}
+_FIXED = {
+    **dict.fromkeys(("len", "int"), INT),
+    **dict.fromkeys(("any", "all", "bool", "startswith", "endswith"), BOOL),
+    **dict.fromkeys(("str", "join", "replace", "lower", "upper", "strip"), STR),
+    **dict.fromkeys(("split", "keys"), list_of(STR)),
+    "float": FLOAT,
+    "range": list_of(INT),
+}
+
+
+def kinds_of(schema: JsonObject) -> set[str | None]:
+    return {kind_of(option) for option in options(schema)}
+
+
+def number_like(schema: JsonObject) -> JsonObject:
+    kinds = kinds_of(without_null(schema))
+    return INT if kinds <= _WHOLE else FLOAT if kinds <= _NUMBERS else {}
+
+
+def arithmetic_result(sign: str, left: JsonObject, right: JsonObject) -> JsonObject | None:
+    """For one option on each side. None when the operator cannot take them."""
+    first, second = kind_of(left), kind_of(right)
+    kinds = {first, second}
+    if "null" in kinds or "dict" in kinds or (kinds & {"str", "list"} and sign not in ("+", "*")):
+        return None
+    if None in kinds:
+        return {}
+    if kinds <= _NUMBERS:
+        if sign == "**" and kinds <= _WHOLE:  # a negative power is a fraction
+            return INT if min(known_values(right) or [-1]) >= 0 else {}
+        return INT if kinds <= _WHOLE and sign != "/" else FLOAT
+    if (sign == "+" and first == second) or (sign == "*" and kinds & _WHOLE):
+        lists = [side for side in (left, right) if kind_of(side) == "list"]
+        return list_of(item_of(union(lists))) if lists else STR
+    return None
+
+
+def comparable(sign: str, left: JsonObject, right: JsonObject) -> bool:
+    first, second = kind_of(left), kind_of(right)
+    if sign in ("in", "not in"):
+        return second in (None, "list") or (second == "str" and first in (None, "str")) or second == "dict"
+    if sign in ("<", "<=", ">", ">="):
+        kinds = {first, second} - {None}
+        return kinds <= _NUMBERS or kinds in ({"str"}, {"list"})
+    return True
+
+
+def element(option: JsonObject, key: Json) -> JsonObject | None:
+    """The type of `value[key]` for one option, or None if there is no such thing. A `key` of None is not known."""
+    found = kind_of(option)
+    if found == "dict" and isinstance(key, str):
+        return field_of(option, key)
+    if found == "dict" and key is None:
+        return _one_of(value_types(option)) if "properties" in option else union(value_types(option))
+    if found == "list" and not isinstance(key, str):
+        items = item_types(option)
+        if "prefixItems" not in option:
+            return union(items)
+        return items[min(key, len(items) - 1)] if isinstance(key, int) and key >= 0 else _one_of(items)
+    if found == "str" and not isinstance(key, str):
+        return STR
+    return None if found else {}
+
+
+def _one_of(places: list[JsonObject]) -> JsonObject:
+    """The writer may know which place is read, so places of different kinds give Any."""
+    return union(places) if len({frozenset(kinds_of(place)) for place in places}) == 1 else {}
+
+
+def call_result(name: str, arguments: list[JsonObject], keywords: dict[str, JsonObject]) -> JsonObject:
+    if name in _FIXED:
+        return _FIXED[name]
+    first, item = without_null(arguments[0]), item_of(arguments[0])
+    match name:
+        case "sum":
+            return number_like(item)
+        case "abs":
+            return number_like(first)
+        case "round":
+            return INT if len(arguments) == 1 else number_like(first)
+        case "min" | "max":
+            choices = arguments if len(arguments) > 1 else [item]
+            return union([*choices, keywords["default"]] if "default" in keywords else choices)
+        case "present":
+            return list_of(without_null(item))
+        case "flatten":
+            return list_of(union(item_of(each) if kind_of(each) == "list" else each for each in options(item)))
+        case "zip":
+            return list_of(tuple_of([item_of(argument) for argument in arguments]))
+        case "enumerate":
+            return list_of(tuple_of([INT, item]))
+        case "values" | "items":
+            value = union(element(option, None) or {} for option in options(first))
+            return list_of(value if name == "values" else tuple_of([STR, value]))
+        case "get":
+            return _get_result(*arguments)
+    return list_of(item)  # sorted, reversed, list and unique
+
+
+def _get_result(owner: JsonObject, key: JsonObject, default: JsonObject = NULL) -> JsonObject:
+    names = known_values(key) or []
+    name = names[0] if len(names) == 1 else None
+    found: list[JsonObject] = []
+    for option in options(owner):
+        if kind_of(option) is None:
+            return {}
+        if (value := element(option, name)) is not None:
+            found.append(value)
+        if name not in option.get("required", ()):
+            found.append(default)
+    return union(found)
