@@ -1,4 +1,4 @@
-"""Reads typed values from one table of callsheet.toml. Errors name the key and never quote text, which may be secret."""
+"""Reads typed values from one table of callsheet.toml. Errors never quote a value, which may be secret."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import os
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
+from urllib.parse import urlsplit
 
 from callsheet.errors import Refused, did_you_mean
 from callsheet.flow.durations import seconds
@@ -42,6 +43,17 @@ class Setting:
         if value := self.peek():
             return value
         raise ConfigError(f"{self.where} reads the environment variable {self.variable}, which is not set. Set it.")
+
+    def url(self) -> str:
+        """The value, which must be the base of an HTTP API."""
+        value = self.get()
+        try:
+            parts = urlsplit(value)
+            if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and not set(value) & set("?# "):
+                return value
+        except ValueError:
+            pass
+        raise ConfigError(f"{self.where} must be an http:// or https:// URL with no query.")
 
 
 class Table:
