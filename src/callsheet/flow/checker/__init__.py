@@ -1,0 +1,41 @@
+"""Proves a flow document sound and gives its canonical spec.
+
+`shape` reads the document into drafts, `order` links each block's nodes, `dataflow` types them, and `safety` guards
+side effects. Whatever one pass cannot read counts as Any in the next, so one mistake gives one fault.
+"""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+
+from callsheet.flow.checker.dataflow import type_flow
+from callsheet.flow.checker.draft import Catalog
+from callsheet.flow.checker.order import link
+from callsheet.flow.checker.safety import check_safety
+from callsheet.flow.checker.shape import read_flow
+from callsheet.flow.compiler import SPEC_FORMAT
+from callsheet.flow.faults import FlowError
+from callsheet.flow.values import JsonObject
+
+__all__ = ["Catalog", "check"]
+
+
+def check(document: JsonObject, catalog: Catalog) -> JsonObject:
+    source = catalog.source
+    flow = read_flow(document, catalog)
+    link(flow, source)
+    returns = type_flow(flow, catalog)
+    check_safety(flow, source)
+    if source.faults:
+        raise FlowError(source.faults)
+    steps = {
+        name: {key: value for key, value in asdict(step.spec).items() if key != "name"}
+        for name, step in sorted(catalog.used_steps.items())
+    }
+    return flow.spec | {
+        "returns": returns,
+        "unsafe": any(node.unsafe for node in flow.walk()),
+        "steps": steps,
+        "flows": dict(sorted(catalog.used_flows.items())),
+        "format": SPEC_FORMAT,
+    }

@@ -1,0 +1,166 @@
+"""Gives each node its output type, and checks every value against what takes it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from callsheet.flow.checker.draft import UNREADABLE, Catalog, Draft
+from callsheet.flow.checker.scope import ABSENT, Scope, widen
+from callsheet.flow.schema_parts import BOOL, FLOAT, INT, NULL, STR, dict_of, item_of, list_of, record, union
+from callsheet.flow.schema_refs import canonical
+from callsheet.flow.values import JsonObject
+
+_ANY: JsonObject = {}
+_OPTIONAL_TEXT = union([STR, NULL])
+
+
+def type_flow(flow: Draft, catalog: Catalog) -> JsonObject:
+    """The type of the flow's output."""
+    scope = Scope(catalog, flow, {UNREADABLE: _ANY, "input": flow.spec.get("input", _ANY)}, {})
+    shared = scope.type_at("shared") if "shared" in flow.spec or scope.is_broken("shared") else record({})
+    return canonical(_block(scope.seeing(shared=shared, feedback=_OPTIONAL_TEXT, previous=union([_ANY, NULL]))))
+
+
+def _child(outer: Scope, *place: str | int) -> JsonObject:
+    """What the readers of the node at `place` may get."""
+    node = outer.node.children.get(place)
+    if node is None or node.kind is None:
+        return _ANY
+    scope = _guard(Scope(outer.catalog, node, outer.names, outer.names, outer.quiet), "when")
+    own = _KINDS[node.kind](scope)
+    if "review_if" in node.spec or "compensate" in node.spec:
+        _guard(scope.seeing(result=own), "review_if")
+        _child(scope.seeing(result=own), "compensate")
+    outcomes = [own, _child(scope, "fallback")] if "fallback" in node.spec else [own]
+    if node.kind != "approval" and (node.spec.get("when", True) is not True or node.spec.get("on_failure") == "skip"):
+        outcomes.append(NULL)
+    return outcomes[0] if len(outcomes) == 1 else union(outcomes)
+
+
+def _guard(scope: Scope, *place: str | int) -> Scope:
+    """Checks the condition at `place`, and gives the scope in which it holds."""
+    if (condition := scope.value_at(*place)) is ABSENT:
+        return scope
+    scope.condition(*place)
+    return scope.given(condition)
+
+
+def _call(scope: Scope) -> JsonObject:
+    if "call" not in scope.node.spec:
+        scope.type_at("with")
+        return _ANY
+    step = scope.catalog.used_steps[scope.node.spec["call"]].spec
+    scope.arguments(step.params, f"step '{step.name}'")
+    return step.returns
+
+
+def _agent(scope: Scope) -> JsonObject:
+    scope.expect(STR, "the instructions, which are text", "agent", "instructions")
+    scope.type_at("with")
+    return _declared(scope)
+
+
+def _http(scope: Scope) -> JsonObject:
+    scope.expect(union([STR, FLOAT]), "a path", "http", "path")
+    scope.expect(dict_of(_ANY), "a query, which is a mapping", "http", "query")
+    scope.type_at("http", "json")
+    return _declared(scope)
+
+
+def _declared(scope: Scope) -> JsonObject:
+    returns: JsonObject = scope.node.spec.get("returns", _ANY)
+    return returns
+
+
+def _set(scope: Scope) -> JsonObject:
+    return scope.type_at("set")
+
+
+def _block(scope: Scope) -> JsonObject:
+    if scope.is_broken("nodes"):
+        return _ANY
+    names = {**scope.names, **dict.fromkeys(scope.node.order, _ANY)}  # a node in a cycle is read before it is typed
+    inside = replace(scope, names=names)
+    for name in scope.node.order:
+        names[name] = _child(inside, "nodes", name)
+    return inside.type_at("output")
+
+
+def _map(scope: Scope) -> JsonObject:
+    items = scope.expect(list_of(_ANY), "a map, which takes a list", "map")
+    if scope.is_broken("as"):
+        return _ANY
+    inside = replace(scope, names={**scope.names, "index": INT, scope.node.spec.get("as", "item"): item_of(items)})
+    return list_of(_child(inside, "do"))
+
+
+def _branch(scope: Scope) -> JsonObject:
+    outcomes = []
+    cases = scope.node.spec.get("branch", [])
+    for index, case in enumerate(cases):
+        outcomes.append(_child(_guard(scope, "branch", index, "when"), "branch", index, "do"))
+        if "when" in case:
+            scope = scope.given(case["when"], holds=False)
+    may_take_none = cases and all(case.get("when", True) is not True for case in cases)
+    return union([*outcomes, NULL] if may_take_none else outcomes)
+
+
+def _loop(scope: Scope) -> JsonObject:
+    start = widen(scope.type_at("loop", "start"))
+    inside = scope.seeing(index=INT, previous=_ANY)
+    if not scope.quiet:
+        # `previous` is the body's own output, so a trial pass finds its type first.
+        inside = inside.seeing(previous=union([start, widen(_child(replace(inside, quiet=True), "do"))]))
+    result = _child(inside, "do")
+    _guard(inside.seeing(result=result), "loop", "until")
+    return result
+
+
+def _race(scope: Scope) -> JsonObject:
+    return union(_child(scope, "race", index) for index in range(len(scope.node.spec.get("race", ()))))
+
+
+def _flow(scope: Scope) -> JsonObject:
+    if "flow" not in scope.node.spec:
+        scope.type_at("with")
+        return _ANY
+    flow = scope.catalog.used_flows[scope.node.spec["flow"]]
+    scope.arguments(flow.get("input", _ANY), f"flow '{flow['flow']}'")
+    returns: JsonObject = flow["returns"]
+    return returns
+
+
+def _sleep(scope: Scope) -> JsonObject:
+    scope.expect(union([FLOAT, STR]), "a duration, which is seconds or text such as 10m", "sleep")
+    return NULL
+
+
+def _wait(scope: Scope) -> JsonObject:
+    scope.expect(STR, "an event's name", "wait")
+    return _declared(scope)
+
+
+def _approval(scope: Scope) -> JsonObject:
+    scope.expect(union([list_of(STR), STR]), "approvers, which are names", "approval", "approvers")
+    # A skipped approval still gives what it would have shown, so its `when` cannot narrow that.
+    value = canonical(widen(replace(scope, names=scope.unguarded).type_at("approval", "show")))
+    scope.node.spec["editable"] = value
+    return record({"approved": BOOL, "by": list_of(STR), "comment": _OPTIONAL_TEXT, "value": value})
+
+
+_KINDS: dict[str, Callable[[Scope], JsonObject]] = {
+    "call": _call,
+    "agent": _agent,
+    "http": _http,
+    "set": _set,
+    "nodes": _block,
+    "map": _map,
+    "branch": _branch,
+    "loop": _loop,
+    "race": _race,
+    "flow": _flow,
+    "sleep": _sleep,
+    "wait": _wait,
+    "approval": _approval,
+}

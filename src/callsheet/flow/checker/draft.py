@@ -1,0 +1,81 @@
+"""What the checker's passes share: a node as read so far, and the names that a flow may use."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from callsheet.flow.faults import Source, Where
+from callsheet.flow.steps import Step
+from callsheet.flow.values import JsonObject
+
+if TYPE_CHECKING:
+    from callsheet.flow.definition import Definition
+
+UNREADABLE = "_unreadable_"
+"""A name of type Any that stands in for an expression whose fault is already reported."""
+
+
+@dataclass
+class Catalog:
+    steps: Mapping[str, Step[..., Any]]
+    models: Mapping[str, Any]
+    flows: Mapping[str, Definition]
+    source: Source
+    used_steps: dict[str, Step[..., Any]] = field(default_factory=dict)
+    used_flows: dict[str, JsonObject] = field(default_factory=dict)
+
+
+class Read(NamedTuple):
+    """A name and the fields read from it, such as `("review", "approved")`."""
+
+    path: Where
+    where: Where
+    by: Where = ()
+    """For data that is used under another name, where that use is."""
+
+
+@dataclass(eq=False)
+class Draft:
+    where: Where
+    kind: str | None = None
+    spec: JsonObject = field(default_factory=dict)
+    written: frozenset[str] = frozenset()
+    """The keys in the document, with those that `spec` leaves out."""
+    unsafe: bool = False
+    children: dict[Where, Draft] = field(default_factory=dict)
+    """The nodes directly inside this one, by their place in it, such as `("branch", 0, "do")`."""
+    reads: list[Read] = field(default_factory=list)
+    """What this node's own keys read."""
+    after: list[Read] = field(default_factory=list)
+    broken: set[Where] = field(default_factory=set)
+    """Places in this node that could not be read, and so are missing from `spec`."""
+    order: list[str] = field(default_factory=list)
+    """A block's nodes, each after those that it needs."""
+
+    @property
+    def members(self) -> dict[str, Draft]:
+        """A block's named nodes."""
+        return {str(place[1]): child for place, child in self.children.items() if place[0] == "nodes"}
+
+    def walk(self) -> Iterator[Draft]:
+        yield self
+        for child in self.children.values():
+            yield from child.walk()
+
+    def reads_under(self, *place: str | int) -> list[Read]:
+        prefix = (*self.where, *place)
+        return [read for read in self.reads if read.where[: len(prefix)] == prefix]
+
+    def binds(self, name: str | int, where: Where) -> bool:
+        """Whether `name`, read at `where` inside this node, means one of this node's members or its map item."""
+        key = where[len(self.where)]
+        if key in ("nodes", "output"):
+            return ("nodes", name) in self.children
+        return self.kind == "map" and key == "do" and name == self.spec.get("as", "item")
+
+    def free_reads(self) -> list[Read]:
+        """What this node, or anything inside it, reads or runs after outside itself."""
+        inside = (read for child in self.children.values() for read in child.free_reads())
+        return [read for read in (*self.reads, *self.after, *inside) if not self.binds(read.path[0], read.where)]

@@ -1,0 +1,62 @@
+"""Works out which nodes of each block need which, and refuses cycles."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Set
+
+from callsheet.errors import did_you_mean
+from callsheet.flow.checker.draft import Draft
+from callsheet.flow.faults import Source, Where
+
+_MOST_NAMES_SHOWN = 30
+
+
+def link(node: Draft, source: Source, visible: Set[str] = frozenset()) -> None:
+    """Fills in `needs` and `order` for every block. `visible` holds the nodes that `after` may name."""
+    for earlier in node.after:
+        name = str(earlier.path[0])
+        if name not in visible:
+            hint = did_you_mean(name, visible) or " Name a node in this block, or in one around it."
+            source.report(earlier.where, f"there is no node named '{name}'.{hint}")
+    members = node.members
+    inside = visible | members.keys() if members else visible
+    for place, child in node.children.items():
+        link(child, source, inside if place[0] == "nodes" else visible)
+    if node.kind == "nodes":
+        edges = {
+            name: {str(read.path[0]): read.where for read in child.free_reads() if read.path[0] in members}
+            for name, child in members.items()
+        }
+        node.spec["needs"] = {name: sorted(needs) for name, needs in edges.items()}
+        node.order = _sort(edges, source)
+
+
+def _sort(edges: dict[str, dict[str, Where]], source: Source) -> list[str]:
+    """A depth-first search with its own stack, since a chain may be longer than Python's."""
+    done: dict[str, None] = {}
+    reported: set[str] = set()
+    for start in edges:
+        trail = {} if start in done else {start: deque(edges[start])}
+        while trail:
+            name = next(reversed(trail))
+            if not trail[name]:
+                done[trail.popitem()[0]] = None
+            elif (need := trail[name].popleft()) in trail:
+                if not {name, need} & reported:
+                    cycle = list(trail)[list(trail).index(need) :]
+                    reported.update(cycle)
+                    source.report(edges[need][(cycle * 2)[1]], _describe(cycle))
+            elif need not in done:
+                trail[need] = deque(edges[need])
+    return list(done)
+
+
+def _describe(cycle: list[str]) -> str:
+    if len(cycle) == 1:
+        return (
+            f"'{cycle[0]}' needs itself, which is a cycle. "
+            "Its own output is 'result' in until, review_if and compensate, and its last round is 'previous'."
+        )
+    names = cycle if len(cycle) <= _MOST_NAMES_SHOWN else [*cycle[:10], f"({len(cycle) - 20} more)", *cycle[-10:]]
+    return f"these nodes need each other in a cycle: {' -> '.join([*names, cycle[0]])}. Remove a link, or use a loop."

@@ -1,0 +1,111 @@
+"""Types the values of one node against the names that it can see."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from callsheet.errors import did_you_mean
+from callsheet.flow.assignable import mismatch
+from callsheet.flow.checker.draft import Catalog, Draft
+from callsheet.flow.expression_syntax import split
+from callsheet.flow.faults import Where
+from callsheet.flow.inference import infer, narrow
+from callsheet.flow.schema_parts import KNOWN, field_of, kind_of, options
+from callsheet.flow.values import Json, JsonObject
+
+ABSENT = object()
+
+
+@dataclass(frozen=True, slots=True)
+class Scope:
+    catalog: Catalog
+    node: Draft
+    names: Mapping[str, JsonObject]
+    unguarded: Mapping[str, JsonObject]
+    """The names as they were before the node's `when` narrowed them."""
+    quiet: bool = False
+    """Set on the trial pass over a loop's body, whose faults the real pass will find."""
+
+    def seeing(self, **names: JsonObject) -> Scope:
+        return replace(self, names={**self.names, **names})
+
+    def given(self, condition: Json, holds: bool = True) -> Scope:
+        return replace(self, names=narrow(condition, self.names, holds))
+
+    def fault(self, place: Where, message: str) -> None:
+        if not self.quiet:
+            self.catalog.source.report(self.node.where + place, message)
+
+    def value_at(self, *place: str | int) -> Json:
+        value: Json = self.node.spec
+        for part in place:
+            if isinstance(value, dict) and part not in value:
+                return ABSENT
+            value = value[part]
+        return value
+
+    def is_broken(self, *place: str | int) -> bool:
+        return any(place[:length] in self.node.broken for length in range(len(place) + 1))
+
+    def type_at(self, *place: str | int) -> JsonObject:
+        """The type of the value written at `place`, reporting its faults. One that is left out is null."""
+        return self._infer(place)[0]
+
+    def _infer(self, place: Where) -> tuple[JsonObject, bool]:
+        if self.is_broken(*place):
+            return {}, False
+        value = self.value_at(*place)
+        found, problems = infer(None if value is ABSENT else value, self.names)
+        for problem in problems:
+            self.fault(place + problem.where, problem.message)
+        return found, not problems
+
+    def expect(self, wanted: JsonObject, taker: str, *place: str | int) -> JsonObject:
+        """Like `type_at`, and the value must fit `wanted` if it is written at all."""
+        if self.value_at(*place) is ABSENT:
+            return {}
+        found, sound = self._infer(place)
+        if sound and (cause := mismatch(found, wanted)):
+            self.fault(place, f"does not fit {taker}: {cause}")
+        return found
+
+    def condition(self, *place: str | int) -> None:
+        """Any value may be tested for truth, null too, but text built around an expression is always true."""
+        self.type_at(*place)
+        if isinstance(text := self.value_at(*place), str) and len(split(text)) > 1:
+            self.fault(place, "this is text, which is always true. Put the whole condition inside one ${...}.")
+
+    def arguments(self, params: JsonObject, taker: str) -> None:
+        """Checks `with` against what a step or a sub-flow takes."""
+        given = self.node.spec.get("with", {})
+        choices = options(params)
+        if self.is_broken("with"):
+            return
+        if not isinstance(given, dict) or len(choices) > 1 or kind_of(choices[0]) != "dict":
+            if cause := mismatch(self.type_at("with") if given else {"type": "object"}, params):
+                self.fault(("with",), f"does not fit {taker}: {cause}")
+            return
+        declared = choices[0].get("properties", {})
+        unused = [name for name in declared if name not in given]
+        hints = ""
+        for name in given:
+            if (wanted := field_of(choices[0], name)) is not None:
+                self.expect(wanted, f"input '{name}' of {taker}", "with", name)
+                continue
+            self.type_at("with", name)
+            hint = did_you_mean(name, unused) or f" It takes {', '.join(declared) or 'no inputs'}."
+            self.fault(("with", name), f"{taker} has no input '{name}'.{hint}")
+            hints += hint
+        for name in choices[0].get("required", ()):
+            if name not in given and f"'{name}'" not in hints:
+                self.fault(("with",), f"{taker} needs the input '{name}'. Add it under 'with'.")
+
+
+def widen(schema: Json) -> Json:
+    """Forgets the constants that inference saw, for a value that will change. Declared Literals stay."""
+    if isinstance(schema, list):
+        return [widen(item) for item in schema]
+    if isinstance(schema, dict):
+        return {key: widen(item) for key, item in schema.items() if key != KNOWN or not isinstance(item, list)}
+    return schema

@@ -1,0 +1,73 @@
+"""What is wrong with a flow, and where."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+from callsheet.errors import Refused
+
+Where: TypeAlias = tuple[str | int, ...]
+"""A place in a document, as the keys and list positions that lead to it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Fault:
+    file: str | None
+    line: int | None
+    message: str
+
+    def __str__(self) -> str:
+        place = ":".join(str(part) for part in (self.file, self.line) if part is not None)
+        return f"{place}: {self.message}" if place else self.message
+
+
+class FlowError(Refused):
+    """A flow that cannot run. `faults` holds each fault once, by file and line."""
+
+    def __init__(self, faults: Iterable[Fault]) -> None:
+        self.faults = sorted(dict.fromkeys(faults), key=lambda fault: (fault.file or "", fault.line or 0))
+        super().__init__(self.faults)
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.faults))
+
+
+class Malformed(ValueError):
+    """One value is wrong. Whoever catches this knows where the value is."""
+
+
+@dataclass(slots=True)
+class Source:
+    """Where a document came from. `line_of` gives None for a place that has no line of its own."""
+
+    file: str | None = None
+    line_of: Callable[[Where], int | None] = lambda where: None
+    faults: list[Fault] = field(default_factory=list)
+    imports_failed: bool = False
+
+    def report(self, where: Where, message: str) -> None:
+        lines = (self.line_of(where[:length]) for length in range(len(where), -1, -1))
+        subject = spell(where[1:] if where[:1] == ("nodes",) and len(where) > 1 else where)
+        self.faults.append(
+            Fault(self.file, next(filter(None, lines), None), f"{subject}: {message}".removeprefix(": "))
+        )
+
+    def report_line(self, line: int | None, message: str) -> None:
+        self.faults.append(Fault(self.file, line, message))
+
+    def refusal(self, line: int | None, message: str) -> FlowError:
+        """For a fault past which nothing can be read."""
+        self.report_line(line, message)
+        return FlowError(self.faults)
+
+    def repeated_key(self, key: str | int, line: int, first: int) -> None:
+        self.report_line(line, f"duplicate key '{key}', first used on line {first}. Rename or remove one.")
+
+    def too_deep(self, line: int, limit: int) -> FlowError:
+        return self.refusal(line, f"this is nested more than {limit} levels deep. Move a part into a sub-flow.")
+
+
+def spell(where: Where) -> str:
+    return "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in where).removeprefix(".")

@@ -1,0 +1,77 @@
+"""Loads a flow file, with its modules and sub-flows."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from callsheet.flow.definition import Definition, define
+from callsheet.flow.documents import SUFFIXES, read_document
+from callsheet.flow.faults import FlowError, Malformed
+from callsheet.flow.modules import import_modules
+
+MAX_FLOW_NESTING = 16
+
+
+def load_file(path: str | os.PathLike[str]) -> Definition:
+    """Raises FlowError with every fault in the file and in its sub-flows."""
+    return _Loader().load(Path(path))
+
+
+class _Loader:
+    def __init__(self) -> None:
+        self._open: list[Path] = []
+        self._done: dict[Path, Definition | FlowError] = {}
+
+    def load(self, path: Path) -> Definition:
+        identity = Path(os.path.realpath(path))
+        if identity in self._open:
+            chain = " -> ".join(each.name for each in [*self._open[self._open.index(identity) :], identity])
+            raise Malformed(f"a flow cannot contain itself: {chain}. Use a loop to repeat work.")
+        if len(self._open) > MAX_FLOW_NESTING:
+            raise Malformed(f"sub-flows are nested more than {MAX_FLOW_NESTING} deep. Merge some of them.")
+        if identity not in self._done:
+            self._open.append(identity)
+            try:
+                self._done[identity] = self._define(path)
+            except FlowError as error:
+                self._done[identity] = error
+            finally:
+                self._open.pop()
+        if isinstance(outcome := self._done[identity], FlowError):
+            raise outcome
+        return outcome
+
+    def _define(self, path: Path) -> Definition:
+        document, source = read_document(path)
+        found = import_modules(document.get("modules"), path.parent, source)
+        flows = _FlowsBeside(self, path.parent, found.flows)
+        return define(document, steps=found.steps, models=found.models, flows=flows, source=source)
+
+
+class _FlowsBeside(Mapping[str, Definition]):
+    """The flows in a file's modules, then the files around it, which are loaded only when they are named."""
+
+    def __init__(self, loader: _Loader, folder: Path, imported: Mapping[str, Definition]) -> None:
+        self._loader = loader
+        self._folder = folder
+        self._imported = imported
+
+    def __getitem__(self, name: str) -> Definition:
+        if name in self._imported:
+            return self._imported[name]
+        names = [name] if name.lower().endswith(SUFFIXES) else [name + suffix for suffix in SUFFIXES]
+        files = [self._folder / each for each in names if os.path.isfile(self._folder / each)]
+        if not files:
+            raise KeyError(name)
+        if len(files) > 1:
+            raise Malformed(f"'{name}' could be {' or '.join(file.name for file in files)}. Add the suffix.")
+        return self._loader.load(files[0])
+
+    def __iter__(self) -> Iterator[str]:
+        yield from self._imported
+        yield from (file.stem for file in self._folder.iterdir() if file.suffix in SUFFIXES)
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)

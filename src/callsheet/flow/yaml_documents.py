@@ -1,0 +1,177 @@
+"""Builds JSON values from ruamel.yaml's parse events, refusing what YAML would read otherwise than it was meant."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from ruamel.yaml import YAML, events
+from ruamel.yaml.error import MarkedYAMLError
+from ruamel.yaml.reader import ReaderError
+
+from callsheet.flow.faults import Source, Where
+from callsheet.flow.values import MAX_DIGITS, Json
+
+MAX_EXPANDED = 2_000_000
+
+_WORDS = {"": None, "~": None} | {
+    spelling: value
+    for word, value in (("null", None), ("true", True), ("false", False))
+    for spelling in (word, word.title(), word.upper())
+}
+_INTEGER = re.compile(r"[-+]?[0-9]+")
+_FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
+_LEADING_ZERO = re.compile(r"[-+]?0[0-9]+(\.[0-9]*)?")
+_CUT_BY_HASH = re.compile(r" #[^\s#]")
+_CORE_TAG = "tag:yaml.org,2002:"
+
+
+@dataclass(slots=True)
+class _Read:
+    """A value, with what an alias of it would add: `size` counts characters and values."""
+
+    value: Json
+    line: int
+    size: int = 1
+    height: int = 0
+    parts: dict[str | int, _Read] = field(default_factory=dict)
+
+
+def read_yaml(text: str, source: Source, max_nesting: int) -> Json:
+    try:
+        top = _Builder(text, source, max_nesting).document()
+    except MarkedYAMLError as error:
+        raise source.refusal(*_explain(error, text.split("\n"))) from None
+    except ReaderError as error:
+        line = text.count("\n", 0, error.position) + 1
+        raise source.refusal(line, f"YAML cannot hold the character U+{error.character:04X}. Save as UTF-8.") from None
+
+    def line_of(where: Where) -> int | None:
+        read: _Read | None = top
+        for part in where:
+            read = read and read.parts.get(part)
+        return read.line if read else None
+
+    source.line_of = line_of
+    return top.value
+
+
+def _explain(error: MarkedYAMLError, lines: list[str]) -> tuple[int, str]:
+    problem = str(error.problem)
+    mark = error.context_mark if error.context_mark and "simple key" in str(error.context) else error.problem_mark
+    if "quoted scalar" in str(error.context):
+        mark = error.context_mark
+    line = lines[min(mark.line, len(lines) - 1)]
+    if "\\t" in problem or "\t" in line[: mark.column + 1]:
+        fix = "Use spaces here, not tabs."
+    elif "flow" in str(error.context) and re.search(r"\$\{|\w\[", line):
+        fix = 'Inside { } or [ ], put quotes around ${...} and types such as list[str], as in {text: "${input.text}"}.'
+    elif "mapping values" in problem:
+        fix = "Put quotes around text that holds ': ', or check this line's indentation."
+    elif "escape" in problem:
+        fix = "Use single quotes around text that holds a backslash."
+    else:
+        fix = "Check the indentation, quotes and brackets here and on the line before."
+    return mark.line + 1, f"this is not valid YAML: {problem}. {fix}"
+
+
+class _Builder:
+    def __init__(self, text: str, source: Source, max_nesting: int) -> None:
+        self._text = text
+        self._source = source
+        self._max_nesting = max_nesting
+        self._events: Iterator[Any] = YAML(typ="safe", pure=True).parse(text)
+        self._anchors: dict[str, _Read] = {}
+        self._expanded = 0
+
+    def document(self) -> _Read:
+        top = _Read(None, 1)
+        for event in self._events:
+            if isinstance(event, events.NodeEvent):
+                read = self._value(event, 0)
+                if top.value is not None and read.value is not None:
+                    raise self._source.refusal(read.line, "a file holds one flow. Move this one to its own file.")
+                top = top if read.value is None else read
+        return top
+
+    def _value(self, event: Any, depth: int) -> _Read:
+        line = event.start_mark.line + 1
+        if isinstance(event, events.AliasEvent):
+            return self._alias(event.anchor, line, depth)
+        if depth >= self._max_nesting:
+            raise self._source.too_deep(line, self._max_nesting)
+        if event.tag is not None and str(event.tag).removeprefix(_CORE_TAG) not in ("str", "map", "seq"):
+            self._source.report_line(line, f"the tag {event.tag} is not supported. Remove it, or quote the value.")
+        if isinstance(event, events.ScalarEvent):
+            read = _Read(self._scalar(event, line), line, 1 + len(event.value))
+        else:
+            is_mapping = isinstance(event, events.MappingStartEvent)
+            parts = self._mapping(depth + 1) if is_mapping else self._sequence(depth + 1)
+            value = {key: part.value for key, part in parts.items()}
+            size = 1 + sum(part.size + len(str(key)) for key, part in parts.items())
+            height = 1 + max((part.height for part in parts.values()), default=0)
+            read = _Read(value if is_mapping else list(value.values()), line, size, height, parts)
+        if event.anchor:
+            self._anchors[event.anchor] = read
+        return read
+
+    def _alias(self, anchor: str, line: int, depth: int) -> _Read:
+        if (read := self._anchors.get(anchor)) is None:
+            raise self._source.refusal(line, f"no anchor &{anchor} ends before here. Quote text that starts with '*'.")
+        self._expanded += read.size
+        if self._expanded > MAX_EXPANDED:
+            raise self._source.refusal(line, f"aliases add more than {MAX_EXPANDED:,} characters. Use sub-flows.")
+        if depth + read.height > self._max_nesting:
+            raise self._source.too_deep(line, self._max_nesting)
+        return _Read(read.value, line, read.size, read.height, read.parts)
+
+    def _sequence(self, depth: int) -> dict[str | int, _Read]:
+        parts: dict[str | int, _Read] = {}
+        while not isinstance(event := next(self._events), events.SequenceEndEvent):
+            parts[len(parts)] = self._value(event, depth)
+        return parts
+
+    def _mapping(self, depth: int) -> dict[str | int, _Read]:
+        parts: dict[str | int, _Read] = {}
+        own: dict[str, int] = {}
+        while not isinstance(event := next(self._events), events.MappingEndEvent):
+            line = event.start_mark.line + 1
+            if not isinstance(event, events.ScalarEvent):
+                raise self._source.refusal(line, "a key must be text. Expressions are written ${name}, not {{name}}.")
+            key, read = event.value, self._value(next(self._events), depth)
+            if key == "<<" and event.style is None:
+                for merged in read.parts.values() if isinstance(read.value, list) else [read]:
+                    if not isinstance(merged.value, dict):
+                        raise self._source.refusal(line, "'<<' merges a mapping, such as *defaults, or a list of them.")
+                    parts |= {name: part for name, part in merged.parts.items() if name not in parts}
+            elif key in own:
+                self._source.repeated_key(key, line, own[key])
+            else:
+                own[key] = line
+                parts[key] = _Read(read.value, line, read.size, read.height, read.parts)
+        return parts
+
+    def _scalar(self, event: Any, line: int) -> Json:
+        text: str = event.value
+        if event.style is not None or event.tag is not None:
+            return text
+        if _CUT_BY_HASH.match(self._text, event.end_mark.index):
+            self._cut(text, line)
+        if text in _WORDS:
+            return _WORDS[text]
+        if not _FLOAT.fullmatch(text):
+            return text
+        if _LEADING_ZERO.fullmatch(text):
+            self._source.report_line(line, f'{text} has a leading zero. Write "{text}" for text, or drop the zero.')
+        if len(text) > MAX_DIGITS:
+            raise self._source.refusal(line, f"a number may have at most {MAX_DIGITS} digits. Put it in quotes.")
+        return int(text) if _INTEGER.fullmatch(text) else float(text)
+
+    def _cut(self, text: str, line: int) -> None:
+        self._source.report_line(
+            line,
+            f"YAML ends the value {text[-40:]!r} at ' #', and drops the rest of the line. "
+            "Put quotes around the whole text, or a space after '#' if it starts a comment.",
+        )
