@@ -1,5 +1,7 @@
+import re
 import subprocess
 import sys
+import tomllib
 
 import pytest
 
@@ -132,3 +134,10 @@ def test_secrets_stay_out_of_repr_and_redacted_text(full, monkeypatch):
 def test_importing_it_loads_no_client_library():
     code = "import sys, callsheet.config; print(sorted({'httpx', 'pydantic_ai', 'openai'} & set(sys.modules)))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
+
+
+def test_the_documented_examples_load(pytestconfig):
+    manual = (pytestconfig.rootpath / "docs/configuration.md").read_text(encoding="utf-8")
+    *examples, defaults = (Config.parse(tomllib.loads(text)) for text in re.findall(r"```toml(.*?)```", manual, re.S))
+    assert all("default" in example.models for example in examples)
+    assert defaults == Config()
