@@ -1,7 +1,7 @@
 """Durable orchestration for multi-agent AI systems."""
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from callsheet.errors import NotFound, Permanent, Refused, RunBlocked, RunFailed, StoreError, Transient, Unknown
 
@@ -10,20 +10,66 @@ if TYPE_CHECKING:
     from callsheet.engine.engine import Engine
     from callsheet.engine.handle import RunHandle
     from callsheet.executors.context import Context, context
+    from callsheet.flow.builder.agents import agent
+    from callsheet.flow.builder.containers import block, branch, loop, race
+    from callsheet.flow.builder.containers import map as map
+    from callsheet.flow.builder.expressions import (
+        and_,
+        contains,
+        expr,
+        feedback,
+        if_else,
+        index,
+        is_none,
+        is_not_none,
+        not_,
+        or_,
+        present,
+        shared,
+    )
+    from callsheet.flow.builder.expressions import format as format
+    from callsheet.flow.builder.expressions import len as len
+    from callsheet.flow.builder.leaves import Decision, approval, http, sleep, wait
+    from callsheet.flow.builder.leaves import set as set
+    from callsheet.flow.faults import FlowError
     from callsheet.flow.steps import Step, step
+    from callsheet.runnable import Flow, flow, load
 
-_HOMES = {
-    "config": ["Config"],
-    "engine.engine": ["Engine"],
-    "engine.handle": ["RunHandle"],
-    "executors.context": ["Context", "context"],
-    "flow.steps": ["Step", "step"],
+# `map`, `set`, `len` and `format` are left out, so that a star import keeps Python's own.
+__all__ = [
+    "Config", "Context", "Decision", "Engine", "Flow", "FlowError", "NotFound", "Permanent", "Refused", "RunBlocked",
+    "RunFailed", "RunHandle", "Step", "StoreError", "Transient", "Unknown", "agent", "and_", "approval", "block",
+    "branch", "contains", "context", "expr", "feedback", "flow", "http", "if_else", "index", "is_none", "is_not_none",
+    "load", "loop", "not_", "or_", "present", "race", "shared", "sleep", "step", "wait",
+]  # fmt: skip
+
+_NAMES_BY_MODULE = {
+    "config": "Config",
+    "engine.engine": "Engine",
+    "engine.handle": "RunHandle",
+    "executors.context": "Context context",
+    "flow.builder.agents": "agent",
+    "flow.builder.containers": "block branch loop map race",
+    "flow.builder.expressions": "and_ contains expr feedback format if_else index is_none is_not_none len not_ or_ "
+    "present shared",
+    "flow.builder.leaves": "Decision approval http set sleep wait",
+    "flow.faults": "FlowError",
+    "flow.steps": "Step step",
+    "runnable": "Flow flow load",
 }
+_HOMES = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names.split()}
 
+if not TYPE_CHECKING:  # a type checker would otherwise accept any misspelt name
+    # The first import of the `flow` package binds its name here. Get that over with, so the decorator can have it.
+    import_module("callsheet.flow")
+    del globals()["flow"]
 
-def __getattr__(name: str) -> Any:
-    for module, names in _HOMES.items():
-        if name in names:
-            globals()[name] = getattr(import_module(f"callsheet.{module}"), name)
-            return globals()[name]
-    raise AttributeError(f"module 'callsheet' has no attribute '{name}'")
+    def __getattr__(name: str) -> object:
+        """Imports each name on first use, which keeps `import callsheet` quick."""
+        if name not in _HOMES:
+            raise AttributeError(f"module 'callsheet' has no attribute '{name}'")
+        globals()[name] = getattr(import_module(f"callsheet.{_HOMES[name]}"), name)
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return sorted({*__all__, *_HOMES})

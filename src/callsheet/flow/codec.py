@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
 from pydantic import TypeAdapter
 from pydantic_core import ErrorDetails, PydanticSerializationError, ValidationError, to_json
 
+from callsheet.flow.aliases import as_stored, parts_of
 from callsheet.flow.contract import Contract
 from callsheet.flow.types import schema_of
 from callsheet.flow.values import MAX_DEPTH, MAX_VALUE_BYTES, Violation, decode, encode, find_unstorable
@@ -22,11 +24,12 @@ class Codec:
 
     def __init__(self, annotation: Any, name: str) -> None:
         adapter: TypeAdapter[Any] = TypeAdapter(annotation)
-        self._annotation = annotation
+        self.stored_type, self._serializer = as_stored(annotation, adapter)
         self._name = name
         self._validator = adapter.validator
-        self._serializer = adapter.serializer
-        self._trusts_instances = any(kind in ("model", "dataclass") for kind in _kinds(adapter.core_schema))
+        self._trusts_instances = any(
+            part.get("type") in ("model", "dataclass") for part in parts_of(adapter.core_schema)
+        )
 
     def parse(self, data: bytes) -> Any:
         return self._validate(self._validator.validate_json, data)
@@ -34,9 +37,9 @@ class Codec:
     def dump(self, result: Any) -> bytes:
         value = self._validate(self._validator.validate_python, result)
         try:
-            data = self._serializer.to_json(value, by_alias=True, warnings=False)
-        except PydanticSerializationError as error:
-            raise Violation(self._find_unstorable(value) or f"{self._name} is not JSON: {error}") from None
+            data = self._serializer.to_json(value, by_alias=True, warnings="error")
+        except PydanticSerializationError:
+            data = self._dump_mistyped(value)
         # Pydantic writes NaN as null, so each null is a suspect.
         if b"null" in data or b"NaN" in data or b"Infinity" in data:
             self._refuse_non_finite(value)
@@ -45,6 +48,14 @@ class Codec:
         if self._trusts_instances:
             self._check_again(data)
         return data
+
+    def _dump_mistyped(self, value: Any) -> bytes:
+        """A field holds another type than it declares, such as a dict assigned in place of a model."""
+        try:
+            plain = decode(self._serializer.to_json(value, by_alias=True, warnings=False))
+        except ValueError as error:
+            raise Violation(self._find_unstorable(value) or f"{self._name} is not JSON: {error}") from None
+        return encode(self._written_form.admit(plain, self._name), self._name)
 
     def _validate(self, validate: Callable[..., Any], given: Any) -> Any:
         """Strictly if possible. Then a change of form (tuple to list, 2.0 to 2) passes, but never "1" or True as 1."""
@@ -75,7 +86,7 @@ class Codec:
 
     @cached_property
     def _written_form(self) -> Contract:
-        return Contract(schema_of(self._annotation, "serialization"))
+        return Contract(schema_of(self.stored_type, "serialization"))
 
     def _refuse_non_finite(self, value: Any) -> None:
         plain = self._serializer.to_python(value, by_alias=True, warnings=False)
@@ -92,10 +103,8 @@ class Codec:
             encode(plain, self._name)
 
     def _find_unstorable(self, value: Any) -> str | None:
-        try:
+        with suppress(ValueError):  # circular or too deep, which the raw value shows as well
             value = self._serializer.to_python(value, by_alias=True, warnings=False)
-        except ValueError:
-            pass  # circular or too deep, which the raw value shows as well
         return find_unstorable(value, self._name)
 
     def _describe(self, errors: list[ErrorDetails]) -> str:
@@ -116,12 +125,3 @@ def _changes_meaning(detail: ErrorDetails) -> bool:
     if detail["type"] == "bool_type":
         return not is_key and given in (str, bytes, int, float)
     return not is_key and detail["type"] in _SCALAR_ERRORS and given in (str, bytes, int, bool)
-
-
-def _kinds(schema: Any) -> Iterator[Any]:
-    if isinstance(schema, dict):
-        yield schema.get("type")
-        schema = list(schema.values())
-    if isinstance(schema, list | tuple):
-        for part in schema:
-            yield from _kinds(part)

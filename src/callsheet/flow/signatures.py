@@ -10,6 +10,7 @@ from types import FrameType, SimpleNamespace
 from typing import Annotated, Any, Literal, NotRequired, get_type_hints
 
 from callsheet.errors import Refused
+from callsheet.flow.types import TypeSpellingError, schema_of
 from callsheet.flow.values import JsonObject
 
 _UNNAMED = {
@@ -61,9 +62,11 @@ class Signature:
         self._locals = {}
         return hints
 
-    @cached_property
-    def inputs(self) -> Any:
-        """The parameters as one type. A TypedDict, since a model would reserve names such as `schema`."""
+    def inputs(self, *, every_default: bool = False) -> Any:
+        """The parameters as one type: a TypedDict, since a model would reserve names such as `schema`.
+
+        Python fills in a step's richer defaults itself, so they need not be JSON. A flow's must all be stored.
+        """
         from pydantic import Field
         from pydantic.fields import FieldInfo
         from typing_extensions import TypedDict
@@ -75,32 +78,30 @@ class Signature:
                 fields[name] = Annotated[hint, default]
             elif default is parameter.empty:
                 fields[name] = hint
-            elif default is None or type(default) in (str, int, float, bool):
+            elif every_default or default is None or type(default) in (str, int, float, bool):
                 fields[name] = Annotated[hint, Field(default=default)]
             else:
                 fields[name] = NotRequired[hint]
         return TypedDict("Inputs", fields, closed=True)  # type: ignore[operator]
 
-    @property
-    def input_schema(self) -> JsonObject:
-        return self._schema(self.inputs, "validation")
-
-    def output_schema(self, mode: Literal["validation", "serialization"] = "serialization") -> JsonObject:
-        return self._schema(self.hints["return"], mode)
-
-    def _schema(self, annotation: Any, mode: Literal["validation", "serialization"]) -> JsonObject:
-        from pydantic import PydanticUserError
-
-        from callsheet.flow.types import TypeSpellingError, schema_of
-
+    def input_schema(self, *, every_default: bool = False) -> JsonObject:
+        inputs = self.inputs(every_default=every_default)
         try:
-            return schema_of(annotation, mode)
-        except (PydanticUserError, TypeSpellingError) as error:
-            cause = str(error).partition("\n")[0].partition(". Set `arbitrary")[0].rstrip(".")
-            raise BadDefinition(
-                f"{self.subject} has a type that JSON cannot carry: {cause}. "
-                "Use plain data or a Pydantic model; clients and pools come from cs.context().deps."
-            ) from None
+            return json_schema(inputs, "validation", self.subject)
+        except BadDefinition:
+            for name in self.plain.parameters:  # again one by one, to name the parameter
+                json_schema(self.hints[name], "validation", f"{self.subject}, parameter '{name}'")
+            raise
+
+    def output_schema(self, mode: Literal["validation", "serialization"]) -> JsonObject:
+        return json_schema(self.hints["return"], mode, f"{self.subject}, return type")
+
+
+def json_schema(annotation: Any, mode: Literal["validation", "serialization"], subject: str) -> JsonObject:
+    try:
+        return schema_of(annotation, mode)
+    except TypeSpellingError as error:
+        raise BadDefinition(f"{subject}: {error}. Clients and pools come from cs.context().deps.") from None
 
 
 def _enclosing_locals(fn: Callable[..., Any]) -> dict[str, Any]:

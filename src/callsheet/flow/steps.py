@@ -12,6 +12,7 @@ from callsheet.flow.component import Component, P, R
 from callsheet.flow.durations import seconds
 from callsheet.flow.nodes import DEFAULT_TIMEOUT, StepSpec
 from callsheet.flow.signatures import BadDefinition, Signature
+from callsheet.flow.types import schema_of
 
 if TYPE_CHECKING:
     from callsheet.flow.codec import Codec
@@ -80,10 +81,13 @@ class Step(Component[P, R]):
 
     @cached_property
     def spec(self) -> StepSpec:
+        returns = self.signature.output_schema("serialization")
+        if self._output.stored_type is not self.signature.hints["return"]:
+            returns = schema_of(self._output.stored_type, "serialization")
         return StepSpec(
             name=self.name,
-            params=self.signature.input_schema,
-            returns=self.signature.output_schema(),
+            params=self.signature.input_schema(),
+            returns=returns,
             idempotent=self.idempotent,
             timeout=self.timeout,
             has_check=self.check is not None,
@@ -110,7 +114,7 @@ class Step(Component[P, R]):
     def _inputs(self) -> Codec:
         from callsheet.flow.codec import Codec
 
-        return Codec(self.signature.inputs, "")
+        return Codec(self.signature.inputs(), "")
 
     @cached_property
     def _output(self) -> Codec:

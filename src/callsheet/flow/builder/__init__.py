@@ -1,0 +1,1 @@
+"""Traces a Python function into the document that a flow file would hold."""

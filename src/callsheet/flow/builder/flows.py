@@ -1,0 +1,93 @@
+"""Traces a flow function and has the result checked."""
+
+from __future__ import annotations
+
+import inspect
+import traceback
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from pydantic import ValidationError
+
+from callsheet.flow.assignable import mismatch
+from callsheet.flow.builder.identity import refusing_identity_tests
+from callsheet.flow.builder.misuse import Place, is_library, no_value_yet
+from callsheet.flow.builder.scopes import Name, Written
+from callsheet.flow.builder.trace import Trace
+from callsheet.flow.builder.traced import USE_FORMAT, USE_STEP, Traced, is_traced
+from callsheet.flow.builder.written_types import written_schema
+from callsheet.flow.component import tracer
+from callsheet.flow.definition import Definition, define
+from callsheet.flow.faults import Fault, FlowError, Source, Where
+from callsheet.flow.signatures import BadDefinition, Signature
+from callsheet.flow.values import Json, JsonObject
+
+
+class _PythonSource(Source):
+    """A flow's nodes may be made in several files."""
+
+    def __init__(self, document: Written) -> None:
+        self._places = dict(_places(document, ()))
+        super().__init__()
+
+    def report(self, where: Where, message: str) -> None:
+        place = next(filter(None, (self._places.get(where[:length]) for length in range(len(where), -1, -1))))
+        self.file, self.line_of = place.file, lambda _: place.line
+        super().report(where, message)
+
+
+def _places(value: Json, where: Where) -> Iterator[tuple[Where, Place]]:
+    if isinstance(value, Written):
+        yield where, value.place
+    if isinstance(value, dict | list):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _places(item, (*where, key))
+
+
+def build(name: str, signature: Signature, trace: Trace) -> Definition:
+    fn = signature.fn
+    if inspect.iscoroutinefunction(fn) or inspect.isgeneratorfunction(fn) or inspect.isasyncgenfunction(fn):
+        raise BadDefinition(f"Flow '{name}' must be a plain `def`. It is traced once, and calls steps without `await`.")
+    code = inspect.unwrap(fn).__code__
+    place = Place(code.co_filename, code.co_firstlineno)
+    keys: JsonObject = {"flow": name}
+    if description := inspect.getdoc(fn):
+        keys["description"] = description
+    if signature.plain.parameters:
+        keys["input"] = written_schema(signature.input_schema(every_default=True))
+    inputs = {
+        key: Traced((Name("input", trace.root), f".{key}"), hint=signature.hints[key])
+        for key in signature.plain.parameters
+    }
+    output = _run(lambda: fn(**inputs), trace, place)
+    document = Written(keys | {"shared": trace.shared, "nodes": trace.root.nodes, "output": output}, place)
+    definition = define(document, steps=trace.steps, flows=trace.flows, source=_PythonSource(document))
+    if problem := mismatch(definition.spec["returns"], signature.output_schema("validation")):
+        raise FlowError([Fault(*place, f"output: this does not fit the flow's return annotation: {problem}")])
+    return definition
+
+
+def _run(body: Callable[[], Any], trace: Trace, place: Place) -> Json:
+    token = tracer.set(trace)
+    try:
+        with refusing_identity_tests(place.file):
+            output = body()
+        return trace.write(output)
+    except ValidationError as error:
+        if not any(is_traced(detail["input"]) for detail in error.errors()):
+            raise
+        fix = f"Use {error.title}.model_construct(...) or a dict; it is validated when the flow runs."
+        raise no_value_yet("validated", fix, _raised_at(error, place)) from None
+    except TypeError as error:
+        # Functions written in C, such as str.join, check the type without asking the value.
+        if "Traced" not in str(error):
+            raise
+        fix = f"{USE_FORMAT} For `in`, use cs.contains. {USE_STEP}"
+        raise no_value_yet(f"used here ({error})", fix, _raised_at(error, place)) from None
+    finally:
+        tracer.reset(token)
+
+
+def _raised_at(error: Exception, flow: Place) -> Place:
+    places = [Place(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)]
+    return next((place for place in reversed(places) if place.file == flow.file or not is_library(place.file)), flow)
