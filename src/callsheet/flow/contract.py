@@ -15,6 +15,8 @@ from callsheet.flow.values import MAX_DEPTH, Json, JsonObject, Violation, find_u
 if TYPE_CHECKING:
     from jsonschema_rs import Validator
 
+_LOOKAHEAD = 4  # levels compared to choose between members of a union that all fit
+
 
 class Contract:
     """`{}` admits anything. Nothing is compiled until the first value arrives."""
@@ -27,7 +29,7 @@ class Contract:
 
     @cached_property
     def _shape(self) -> _Shape:
-        return _Shape(canonical(self.schema))
+        return _Shape(canonical(self.schema), {})
 
     def compile(self) -> Validator:
         """Raises TypeSpellingError if the schema is not valid."""
@@ -43,19 +45,26 @@ class Contract:
             shaped = shape.apply(value, name, extra == "refuse", 0)
             if validator.is_valid(value):
                 return shaped
-            problem = explain(next(validator.iter_errors(value)), name, shape.schema)
+            error = next(validator.iter_errors(value))
+            # The validator reads NaN and infinity as null.
+            unstorable = find_unstorable(value, name) if error.instance is None else None
+            problem = unstorable or explain(error, name, shape.schema)
         except Violation:
             raise
-        except ValueError as error:
-            problem = find_unstorable(value, name) or f"{name} is not JSON: {error}"
+        except ValueError as failure:
+            problem = find_unstorable(value, name) or f"{name} is not JSON: {failure}"
         raise Violation(problem)
 
 
 class _Shape:
-    """One place in a schema. Its children are made on demand, so a recursive type unfolds only as far as the data."""
+    """One place in a schema. Children are made on demand and shared, so a recursive type needs only a few."""
 
-    def __init__(self, schema: JsonObject) -> None:
+    def __init__(self, schema: JsonObject, shapes: dict[str, _Shape]) -> None:
         self.schema = schema
+        self._shapes = shapes
+
+    def _child(self, schema: JsonObject) -> _Shape:
+        return self._shapes.setdefault(repr(schema), _Shape(schema, self._shapes))
 
     @cached_property
     def validator(self) -> Validator:
@@ -65,23 +74,23 @@ class _Shape:
     def _candidates(self) -> dict[str | None, list[_Shape]]:
         found: dict[str | None, list[_Shape]] = {}
         for option in options(self.schema):
-            found.setdefault(kind_of(option), []).append(self if option is self.schema else _Shape(option))
+            found.setdefault(kind_of(option), []).append(self if option is self.schema else self._child(option))
         return found
 
     @cached_property
     def _items(self) -> list[_Shape]:
-        return [_Shape(item) for item in item_types(self.schema)]
+        return [self._child(item) for item in item_types(self.schema)]
 
     @cached_property
     def _declared(self) -> dict[str, _Shape]:
-        return {name: _Shape(field_of(self.schema, name) or {}) for name in self.schema.get("properties", ())}
+        return {name: self._child(field_of(self.schema, name) or {}) for name in self.schema.get("properties", ())}
 
     @cached_property
     def _others(self) -> _Shape | None:
         if is_closed(self.schema):
             return None
         patterned = "patternProperties" in self.schema
-        return _Shape({} if patterned else part_of(self.schema, self.schema.get("additionalProperties")))
+        return self._child({} if patterned else part_of(self.schema, self.schema.get("additionalProperties")))
 
     def apply(self, value: Json, name: str, refuse: bool, depth: int) -> Json:
         if not isinstance(value, list | dict) or (chosen := self._choose(value)) is None:
@@ -106,15 +115,20 @@ class _Shape:
         if len(candidates) == 1:
             return candidates[0]
         fitting = [candidate for candidate in candidates if candidate.validator.is_valid(value)]
-        return max(fitting, key=lambda candidate: candidate._kept(value), default=None)
+        if len(fitting) == 1:
+            return fitting[0]
+        return max(fitting, key=lambda candidate: candidate._kept(value, _LOOKAHEAD), default=None)
 
-    def _kept(self, value: Json) -> int:
+    def _kept(self, value: Json, levels: int) -> int:
         if isinstance(value, list):
             chosen = [(self._items[min(i, len(self._items) - 1)], item) for i, item in enumerate(value) if self._items]
         else:
             chosen = [(shape, item) for key, item in value.items() if (shape := self._declared.get(key, self._others))]
-        inner = ((shape._choose(item), item) for shape, item in chosen if isinstance(item, list | dict))
-        return len(chosen) + sum(shape._kept(item) for shape, item in inner if shape)
+        return len(chosen) + sum(
+            max((each._kept(item, levels - 1) for each in shape._candidates.get(kind(item), ())), default=0)
+            for shape, item in chosen
+            if levels > 1 and isinstance(item, list | dict)
+        )
 
     def _apply_fields(self, value: JsonObject, name: str, refuse: bool, depth: int) -> JsonObject:
         declared, others = self._declared, self._others

@@ -13,15 +13,18 @@ from callsheet.flow.expression_operators import (
     ARITHMETIC,
     COMPARISONS,
     Frame,
+    Run,
     calculate,
     kind,
-    no_such_item,
+    read_field,
+    read_item,
+    read_slice,
+    short_circuit,
     wrong_operands,
 )
 from callsheet.flow.expression_syntax import Expression, ExpressionError, spell
 from callsheet.flow.values import Json
 
-Run = Callable[[Frame], Json]
 Slots = dict[str, int]  # the loop variables in scope, and where the frame keeps each
 
 
@@ -53,14 +56,14 @@ class _Compiler:
             case ast.Name(name):
                 return self._name(name, slots)
             case ast.Attribute(owner, key):
-                return _field(owner, self.compile(owner, slots), key)
+                return read_field(owner, self.compile(owner, slots), key)
             case ast.Subscript(owner, ast.Slice(lower, upper, step)):
                 bounds = [self.compile(bound or ast.Constant(None), slots) for bound in (lower, upper, step)]
-                return _slice(self._expect(owner, slots, ("list", "str")), bounds)
+                return read_slice(self._expect(owner, slots, ("list", "str")), bounds)
             case ast.Subscript(owner, index):
-                return _item(owner, self.compile(owner, slots), self.compile(index, slots))
+                return read_item(owner, self.compile(owner, slots), self.compile(index, slots))
             case ast.BoolOp(op, operands):
-                return _logic([self.compile(operand, slots) for operand in operands], isinstance(op, ast.Or))
+                return short_circuit([self.compile(operand, slots) for operand in operands], isinstance(op, ast.Or))
             case ast.UnaryOp(ast.Not(), operand):
                 negated = self.compile(operand, slots)
                 return lambda frame: not negated(frame)
@@ -146,7 +149,7 @@ class _Compiler:
         ]
 
         def build(frame: Frame) -> Json:
-            fields = {}
+            fields: dict[str, Json] = {}
             for key, value in pairs:
                 fields.update({key(frame): value(frame)} if key else value(frame))
             return fields
@@ -260,44 +263,3 @@ class _Compiler:
 
 def _cost(node: ast.expr) -> int:
     return sum(isinstance(part, ast.expr) for part in ast.walk(node))
-
-
-def _field(spelling: ast.expr, owner: Run, key: str) -> Run:
-    def field(frame: Frame) -> Json:
-        value = owner(frame)
-        try:
-            return value[key]
-        except (KeyError, TypeError):
-            raise no_such_item(spell(spelling), value, key) from None
-
-    return field
-
-
-def _item(spelling: ast.expr, owner: Run, index: Run) -> Run:
-    def item(frame: Frame) -> Json:
-        value, key = owner(frame), index(frame)
-        try:
-            return value[key]
-        except (LookupError, TypeError):
-            raise no_such_item(spell(spelling), value, key) from None
-
-    return item
-
-
-def _slice(owner: Run, bounds: list[Run]) -> Run:
-    def cut(frame: Frame) -> Json:
-        piece = owner(frame)[slice(*(bound(frame) for bound in bounds))]
-        frame.spend_length(piece)
-        return piece
-
-    return cut
-
-
-def _logic(operands: list[Run], stop_at: bool) -> Run:
-    def decide(frame: Frame) -> Json:
-        for operand in operands:
-            if bool(value := operand(frame)) is stop_at:
-                break
-        return value
-
-    return decide

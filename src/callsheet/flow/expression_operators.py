@@ -11,7 +11,7 @@ from typing import Any
 from pydantic_core import to_json
 
 from callsheet.errors import did_you_mean
-from callsheet.flow.expression_syntax import ExpressionError, shorten
+from callsheet.flow.expression_syntax import ExpressionError, shorten, spell
 from callsheet.flow.values import MAX_DIGITS, Json
 
 MAX_STEPS = 10_000_000
@@ -57,6 +57,9 @@ class Frame:
             self.spend_size(left)
 
 
+Run = Callable[[Frame], Json]
+
+
 def kind(value: Json) -> str:
     return _KINDS.get(type(value), type(value).__name__)
 
@@ -75,7 +78,7 @@ def storable(number: Json) -> Json:
     return number
 
 
-def no_such_item(owner: str, value: Json, key: Json) -> ExpressionError:
+def _no_such_item(owner: str, value: Json, key: Json) -> ExpressionError:
     """Why `value[key]` failed. `owner` is how the expression spells `value`."""
     shown = shorten(repr(key)) if isinstance(key, str | int) else f"of type {kind(key)}"
     if value is None:
@@ -126,14 +129,13 @@ def wrong_operands(sign: str, left: str, right: str) -> str:
 
 
 def calculate(frame: Frame, sign: str, apply: Callable[[Any, Any], Any], left: Json, right: Json) -> Json:
-    if isinstance(left, int | float) and isinstance(right, int | float):
-        whole_power = sign == "**" and isinstance(left, int) and isinstance(right, int)
-        if whole_power and (abs(left).bit_length() - 1) * right > _TOO_BIG.bit_length() and right > 0:
+    if isinstance(left, int) and isinstance(right, int):
+        least_bits = max(abs(left).bit_length() - 1, 0) * max(right, 0) if sign == "**" else 0
+        if least_bits > _TOO_BIG.bit_length():
             raise ExpressionError(f"the result has more than {MAX_DIGITS} digits")
-        result = storable(apply(left, right))
-        if isinstance(left, int) and isinstance(right, int):
-            frame.spend((left.bit_length() + right.bit_length() + int(result).bit_length()) // 64)
-        return result
+        frame.spend((left.bit_length() + right.bit_length() + least_bits) // 16)
+    if isinstance(left, int | float) and isinstance(right, int | float):
+        return storable(apply(left, right))
     if sign == "+" and type(left) is type(right) and isinstance(left, str | list):
         frame.spend_length(left)
         frame.spend_length(right)
@@ -144,3 +146,44 @@ def calculate(frame: Frame, sign: str, apply: Callable[[Any, Any], Any], left: J
         frame.spend(len(repeated) * max(times, 0) if isinstance(repeated, list) else 0)
         return repeated * times
     raise ExpressionError(wrong_operands(sign, kind(left), kind(right)))
+
+
+def read_field(spelling: ast.expr, owner: Run, key: str) -> Run:
+    def field(frame: Frame) -> Json:
+        value = owner(frame)
+        try:
+            return value[key]
+        except (KeyError, TypeError):
+            raise _no_such_item(spell(spelling), value, key) from None
+
+    return field
+
+
+def read_item(spelling: ast.expr, owner: Run, index: Run) -> Run:
+    def item(frame: Frame) -> Json:
+        value, key = owner(frame), index(frame)
+        try:
+            return value[key]
+        except (LookupError, TypeError):
+            raise _no_such_item(spell(spelling), value, key) from None
+
+    return item
+
+
+def read_slice(owner: Run, bounds: list[Run]) -> Run:
+    def cut(frame: Frame) -> Json:
+        piece = owner(frame)[slice(*(bound(frame) for bound in bounds))]
+        frame.spend_length(piece)
+        return piece
+
+    return cut
+
+
+def short_circuit(operands: list[Run], stop_at: bool) -> Run:
+    def decide(frame: Frame) -> Json:
+        for operand in operands:
+            if bool(value := operand(frame)) is stop_at:
+                break
+        return value
+
+    return decide

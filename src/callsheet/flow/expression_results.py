@@ -132,6 +132,6 @@ def _get_result(owner: JsonObject, key: JsonObject, default: JsonObject = NULL) 
             return {}
         if (value := element(option, name)) is not None:
             found.append(value)
-        if name not in option.get("required", ()):
+        if name not in option.get("required", ()) and "default" not in (value or {}):
             found.append(default)
     return union(found)

@@ -119,11 +119,12 @@ class _AsWritten(ast.NodeTransformer):
         self._depth = 0
 
     def visit(self, node: ast.AST) -> ast.expr:
-        self._depth += 1
+        levels = 1 + len(getattr(node, "generators", ()))  # each `for` of a comprehension is a nested loop
+        self._depth += levels
         if self._depth > MAX_NESTING:
             raise RecursionError
         visited: ast.expr = super().visit(node)
-        self._depth -= 1
+        self._depth -= levels
         return visited
 
     def _source(self, node: ast.expr | ast.arg, start: int) -> str:

@@ -32,15 +32,15 @@ def canonical(schema: JsonObject) -> JsonObject:
     """Draft 2020-12 without titles, with sorted keywords, and with references only where a type is recursive or big."""
     gatherer = _Gatherer()
     top: JsonObject = gatherer.convert(schema, (schema,), 0)
+    for name in gatherer.definitions:
+        _check_grounded(name, gatherer.definitions)
     if gatherer.definitions:
         top = _sorted(opened({**top, "$defs": _sorted(gatherer.definitions)}))
     return top
 
 
-def opened(schema: Json) -> JsonObject:
+def opened(schema: JsonObject) -> JsonObject:
     """`schema` with a reference at its top replaced by the definition. One that leads nowhere is Any."""
-    if not isinstance(schema, dict):
-        return {}
     for _ in range(MAX_DEPTH):
         if "$ref" not in schema:
             return schema
@@ -56,6 +56,29 @@ def part_of(whole: JsonObject, part: Json) -> JsonObject:
     if "$defs" in whole and _refers(part):
         part = {**part, "$defs": {**whole["$defs"], **part.get("$defs", {})}}
     return opened(part)
+
+
+def _folded(schema: JsonObject) -> JsonObject:
+    """Undoes `opened`, so that a recursive type has one form however it came to be nested."""
+    body = {keyword: value for keyword, value in schema.items() if keyword not in _SCOPING}
+    names = [name for name, target in schema.get("$defs", {}).items() if target == body and _refers(body)]
+    return {"$ref": _PREFIX + names[0]} if names and str(names[0]).isidentifier() else schema
+
+
+def _check_grounded(name: str, definitions: JsonObject) -> None:
+    """Refuses a definition that leads back to itself without entering a field or item: checking it would never end."""
+    pending, seen = [definitions[name]], set()
+    while pending:
+        if not isinstance(schema := pending.pop(), dict):
+            continue
+        target = schema.get("$ref", "").removeprefix(_PREFIX)
+        if target == name:
+            raise TypeSpellingError(f"'{name}' is defined as itself. Refer to it only from a field or an item")
+        if target and target not in seen:
+            seen.add(target)
+            pending.append(definitions[target])
+        pending += [member for keyword in ("anyOf", "oneOf", "allOf") for member in schema.get(keyword, ())]
+        pending += [schema.get(keyword) for keyword in ("not", "if", "then", "else")]
 
 
 def _refers(value: Json) -> bool:
@@ -129,6 +152,7 @@ class _Gatherer:
         self._size += 1
         if _SCOPING & schema.keys():
             scopes = (*scopes, schema)
+            schema = _folded(schema)
         own = {
             keyword: _map_children(keyword, value, lambda child: self.convert(child, scopes, depth + 1))
             for keyword, value in _modernised(schema).items()
@@ -156,7 +180,7 @@ class _Gatherer:
         converted = self._converted[identity]
         if converted is None or identity in self._names:
             return {"$ref": _PREFIX + self._name(identity, reference)}
-        self._size += converted[1]
+        self._size += converted[1] - 1  # it takes the place of the reference
         return converted[0]
 
     def _name(self, identity: int, reference: str) -> str:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from urllib.parse import quote
 
-from callsheet.flow.expression_compiler import Run, compile_expression
-from callsheet.flow.expression_operators import Frame, as_text, kind
+from callsheet.flow.expression_compiler import compile_expression
+from callsheet.flow.expression_operators import Frame, Run, as_text, kind
 from callsheet.flow.expression_syntax import Expression, ExpressionError, split
 from callsheet.flow.values import MAX_DEPTH, Json
 
