@@ -7,8 +7,9 @@ import sys
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
-from ruamel.yaml import YAML
+from ruamel.yaml import YAML, SafeRepresenter
 
 from callsheet.flow.builder.written_types import written_schema
 from callsheet.flow.definition import Definition
@@ -19,6 +20,18 @@ _DERIVED_IN_FLOW = ("returns", "unsafe", "steps", "flows", "format")
 _DERIVED_IN_NODE = ("needs", "editable")
 
 
+class _Representer(SafeRepresenter):
+    def ignore_aliases(self, data: object) -> bool:
+        return True
+
+    def represent_text(self, text: str) -> Any:
+        # Only double quotes keep every kind of line break and control character exactly.
+        return self.represent_scalar("tag:yaml.org,2002:str", text, style=None if text.isprintable() else '"')
+
+
+_Representer.add_representer(str, _Representer.represent_text)
+
+
 def to_yaml(definition: Definition, modules: Iterable[str]) -> str:
     """Steps and sub-flows are named, not copied: loading finds them in `modules` or beside the file."""
     document: JsonObject = {"flow": definition.name}
@@ -26,9 +39,9 @@ def to_yaml(definition: Definition, modules: Iterable[str]) -> str:
         document["modules"] = names
     document |= _node({key: value for key, value in definition.spec.items() if key not in _DERIVED_IN_FLOW})
     yaml = YAML(typ="safe", pure=True)
+    yaml.Representer = _Representer
     yaml.default_flow_style = False
     yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
-    yaml.representer.ignore_aliases = lambda data: True
     yaml.width = sys.maxsize
     text = io.StringIO()
     yaml.dump(document, text)
@@ -59,9 +72,13 @@ def _written(key: str, value: Json) -> Json:
     return value
 
 
+def _field(schema: JsonObject) -> str:
+    return describe(schema) + (f" = {schema['default']!r}" if schema.get("default") is not None else "")
+
+
 def _type(schema: JsonObject) -> Json:
     """The shortest spelling that means exactly this schema."""
-    fields = {name: describe(field) for name, field in schema.get("properties", {}).items()}
+    fields = {name: _field(field) for name, field in schema.get("properties", {}).items()}
     for spelling in (describe(schema), fields):
         with suppress(TypeSpellingError):
             if encode(parse_type(spelling, {})) == encode(schema):

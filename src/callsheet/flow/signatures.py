@@ -62,10 +62,11 @@ class Signature:
         self._locals = {}
         return hints
 
-    def inputs(self, *, every_default: bool = False) -> Any:
+    def inputs(self, *, of_flow: bool = False) -> Any:
         """The parameters as one type: a TypedDict, since a model would reserve names such as `schema`.
 
-        Python fills in a step's richer defaults itself, so they need not be JSON. A flow's must all be stored.
+        Python fills in a step's richer defaults itself, so they need not be JSON. A flow's must all be stored,
+        and its schema is left open, as a flow file's is.
         """
         from pydantic import Field
         from pydantic.fields import FieldInfo
@@ -78,14 +79,14 @@ class Signature:
                 fields[name] = Annotated[hint, default]
             elif default is parameter.empty:
                 fields[name] = hint
-            elif every_default or default is None or type(default) in (str, int, float, bool):
+            elif of_flow or default is None or type(default) in (str, int, float, bool):
                 fields[name] = Annotated[hint, Field(default=default)]
             else:
                 fields[name] = NotRequired[hint]
-        return TypedDict("Inputs", fields, closed=True)  # type: ignore[operator]
+        return TypedDict("Inputs", fields, closed=not of_flow)  # type: ignore[operator]
 
-    def input_schema(self, *, every_default: bool = False) -> JsonObject:
-        inputs = self.inputs(every_default=every_default)
+    def input_schema(self, *, of_flow: bool = False) -> JsonObject:
+        inputs = self.inputs(of_flow=of_flow)
         try:
             return json_schema(inputs, "validation", self.subject)
         except BadDefinition:

@@ -54,7 +54,7 @@ def build(name: str, signature: Signature, trace: Trace) -> Definition:
     if description := inspect.getdoc(fn):
         keys["description"] = description
     if signature.plain.parameters:
-        keys["input"] = written_schema(signature.input_schema(every_default=True))
+        keys["input"] = written_schema(signature.input_schema(of_flow=True))
     inputs = {
         key: Traced((Name("input", trace.root), f".{key}"), hint=signature.hints[key])
         for key in signature.plain.parameters

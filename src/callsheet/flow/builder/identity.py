@@ -18,7 +18,7 @@ from callsheet.flow.builder.misuse import Place, is_library, no_value_yet
 from callsheet.flow.builder.traced import is_traced
 
 _UNKNOWN = object()
-_LOADS = ("LOAD_FAST", "LOAD_DEREF", "LOAD_GLOBAL", "STORE_FAST_LOAD_FAST")
+_LOADS = ("LOAD_FAST", "LOAD_DEREF", "LOAD_GLOBAL")
 _KEEPS = ("COPY", "STORE_", "JUMP", "NOP", "EXTENDED_ARG", "POP_JUMP", "NOT_TAKEN")
 
 
@@ -29,9 +29,13 @@ class _Follower:
         self._instructions = instructions
         self._below: Any = _UNKNOWN
         self.top: Any = _UNKNOWN
+        self._just_loaded: str | None = None
 
     def __call__(self, frame: FrameType, event: str, arg: Any) -> _Follower:
         if event == "opcode" and (instruction := self._instructions.get(frame.f_lasti)):
+            if self._just_loaded:
+                self._push(frame.f_locals.get(self._just_loaded, _UNKNOWN))
+                self._just_loaded = None
             self._refuse_test(frame, instruction.opname)
             self._follow(frame, instruction)
         _report_return(frame, event, arg)
@@ -49,12 +53,10 @@ class _Follower:
 
     def _follow(self, frame: FrameType, instruction: dis.Instruction) -> None:
         op, argument = instruction.opname, instruction.argval
-        if op.startswith(_LOADS):
-            names = argument if isinstance(argument, tuple) else (argument,)
-            if op.startswith("STORE"):
-                self._push(self.top if names[0] == names[1] else frame.f_locals.get(names[1], _UNKNOWN))
-                return
-            for name in names:
+        if op == "STORE_FAST_LOAD_FAST":
+            self._just_loaded = argument[1]  # its value is known only once the store has happened
+        elif op.startswith(_LOADS):
+            for name in argument if isinstance(argument, tuple) else (argument,):
                 self._push((frame.f_globals if op == "LOAD_GLOBAL" else frame.f_locals).get(name, _UNKNOWN))
         elif op in ("LOAD_CONST", "LOAD_SMALL_INT"):
             self._push(argument)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sys
 import sysconfig
@@ -34,7 +35,7 @@ def no_value_yet(use: str, fix: str, place: Place | None = None) -> Misuse:
 def caller() -> Place:
     """The nearest line outside Callsheet."""
     frame: FrameType = sys._getframe(1)
-    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
+    while frame.f_back and frame.f_code.co_filename.startswith((_PACKAGE, contextlib.__file__)):
         frame = frame.f_back
     return Place(frame.f_code.co_filename, frame.f_lineno)
 
