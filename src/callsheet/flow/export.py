@@ -9,7 +9,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML, SafeRepresenter
+from ruamel.yaml import YAML
+from ruamel.yaml.representer import SafeRepresenter
 
 from callsheet.flow.builder.written_types import written_schema
 from callsheet.flow.definition import Definition
