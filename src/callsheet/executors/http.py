@@ -10,7 +10,7 @@ from urllib.parse import unquote, urlencode
 from callsheet.config import Config, ConfigError, ResourceConfig, hide
 from callsheet.core.commands import Command, Outcome
 from callsheet.errors import Permanent, Transient, Unknown, did_you_mean, missing_extra
-from callsheet.executors.replies import admitted, connect_timeout, error_status, invalid
+from callsheet.executors.replies import admitted, error_status, invalid
 from callsheet.flow.values import Json, decode, encode
 
 if TYPE_CHECKING:
@@ -127,10 +127,15 @@ def _request(client: httpx.AsyncClient, command: Command) -> httpx.Request:
             url,
             headers=headers,
             content=encode(args["json"]) if "json" in args else None,
-            timeout=httpx.Timeout(command.timeout, connect=connect_timeout(command.timeout)),
+            timeout=httpx.Timeout(command.timeout, connect=_connect_timeout(command.timeout)),
         )
     except httpx.InvalidURL as error:
         raise Permanent(f"The path and query do not make a URL: {error}") from None
+
+
+def _connect_timeout(timeout: float) -> float:
+    """Shorter than the deadline, so that a host that never answers counts as "nothing happened", not as unknown."""
+    return min(10.0, timeout * 0.8)
 
 
 def _climbs(path: str) -> bool:

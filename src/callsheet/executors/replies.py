@@ -39,11 +39,6 @@ def error_status(code: int, message: str, retry_after: str | None) -> Outcome:
     return Outcome(status, error={"type": status.title(), "message": message}, retry_after=_wait(retry_after or ""))
 
 
-def connect_timeout(timeout: float) -> float:
-    """Shorter than the deadline, so that a host that never answers counts as "nothing happened", not as unknown."""
-    return min(10.0, timeout * 0.8)
-
-
 def _wait(retry_after: str) -> float | None:
     """Retry-After is seconds or a date."""
     try:
