@@ -46,6 +46,8 @@ class Source:
     line_of: Callable[[Where], int | None] = lambda where: None
     faults: list[Fault] = field(default_factory=list)
     imports_failed: bool = False
+    is_cut: Callable[[Where], bool] = lambda where: False
+    """Whether what YAML took for a comment there may be the rest of the text."""
 
     def report(self, where: Where, message: str) -> None:
         lines = (self.line_of(where[:length]) for length in range(len(where), -1, -1))

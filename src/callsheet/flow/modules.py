@@ -91,6 +91,7 @@ def _collect(module: ModuleType, found: Imported, source: Source, where: Where) 
                 _ = value.spec
         elif isinstance(value, Definition):
             found.flows[attribute] = value
+            found.flows.setdefault(value.name, value)
         elif isinstance(value, type):
             found.models[attribute] = value
 
@@ -101,10 +102,11 @@ def _importing_from(folder: str, listed: set[str]) -> Iterator[None]:
     own = _by_folder.setdefault(folder, {})
     others = _added_to_path - {folder}
     present = {name.removesuffix(".py") for name in os.listdir(folder)}
+    foreign = {id(module) for other in others for module in _by_folder[other].values()}
     hidden = {
         name: sys.modules.pop(name)
         for name, module in list(sys.modules.items())
-        if _is_in_the_way(name, module, folder, present, listed, others)
+        if id(module) in foreign or _is_namesake(name, module, folder, present, listed)
     }
     sys.modules.update({name: module for name, module in own.items() if name not in sys.modules})
     was_on_path = folder in map(os.path.realpath, sys.path)
@@ -125,11 +127,8 @@ def _importing_from(folder: str, listed: set[str]) -> Iterator[None]:
             _added_to_path.add(folder)
 
 
-def _is_in_the_way(
-    name: str, module: ModuleType, folder: str, present: set[str], listed: set[str], others: set[str]
-) -> bool:
-    if any(_by_folder[other].get(name) is module for other in others):
-        return True
+def _is_namesake(name: str, module: ModuleType, folder: str, present: set[str], listed: set[str]) -> bool:
+    """Whether a module from elsewhere would be taken for one in `folder`. A library gives way only to a listed file."""
     top = name.partition(".")[0]
     if top not in present or top in ("callsheet", "__main__") or (home := _home(name, module)) in (folder, None):
         return False

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ruamel.yaml import YAML, events
@@ -24,7 +24,10 @@ _WORDS = {"": None, "~": None} | {
 _INTEGER = re.compile(r"[-+]?[0-9]+")
 _FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
 _LEADING_ZERO = re.compile(r"[-+]?0[0-9]+(\.[0-9]*)?")
-_CUT_BY_HASH = re.compile(r" #[^\s#]")
+_HASH_WORD = re.compile(r" #[^\s#]")
+_HASH_NUMBER = re.compile(r" #[0-9$]")
+_COLON = re.compile(r"\s*:")
+_LOOKALIKE = re.compile(r"(?:^ *|:)([\xa0\u3000])|^ *\w+(：)", re.MULTILINE)
 _CORE_TAG = "tag:yaml.org,2002:"
 
 
@@ -37,6 +40,7 @@ class _Read:
     size: int = 1
     height: int = 0
     parts: dict[str | int, _Read] = field(default_factory=dict)
+    is_cut: bool = False
 
 
 def read_yaml(text: str, source: Source, max_nesting: int) -> Json:
@@ -48,13 +52,15 @@ def read_yaml(text: str, source: Source, max_nesting: int) -> Json:
         line = text.count("\n", 0, error.position) + 1
         raise source.refusal(line, f"YAML cannot hold the character U+{error.character:04X}. Save as UTF-8.") from None
 
-    def line_of(where: Where) -> int | None:
-        read: _Read | None = top
+    def find(where: Where) -> _Read:
+        read = top
         for part in where:
-            read = read and read.parts.get(part)
-        return read.line if read else None
+            read = read.parts.get(part, nowhere)
+        return read
 
-    source.line_of = line_of
+    nowhere = _Read(None, 0)
+    source.line_of = lambda where: find(where).line or None
+    source.is_cut = lambda where: find(where).is_cut
     return top.value
 
 
@@ -66,6 +72,8 @@ def _explain(error: MarkedYAMLError, lines: list[str]) -> tuple[int, str]:
     line = lines[min(mark.line, len(lines) - 1)]
     if "\\t" in problem or "\t" in line[: mark.column + 1]:
         fix = "Use spaces here, not tabs."
+    elif odd := _LOOKALIKE.search("\n".join(lines[max(mark.line - 1, 0) : mark.line + 1])):
+        fix = f"Replace {odd[1] or odd[2]!a}, here or on the line before, with a plain space or colon."
     elif "flow" in str(error.context) and re.search(r"\$\{|\w\[", line):
         fix = 'Inside { } or [ ], put quotes around ${...} and types such as list[str], as in {text: "${input.text}"}.'
     elif "mapping values" in problem:
@@ -85,6 +93,7 @@ class _Builder:
         self._events: Iterator[Any] = YAML(typ="safe", pure=True).parse(text)
         self._anchors: dict[str, _Read] = {}
         self._expanded = 0
+        self._key_end = 0
 
     def document(self) -> _Read:
         top = _Read(None, 1)
@@ -106,6 +115,7 @@ class _Builder:
             self._source.report_line(line, f"the tag {event.tag} is not supported. Remove it, or quote the value.")
         if isinstance(event, events.ScalarEvent):
             read = _Read(self._scalar(event, line), line, 1 + len(event.value))
+            read.is_cut = self._is_cut(event, read.value)
         else:
             is_mapping = isinstance(event, events.MappingStartEvent)
             parts = self._mapping(depth + 1) if is_mapping else self._sequence(depth + 1)
@@ -125,7 +135,7 @@ class _Builder:
             raise self._source.refusal(line, f"aliases add more than {MAX_EXPANDED:,} characters. Use sub-flows.")
         if depth + read.height > self._max_nesting:
             raise self._source.too_deep(line, self._max_nesting)
-        return _Read(read.value, line, read.size, read.height, read.parts)
+        return replace(read, line=line)
 
     def _sequence(self, depth: int) -> dict[str | int, _Read]:
         parts: dict[str | int, _Read] = {}
@@ -140,7 +150,11 @@ class _Builder:
             line = event.start_mark.line + 1
             if not isinstance(event, events.ScalarEvent):
                 raise self._source.refusal(line, "a key must be text. Expressions are written ${name}, not {{name}}.")
+            self._key_end = event.end_mark.index
             key, read = event.value, self._value(next(self._events), depth)
+            if read.value is None and not _COLON.match(self._text, event.end_mark.index):
+                self._source.report_line(line, f"'{key}' has no value. Inside {{ }}, quote text that holds a comma.")
+                continue
             if key == "<<" and event.style is None:
                 for merged in read.parts.values() if isinstance(read.value, list) else [read]:
                     if not isinstance(merged.value, dict):
@@ -150,15 +164,13 @@ class _Builder:
                 self._source.repeated_key(key, line, own[key])
             else:
                 own[key] = line
-                parts[key] = _Read(read.value, line, read.size, read.height, read.parts)
+                parts[key] = replace(read, line=line)
         return parts
 
     def _scalar(self, event: Any, line: int) -> Json:
         text: str = event.value
         if event.style is not None or event.tag is not None:
             return text
-        if _CUT_BY_HASH.match(self._text, event.end_mark.index):
-            self._cut(text, line)
         if text in _WORDS:
             return _WORDS[text]
         if not _FLOAT.fullmatch(text):
@@ -169,9 +181,11 @@ class _Builder:
             raise self._source.refusal(line, f"a number may have at most {MAX_DIGITS} digits. Put it in quotes.")
         return int(text) if _INTEGER.fullmatch(text) else float(text)
 
-    def _cut(self, text: str, line: int) -> None:
-        self._source.report_line(
-            line,
-            f"YAML ends the value {text[-40:]!r} at ' #', and drops the rest of the line. "
-            "Put quotes around the whole text, or a space after '#' if it starts a comment.",
-        )
+    def _is_cut(self, event: Any, value: Json) -> bool:
+        if event.style is not None or not (isinstance(value, str) or event.value == ""):
+            return False
+        # An empty value is marked at the start of whatever follows it, so look from its colon.
+        end = event.end_mark.index if event.value else self._text.find(":", self._key_end) + 1
+        if event.value.count("${") > event.value.count("}"):
+            return self._text.startswith(" #", end)
+        return bool((_HASH_NUMBER if event.value.endswith("}") else _HASH_WORD).match(self._text, end))

@@ -30,7 +30,7 @@ def _child(outer: Scope, *place: str | int) -> JsonObject:
     scope = _guard(Scope(outer.catalog, node, outer.names, outer.names, outer.quiet), "when")
     own = _KINDS[node.kind](scope)
     if "review_if" in node.spec or "compensate" in node.spec:
-        _guard(scope.seeing(result=own), "review_if")
+        scope.seeing(result=own).condition("review_if")
         _child(scope.seeing(result=own), "compensate")
     outcomes = [own, _child(scope, "fallback")] if "fallback" in node.spec else [own]
     if node.kind != "approval" and (node.spec.get("when", True) is not True or node.spec.get("on_failure") == "skip"):
@@ -40,10 +40,12 @@ def _child(outer: Scope, *place: str | int) -> JsonObject:
 
 def _guard(scope: Scope, *place: str | int) -> Scope:
     """Checks the condition at `place`, and gives the scope in which it holds."""
-    if (condition := scope.value_at(*place)) is ABSENT:
-        return scope
-    scope.condition(*place)
-    return scope.given(condition)
+    if not scope.condition(*place):
+        # What it was meant to rule out is not known, so nothing is blamed for a null.
+        read = {str(each.path[0]) for each in scope.node.free_reads()} & scope.names.keys()
+        return scope.seeing(**{name: _ANY for name in read if repr(NULL["type"]) in repr(scope.names[name])})
+    condition = scope.value_at(*place)
+    return scope if condition is ABSENT else scope.given(condition)
 
 
 def _call(scope: Scope) -> JsonObject:
@@ -108,12 +110,12 @@ def _branch(scope: Scope) -> JsonObject:
 
 def _loop(scope: Scope) -> JsonObject:
     start = widen(scope.type_at("loop", "start"))
-    inside = scope.seeing(index=INT, previous=_ANY)
+    inside = scope.seeing(index=INT, previous=_ANY if start == NULL else start)
     if not scope.quiet:
         # `previous` is the body's own output, so a trial pass finds its type first.
         inside = inside.seeing(previous=union([start, widen(_child(replace(inside, quiet=True), "do"))]))
     result = _child(inside, "do")
-    _guard(inside.seeing(result=result), "loop", "until")
+    inside.seeing(result=result).condition("loop", "until")
     return result
 
 

@@ -51,6 +51,8 @@ class Draft:
     after: list[Read] = field(default_factory=list)
     broken: set[Where] = field(default_factory=set)
     """Places in this node that could not be read, and so are missing from `spec`."""
+    misreads: bool = False
+    """Whether it names something that does not exist, and so may lack a link that its author meant."""
     order: list[str] = field(default_factory=list)
     """A block's nodes, each after those that it needs."""
 
@@ -63,6 +65,9 @@ class Draft:
         yield self
         for child in self.children.values():
             yield from child.walk()
+
+    def is_doubtful(self) -> bool:
+        return any(node.broken or node.misreads for node in self.walk())
 
     def reads_under(self, *place: str | int) -> list[Read]:
         prefix = (*self.where, *place)

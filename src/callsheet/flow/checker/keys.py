@@ -78,8 +78,10 @@ def read_keys(
         elif name in misspelt:
             site.at(name).give_up()
         elif key.required:
+            is_misplaced = name in site.node.written or (site.node.kind, name) in site.node.broken
+            if not is_misplaced:
+                site.fault(f"'{name}' is missing. Add {key.required}.")
             site.at(name).give_up()
-            site.fault(f"'{name}' is missing. Add {key.required}.")
     return spec
 
 

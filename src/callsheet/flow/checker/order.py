@@ -17,6 +17,7 @@ def link(node: Draft, source: Source, visible: Set[str] = frozenset()) -> None:
     for earlier in node.after:
         name = str(earlier.path[0])
         if name not in visible:
+            node.misreads = True
             hint = did_you_mean(name, visible) or " Name a node in this block, or in one around it."
             source.report(earlier.where, f"there is no node named '{name}'.{hint}")
     members = node.members

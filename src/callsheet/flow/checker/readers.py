@@ -63,9 +63,9 @@ def one_of(*choices: str) -> Reader:
 
 def at_least(least: int) -> Reader:
     def read(value: Json, site: Site) -> Json:
-        if type(value) is not int or value < least:
+        if type(value) not in (int, float) or value < least or value != int(value):
             raise Malformed(f"expected a whole number, {least} or more, got {shown(value)}.")
-        return value
+        return int(value)
 
     return read
 
@@ -106,16 +106,32 @@ def contract(value: Json, site: Site) -> JsonObject:
 def template(value: Json, site: Site) -> Json:
     """Any value, whose text may hold expressions."""
     if isinstance(value, dict):
+        if strangers := [key for key in value if not isinstance(key, str)]:
+            raise Malformed(f"the key {shown(strangers[0])} is not text, as JSON's keys are. Put it in quotes.")
         return {key: template(item, site.at(key)) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [template(item, site.at(index)) for index, item in enumerate(value)]
-    if is_dynamic(value):
-        try:
+    try:
+        _refuse_cut(site)
+        if is_dynamic(value):
             site.node.reads.extend(Read(path, site.where) for path in paths_read(value))
-        except ExpressionError as error:
-            site.give_up(str(error))
-            return f"${{{UNREADABLE}}}"
+    except (ExpressionError, Malformed) as error:
+        site.give_up(str(error))
+        return f"${{{UNREADABLE}}}"
     return value
+
+
+def prose(value: Json, site: Site) -> str:
+    _refuse_cut(site)
+    return text(value, site)
+
+
+def _refuse_cut(site: Site) -> None:
+    if site.catalog.source.is_cut(site.where):
+        raise Malformed(
+            "YAML ends this value at ' #', and drops the rest of the line. "
+            "Put quotes around the whole text, or a space after '#' if it starts a comment."
+        )
 
 
 def is_dynamic(value: Json) -> bool:
@@ -123,7 +139,7 @@ def is_dynamic(value: Json) -> bool:
 
 
 def text_template(value: Json, site: Site) -> Json:
-    return template(text(value, site), site)
+    return template(prose(value, site), site)
 
 
 def named_values(value: Json, site: Site) -> Json:

@@ -36,9 +36,8 @@ def _check_race(race: Draft, source: Source) -> None:
 def _check_rejections_are_read(block: Draft, source: Source) -> None:
     for name, member in block.members.items():
         for approval, holders in _lenient_approvals(member, (name,)):
-            nodes = list(block.walk())
-            paths = (read.path for node in nodes for read in node.reads if read.path[0] in holders)
-            if not any(node.broken for node in nodes) and not any(map(_reaches_approved, paths)):
+            paths = (read.path for node in block.walk() for read in node.reads if read.path[0] in holders)
+            if not any(map(_reaches_approved, paths)) and not block.is_doubtful():
                 source.report(
                     (*approval.where, "approval", "on_reject"),
                     "with 'on_reject: continue' the flow goes on after a rejection, but nothing reads '.approved'. "
@@ -111,9 +110,10 @@ def _check_order(block: Draft, parts: dict[str, _Exposure], source: Source) -> N
     bits = {name: 1 << index for index, name in enumerate(block.order)}
     before: dict[str, int] = {}
     for name in block.order:
-        before[name] = bits[name]
+        # A node in doubt or in a cycle has a fault already, and counts as after everything.
+        before[name] = -1 if block.children["nodes", name].is_doubtful() else bits[name]
         for need in block.spec["needs"][name]:
-            before[name] |= before.get(need, -1)  # a cycle is reported already, and counts as ordered
+            before[name] |= before.get(need, -1)
     shown = {name: _origins(block, part.shown) for name, part in parts.items() if part.shown}
     for name, part in parts.items():
         gates = [gate for gate in shown if part.taken and not before[name] & bits[gate] | before[gate] & bits[name]]

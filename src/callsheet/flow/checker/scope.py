@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from itertools import islice
 
 from callsheet.errors import did_you_mean
 from callsheet.flow.assignable import mismatch
@@ -11,10 +12,12 @@ from callsheet.flow.checker.draft import Catalog, Draft
 from callsheet.flow.expression_syntax import split
 from callsheet.flow.faults import Where
 from callsheet.flow.inference import infer, narrow
-from callsheet.flow.schema_parts import KNOWN, field_of, kind_of, options
+from callsheet.flow.schema_parts import KNOWN, NULL, field_of, kind_of, may_be_null, options, union
 from callsheet.flow.values import Json, JsonObject
 
 ABSENT = object()
+_MAX_TYPE_SIZE = 10_000
+_MAX_TYPE_DEPTH = 60
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,7 +30,7 @@ class Scope:
     quiet: bool = False
     """Set on the trial pass over a loop's body, whose faults the real pass will find."""
 
-    def seeing(self, **names: JsonObject) -> Scope:
+    def seeing(self, /, **names: JsonObject) -> Scope:
         return replace(self, names={**self.names, **names})
 
     def given(self, condition: Json, holds: bool = True) -> Scope:
@@ -59,7 +62,9 @@ class Scope:
         found, problems = infer(None if value is ABSENT else value, self.names)
         for problem in problems:
             self.fault(place + problem.where, problem.message)
-        return found, not problems
+        if problems:
+            self.node.misreads |= any(read.path[0] not in self.names for read in self.node.reads_under(*place))
+        return _bounded(found), not problems
 
     def expect(self, wanted: JsonObject, taker: str, *place: str | int) -> JsonObject:
         """Like `type_at`, and the value must fit `wanted` if it is written at all."""
@@ -70,11 +75,13 @@ class Scope:
             self.fault(place, f"does not fit {taker}: {cause}")
         return found
 
-    def condition(self, *place: str | int) -> None:
-        """Any value may be tested for truth, null too, but text built around an expression is always true."""
-        self.type_at(*place)
+    def condition(self, *place: str | int) -> bool:
+        """Whether the condition at `place` is sound. Any value may be tested for truth, null too."""
+        _, sound = self._infer(place)
         if isinstance(text := self.value_at(*place), str) and len(split(text)) > 1:
             self.fault(place, "this is text, which is always true. Put the whole condition inside one ${...}.")
+            return False
+        return sound
 
     def arguments(self, params: JsonObject, taker: str) -> None:
         """Checks `with` against what a step or a sub-flow takes."""
@@ -100,6 +107,21 @@ class Scope:
         for name in choices[0].get("required", ()):
             if name not in given and f"'{name}'" not in hints:
                 self.fault(("with",), f"{taker} needs the input '{name}'. Add it under 'with'.")
+
+
+def _bounded(schema: JsonObject) -> JsonObject:
+    """Any, once a type is too large: along a chain in which each node wraps the last, types grow without limit."""
+    level: list[Json] = [schema]
+    size = 0
+    for _ in range(_MAX_TYPE_DEPTH):
+        parts = (part for each in level for part in (each.values() if isinstance(each, dict) else each))
+        level = list(islice((part for part in parts if isinstance(part, dict | list)), _MAX_TYPE_SIZE))
+        size += len(level)
+        if not level:
+            return schema
+        if size >= _MAX_TYPE_SIZE:
+            break
+    return union([{}, NULL]) if may_be_null(schema) else {}
 
 
 def widen(schema: Json) -> Json:

@@ -104,7 +104,8 @@ def _members(written: Json, site: Site) -> JsonObject:
             readers.name(name, site)
         except Malformed as error:
             site.at(str(name)).fault(str(error))
-    return {name: _node(node, site.at(str(name))) for name, node in written.items()}
+    # A node with one of these names would hide the real one from every reader, and each would seem to be at fault.
+    return {name: _node(node, site.at(str(name))) for name, node in written.items() if name not in ("input", "shared")}
 
 
 def _listed(written: Json, what: str) -> list[Json]:
@@ -270,7 +271,7 @@ KINDS = {
 }
 
 _COMMON = {
-    "label": Key(readers.text),
+    "label": Key(readers.prose),
     "after": Key(readers.after, []),
     "when": Key(readers.condition),
     "fallback": Key(_node),
@@ -281,7 +282,7 @@ _COMMON = {
 
 _FLOW = {
     "flow": Key(readers.fixed_text, required="the flow's name"),
-    "description": Key(readers.text),
+    "description": Key(readers.prose),
     "modules": Key(lambda written, site: None, None),  # the loader's business, and no part of a version
     "input": Key(readers.contract, {}),
     "shared": Key(readers.named_values, {}),
