@@ -15,7 +15,7 @@ from callsheet.flow.values import JsonObject, digest
 # invalid     the work was done, but `output` breaks the contract
 # lost        the process that ran the attempt is gone
 # absent      a check found no effect
-# unstarted   the attempt never began, so it is not counted
+# unstarted   it never began, or is idempotent and was stopped by a shutdown; no failure is counted
 Status: TypeAlias = Literal[
     "succeeded", "permanent", "transient", "unknown", "error", "invalid", "lost", "absent", "unstarted"
 ]
@@ -45,7 +45,7 @@ class Command:
 
     @property
     def request_id(self) -> str:
-        return digest(f"{self.run_span}\0{self.run}\0{self.task}\0{self.epoch}".encode())
+        return request_id(self.run_span, self.run, self.task, self.epoch)
 
     @property
     def span_id(self) -> str:
@@ -74,3 +74,7 @@ class Outcome:
 def span_id(run_span: str, task: str, round: int) -> str:
     """Derived rather than stored, so every process names the same span."""
     return digest(f"{run_span}\0{task}\0{round}".encode(), 8) if task else run_span
+
+
+def request_id(run_span: str, run: str, task: str, epoch: int) -> str:
+    return digest(f"{run_span}\0{run}\0{task}\0{epoch}".encode())

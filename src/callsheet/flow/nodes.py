@@ -42,6 +42,7 @@ class Node:
     fallback: Node | None = None
     review_if: Template | None = None
     compensate: Call | None = None
+    output_schema: JsonObject = field(default_factory=dict)  # as the checker inferred it, where a person may supply it
 
 
 @dataclass(kw_only=True, eq=False)

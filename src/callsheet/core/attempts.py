@@ -1,0 +1,229 @@
+"""Work that an executor does: starting an attempt, and what each way of ending one means."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from callsheet.core import failure, scope
+from callsheet.core.commands import Command, Outcome
+from callsheet.core.run import Run
+from callsheet.core.states import BLOCKED, READY, RUNNING
+from callsheet.core.task import Task
+from callsheet.flow.nodes import Agent, Call, Work
+from callsheet.flow.template import ExpressionError
+from callsheet.flow.values import Json, JsonObject, Violation, decode, digest, encode
+
+if TYPE_CHECKING:
+    from callsheet.core.decision import Decision
+
+MAX_CRASHES = 3
+MAX_RETRY_AFTER = 7 * 86400.0
+
+
+def is_startable(run: Run, task: Task, now: float) -> bool:
+    """Whether an attempt, or the check of an unknown one, is due."""
+    if run.root.paused or task.phase is not None:
+        return False
+    if task.state == READY:
+        return task.wake_at is None or task.wake_at <= now
+    return task.reason == "unknown" and task.wake_at is not None and task.wake_at <= now
+
+
+def inputs_of(run: Run, task: Task) -> Json:
+    assert isinstance(task.node, Work)
+    return scope.evaluate(run, task, task.node.args)
+
+
+def start(d: Decision, task: Task, worker: str, *, idempotent: bool) -> Command | None:
+    """`idempotent` is what the worker's own code says; the stricter of it and the flow version holds."""
+    run, node = d.run, task.node
+    assert isinstance(node, Work)
+    try:
+        inputs = encode(scope.evaluate(run, task, node.args), "input")
+    except (ExpressionError, Violation) as error:
+        d.move(task, "start")
+        failure.fail(d, task, failure.describe(d, task, error))
+        return None
+    ticket = run.head.seq + 1
+    if task.state == BLOCKED:
+        d.move(task, "wake", probe=ticket, probed_at=d.now, worker=worker)
+    else:
+        seen = digest(inputs, 8)
+        d.move(
+            task,
+            "start",
+            ticket=ticket,
+            attempts=task.attempts + 1,
+            worker=worker,
+            safe=idempotent and node.idempotent,
+            deadline=d.now + node.timeout,
+            inputs=seen,
+            epoch=task.epoch + (seen != task.inputs),
+        )
+    head = run.head
+    command = Command(
+        run.id,
+        task.path,
+        ticket,
+        task.attempts,
+        node.kind,
+        node.step.name if isinstance(node, Call) else node.resource,
+        inputs,
+        node.returns.schema,
+        task.safe,
+        node.timeout,
+        head.trace_id,
+        head.span_id,
+        task.round,
+        task.epoch,
+    )
+    command.check_only = task.probe == ticket
+    if task.violation:
+        command.violation = run.read(task.error)["message"]
+    if isinstance(node, Agent):
+        command.target = node.model
+        command.options = {"max_output_tokens": node.max_output_tokens}
+    return command
+
+
+def hold(d: Decision, task: Task, reason: str, detail: str) -> None:
+    """The work is due but cannot start here, and waits for a `Release`."""
+    if task.state == READY:
+        d.move(task, "hold", reason=reason, detail=detail)
+    else:  # only its check was due, so it stays unknown
+        d.note(task, "hold", wake_at=None, detail=detail)
+
+
+def settle(d: Decision, task: Task, ticket: int, outcome: Outcome) -> None:
+    if outcome.usage:
+        _add_usage(d, task, ticket, outcome.usage)
+    is_live = task.path in d.run.live
+    if is_live and ticket == task.probe:
+        _settle_check(d, task, outcome)
+    elif ticket != task.ticket:
+        return
+    elif not task.in_doubt:
+        if is_live:
+            _settle_attempt(d, task, outcome)
+    elif (is_live or task.reason == "unknown") and outcome.over and not task.over:
+        # The attempt that was given up on has come back.
+        if not is_live:
+            d.move(task, "wake")
+        d.note(task, "late", in_doubt=False, over=True, probe=None)
+        _settle_attempt(d, task, outcome)
+
+
+def lose(d: Decision, task: Task, *, dead: bool, idempotent: bool) -> None:
+    """The task's worker is gone: provably if `dead`, else only silent."""
+    d.note(task, "crash", crashes=task.crashes + 1, safe=task.safe and idempotent)
+    error = {"type": "WorkerLost", "message": "the worker stopped while this step was running"}
+    outcome = Outcome("lost", error=error, over=dead)
+    if task.probe is not None:
+        _settle_check(d, task, outcome)
+    else:
+        _settle_attempt(d, task, outcome)
+
+
+def requeue(d: Decision, task: Task, **facts: Any) -> None:
+    if task.stopping:
+        failure.cancel(d, task)
+    else:
+        d.move(task, "retry", **facts)
+
+
+def _settle_attempt(d: Decision, task: Task, outcome: Outcome) -> None:
+    status = outcome.status
+    if status == "succeeded":
+        assert outcome.output is not None
+        if task.error is None:
+            d.complete(task, decode(outcome.output), outcome.output)
+        else:
+            d.complete(task, decode(outcome.output), outcome.output, error=None)
+        return
+    if status == "unstarted":
+        requeue(d, task)
+        return
+    error = failure.keep_error(d, task, outcome.error or {})
+    if status == "permanent":
+        failure.fail(d, task, error)
+    elif status == "lost" and task.safe:
+        if task.crashes >= MAX_CRASHES and not task.stopping:
+            d.move(task, "block", reason="crashed", error=error)
+        else:
+            requeue(d, task)
+    elif status == "transient" or task.safe:
+        _retry_or_fail(d, task, error, outcome.retry_after, violation=status == "invalid")
+    elif status == "error" and not (_has_check(task) or _triggers_other_work(task)):
+        failure.fail(d, task, error)
+    else:
+        kept = d.run.keep(outcome.output) if outcome.output else None
+        wake_at = d.now if _has_check(task) and task.crashes < MAX_CRASHES else None
+        facts = {"in_doubt": True, "over": outcome.over, "error": error, "kept": kept, "violation": status == "invalid"}
+        d.move(task, "block", reason="unknown", wake_at=wake_at, failed_probes=0, **facts)
+
+
+def _settle_check(d: Decision, task: Task, outcome: Outcome) -> None:
+    node = task.node
+    assert isinstance(node, Work) and task.error is not None
+    if outcome.status == "succeeded":
+        assert outcome.output is not None
+        d.complete(task, decode(outcome.output), outcome.output, in_doubt=False, probe=None, error=None)
+    elif outcome.status == "unstarted":
+        d.move(task, "block", reason="unknown", probe=None, wake_at=d.now)
+    elif outcome.status != "absent":
+        failed = task.failed_probes + 1
+        again = failed <= node.retry.max and task.crashes < MAX_CRASHES
+        wake_at = d.now + _back_off(d, task, node, failed) if again else None
+        d.move(task, "block", reason="unknown", probe=None, failed_probes=failed, wake_at=wake_at)
+    elif not task.over or task.violation:
+        # A step that returned has done something, whatever its check says.
+        d.move(task, "block", reason="unknown", probe=None)
+    elif task.probed_at < task.deadline:
+        d.move(task, "block", reason="unknown", probe=None, wake_at=task.deadline)
+    else:
+        d.note(task, "cleared", in_doubt=False, probe=None)
+        if d.run.read(task.error)["type"] == "WorkerLost":
+            requeue(d, task)
+        else:
+            _retry_or_fail(d, task, task.error, None, violation=False)
+
+
+def _retry_or_fail(d: Decision, task: Task, error: str, retry_after: float | None, *, violation: bool) -> None:
+    node = task.node
+    assert isinstance(node, Work) and task.state == RUNNING
+    failures = task.failures + 1
+    if failures > node.retry.max:
+        failure.fail(d, task, error)
+        return
+    wait = max(_back_off(d, task, node, failures), min(retry_after or 0.0, MAX_RETRY_AFTER))
+    requeue(d, task, failures=failures, error=error, violation=violation, wake_at=d.now + wait)
+
+
+def _back_off(d: Decision, task: Task, node: Work, failures: int) -> float:
+    """Between half and all of the doubled delay. The jitter is a hash, since the core has no randomness."""
+    ceiling = min(node.retry.delay * 2.0 ** min(failures - 1, 60), node.retry.max_delay)
+    jitter = int(digest(f"{d.run.head.span_id}{task.path}{task.ticket}{failures}".encode(), 2), 16) / 2**16
+    return ceiling * (1 + jitter) / 2
+
+
+def _has_check(task: Task) -> bool:
+    return isinstance(task.node, Call) and task.node.step.has_check
+
+
+def _triggers_other_work(task: Task) -> bool:
+    """Whether treating a doubtful failure as a plain one could run a fallback beside it, or leave it not undone."""
+    return task.node.fallback is not None or task.node.compensate is not None
+
+
+def _add_usage(d: Decision, task: Task, ticket: int, usage: JsonObject) -> None:
+    """Counted even when the result is of no use any more, and once per attempt."""
+    if ticket not in task.billed:
+        d.note(task, "usage", usage=add_usage(task.usage, usage), billed=[*task.billed[-3:], ticket])
+
+
+def add_usage(total: JsonObject | None, more: JsonObject | None) -> JsonObject:
+    summed = dict(total or {})
+    for name, amount in (more or {}).items():
+        if amount is not None:
+            summed[name] = summed.get(name, 0) + amount
+    return summed

@@ -1,0 +1,47 @@
+"""Undoing finished work, last first and one at a time."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from callsheet.core.paths import COMPENSATE, FALLBACK
+from callsheet.core.states import CREATED, OPEN, SUCCEEDED
+from callsheet.core.structure import may_compensate
+from callsheet.core.task import Task
+
+if TYPE_CHECKING:
+    from callsheet.core.decision import Decision
+
+
+def continue_undoing(d: Decision, top: Task) -> bool:
+    """Starts the next compensation at or below `top`. False when none is running or owed."""
+    run = d.run
+    if top.undoing is not None and run.child(run.at(top.undoing), COMPENSATE).state in OPEN:
+        return True
+    if not may_compensate(top.node):
+        return False
+    if top.path not in run.owed:
+        subjects = [task for task in (top, *run.below(top)) if _is_owed(d, task)]
+        run.owed[top.path] = sorted(subjects, key=lambda task: task.completed or 0)
+    if not run.owed[top.path]:
+        del run.owed[top.path]
+        if top.undoing is not None:
+            d.note(top, "undo", undoing=None)
+        return False
+    subject = run.owed[top.path].pop()
+    d.note(top, "undo", undoing=subject.path)
+    d.offer(run.child(subject, COMPENSATE))
+    return True
+
+
+def on_finished(d: Decision, task: Task, subject: Task) -> None:
+    if task.state == SUCCEEDED:
+        d.note(subject, "undone", undone=True)
+
+
+def _is_owed(d: Decision, task: Task) -> bool:
+    if task.node.compensate is None or task.completed is None:
+        return False
+    if task.phase == FALLBACK and task.node.fallback and task.node.fallback.compensate:
+        return False  # the work was the fallback's, and so is the undoing
+    return d.run.child(task, COMPENSATE).state == CREATED

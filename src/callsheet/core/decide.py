@@ -1,0 +1,130 @@
+"""The core's entry: an input and the time go in, and events come out on `run.events`, already applied."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from callsheet.core import attempts, failure, inputs, rerun, resolution
+from callsheet.core.decision import Decision
+from callsheet.core.kinds import KINDS, approval, wait
+from callsheet.core.run import Run
+from callsheet.core.states import CREATED, FINISHED, SUCCEEDED
+from callsheet.core.task import Task
+from callsheet.errors import NotFound, Refused, did_you_mean
+
+
+def decide(run: Run, given: inputs.Input, now: float) -> None:
+    """Raises `Refused` before `given` has changed anything. Timers that were already due fire either way."""
+    d = Decision(run, now)
+    while (task := run.pop_timer(now)) is not None:
+        _fire(d, task)
+    d.actor = getattr(given, "user", None)
+    _HANDLERS[type(given)](d, given)
+    d.follow_through()
+
+
+def _fire(d: Decision, task: Task) -> None:
+    if task.is_work:
+        d.run.offered.append(task)
+    else:
+        d.move(task, "wake")
+        d.guarded(task, KINDS[task.node.kind].on_timer)
+        d.follow_through()
+
+
+def _start(d: Decision, given: inputs.Start) -> None:
+    d.move(d.run.root, "ready", input=d.run.keep(given.input))
+    d.actor = None
+    d.begin(d.run.root)
+
+
+def _report(d: Decision, given: inputs.Report) -> None:
+    attempts.settle(d, d.run.live.get(given.task) or d.run.at(given.task), given.ticket, given.outcome)
+
+
+def _lost(d: Decision, given: inputs.Lost) -> None:
+    if task := d.run.live.get(given.task):
+        attempts.lose(d, task, dead=given.dead, idempotent=given.idempotent)
+
+
+def _release(d: Decision, given: inputs.Release) -> None:
+    for task in [task for task in d.run.blocked.values() if task.reason in given.reasons]:
+        d.move(task, "release")
+
+
+def _signal(d: Decision, given: inputs.Signal) -> None:
+    _require_open(d.run, "signal")
+    wait.signal(d, given.event, given.data)
+
+
+def _cancel(d: Decision, given: inputs.Cancel) -> None:
+    _require_open(d.run, "cancel")
+    failure.halt(d, d.run.root, interrupt=True)
+    if d.run.root.paused:  # or its compensations could never start
+        _resume(d, inputs.Resume())
+
+
+def _pause(d: Decision, given: inputs.Pause) -> None:
+    _require_open(d.run, "pause")
+    if not d.run.root.paused:
+        d.note(d.run.root, "pause", paused=True)
+
+
+def _resume(d: Decision, given: inputs.Resume) -> None:
+    run = d.run
+    _require_open(run, "resume")
+    if not run.root.paused:
+        return
+    d.note(run.root, "resume", paused=False)
+    for task in (*run.ready.values(), *run.blocked.values()):
+        if task.is_work and task.phase is None:
+            if attempts.is_startable(run, task, d.now):
+                run.offered.append(task)
+        else:
+            d.later(Decision.begin, task)
+
+
+def _retry(d: Decision, given: inputs.Retry) -> None:
+    run, root = d.run, d.run.root
+    if root.state == SUCCEEDED:
+        raise Refused(f"Run {run.id} succeeded, so there is nothing to retry. Fork it to run a part again.")
+    if root.state not in FINISHED:
+        pending = ", ".join(f"'{path}'" for path in (*run.live, *run.blocked))
+        why = f"it is stopping, and must first settle {pending}" if root.stop else f"it is still {run.state}"
+        raise Refused(f"Run {run.id} cannot be retried: {why}.")
+    if root.fatal:
+        raise Refused(f"Run {run.id} cannot be retried, because {run.read(root.error)['message']}. Fork it instead.")
+    rerun.revive(d, root)
+    d.offer(root)
+
+
+def _require_open(run: Run, verb: str) -> None:
+    if run.root.state in FINISHED:
+        raise Refused(f"Cannot {verb} run {run.id}: it has ended as {run.root.state}.")
+
+
+def _find(run: Run, path: str) -> Task:
+    try:
+        task = run.at(path)
+    except NotFound as error:
+        raise NotFound(f"{error}{did_you_mean(path, run.blocked)}") from None
+    if task.state == CREATED:
+        raise Refused(f"Task '{path}' of run {run.id} has not started.")
+    return task
+
+
+_HANDLERS: dict[type, Callable[[Decision, Any], None]] = {
+    inputs.Start: _start,
+    inputs.Report: _report,
+    inputs.Lost: _lost,
+    inputs.Tick: lambda d, given: None,
+    inputs.Release: _release,
+    inputs.Signal: _signal,
+    inputs.Vote: lambda d, given: approval.vote(d, _find(d.run, given.task), given),
+    inputs.Resolve: lambda d, given: resolution.resolve(d, _find(d.run, given.task), given),
+    inputs.Cancel: _cancel,
+    inputs.Pause: _pause,
+    inputs.Resume: _resume,
+    inputs.Retry: _retry,
+}

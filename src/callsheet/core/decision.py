@@ -1,0 +1,163 @@
+"""Carries one input through a run until nothing more follows from it."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+from callsheet.core import compensation, failure, scope
+from callsheet.core.events import Event
+from callsheet.core.kinds import KINDS, approval
+from callsheet.core.paths import COMPENSATE, FALLBACK, REVIEW
+from callsheet.core.run import Run
+from callsheet.core.states import CREATED, READY, RUNNING, TRANSITIONS, IllegalTransition
+from callsheet.core.task import Task
+from callsheet.flow.nodes import Approval
+from callsheet.flow.template import ExpressionError
+from callsheet.flow.values import Json, JsonObject, Violation, encode
+
+_new_event: Callable[[type[Event], tuple[Any, ...]], Event] = tuple.__new__  # a third of the cost of Event(...)
+
+
+class Decision:
+    """Consequences wait on an agenda, not on the call stack, so a long chain of rule nodes cannot overflow it."""
+
+    __slots__ = ("_agenda", "actor", "now", "run")
+
+    def __init__(self, run: Run, now: float) -> None:
+        self.run = run
+        self.now = now
+        self.actor: str | None = None
+        self._agenda: deque[tuple[Callable[[Decision, Task], None], Task]] = deque()
+
+    def move(self, task: Task, trigger: str, /, **facts: Any) -> None:
+        try:
+            target = TRANSITIONS[task.state][trigger]
+        except KeyError:
+            raise IllegalTransition(task.path, task.state, trigger) from None
+        self._record(task, trigger, task.state, target, facts)
+
+    def note(self, task: Task, type: str, /, **facts: Any) -> None:
+        """Changes a task's facts but not its state."""
+        self._record(task, type, None, None, facts)
+
+    def _record(self, task: Task, type: str, source: str | None, target: str | None, facts: JsonObject) -> None:
+        run = self.run
+        round = facts["round"] if target == CREATED else task.round
+        event = _new_event(
+            Event,
+            (run.head.seq + 1, self.now, task.path, round, task.node.kind, type, source, target, self.actor, facts),
+        )
+        run.events.append(event)
+        run.apply(event, task)
+
+    def keep(self, value: Json, name: str = "value") -> str:
+        return self.run.keep(encode(value, name))
+
+    def later(self, action: Callable[[Decision, Task], None], task: Task) -> None:
+        self._agenda.append((action, task))
+
+    def follow_through(self) -> None:
+        self.actor = None
+        agenda = self._agenda
+        while agenda:
+            action, task = agenda.popleft()
+            action(self, task)
+
+    def offer(self, task: Task) -> None:
+        """All that `task` needs has finished."""
+        if task.state != CREATED or task.stopping:
+            return
+        node = task.node
+        try:
+            if node.when is not None and not scope.evaluate(self.run, task, node.when):
+                self.skip(task)
+                return
+        except (ExpressionError, Violation) as error:
+            self.move(task, "ready")
+            self.move(task, "start")
+            failure.fail(self, task, failure.describe(self, task, error))
+            return
+        self.move(task, "ready")
+        if task.phase or not task.is_work:
+            self.later(Decision.begin, task)
+
+    def skip(self, task: Task) -> None:
+        if isinstance(task.node, Approval):
+            self.move(task, "skip", output=self.keep(approval.unasked(self, task, task.node)))
+        else:
+            self.move(task, "skip")
+        self.finished(task)
+
+    def begin(self, task: Task) -> None:
+        """Starts a task that needs no executor, which any process may do."""
+        if task.state == READY and not self.run.root.paused:
+            self.move(task, "start")
+            self.enter(task)
+
+    def enter(self, task: Task) -> None:
+        if task.phase:
+            self.offer(self.run.child(task, task.phase))
+        else:
+            self.guarded(task, KINDS[task.node.kind].enter)
+
+    def guarded(self, task: Task, action: Callable[..., None], *args: Any) -> None:
+        """Runs a hook of the task's kind. An expression that cannot be evaluated fails just that task."""
+        try:
+            action(self, task, task.node, *args)
+        except (ExpressionError, Violation) as error:
+            failure.fail(self, task, failure.describe(self, task, error))
+
+    def complete(self, task: Task, value: Json, data: bytes | None = None, /, **facts: Any) -> None:
+        """The task's own work is done. `data` is `value` as it is stored, if the caller has that already."""
+        facts["output"] = self.run.keep(data or encode(value, "output"))
+        facts["completed"] = self.run.head.seq + 1
+        task.value = value
+        review_if = task.node.review_if
+        if review_if is None or not self._wants_review(task, value):
+            self.move(task, "succeed", **facts)
+            self.finished(task)
+            return
+        self.note(task, "review", **facts, phase=REVIEW)
+        if task.stopping:
+            failure.cancel(self, task)
+        else:
+            self.offer(self.run.child(task, REVIEW))
+
+    def _wants_review(self, task: Task, value: Json) -> bool:
+        assert task.node.review_if is not None
+        try:
+            return bool(scope.evaluate_on_result(self.run, task, task.node.review_if, value))
+        except (ExpressionError, Violation):
+            # The work is done, so failing could repeat it; and a guard that cannot answer must not let it through.
+            return True
+
+    def finished(self, task: Task) -> None:
+        # First on the agenda, so that a race is won before another entrant begins.
+        self._agenda.appendleft((Decision._tell_parent, task))
+
+    def _tell_parent(self, task: Task) -> None:
+        parent = task.parent
+        if parent is None:
+            return
+        if task.key == COMPENSATE:
+            compensation.on_finished(self, task, parent)
+            for waiter in task.ancestors():
+                if waiter.undoing == parent.path:
+                    failure.wind_down(self, waiter)
+        elif parent.state != RUNNING:
+            return
+        elif parent.stop:
+            failure.wind_down(self, parent)
+        elif parent.phase and task.key != parent.phase:
+            return
+        elif task.key == FALLBACK:
+            self.complete(parent, self.run.output(task))
+        elif task.key == REVIEW:
+            value = self.run.output(task)["value"]
+            parent.value = value
+            self.move(parent, "succeed", output=self.keep(value))
+            self.finished(parent)
+        else:
+            self.guarded(parent, KINDS[parent.node.kind].child_finished, task)

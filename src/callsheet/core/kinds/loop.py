@@ -1,0 +1,37 @@
+"""Rounds, one after another, until a condition holds."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from callsheet.core import failure, scope
+from callsheet.core.states import PASSED
+from callsheet.core.task import Task
+from callsheet.flow.nodes import Loop
+
+if TYPE_CHECKING:
+    from callsheet.core.decision import Decision
+
+
+def enter(d: Decision, task: Task, node: Loop) -> None:
+    index = 0
+    while d.run.child(task, index).state in PASSED:
+        index += 1
+    if index:
+        child_finished(d, task, node, d.run.child(task, index - 1))
+    else:
+        d.offer(d.run.child(task, 0))
+
+
+def child_finished(d: Decision, task: Task, node: Loop, child: Task) -> None:
+    assert isinstance(child.key, int)
+    result = d.run.output(child)
+    if node.until is not None and scope.evaluate_on_result(d.run, child, node.until, result):
+        d.complete(task, result)
+    elif child.key + 1 < node.max:
+        d.offer(d.run.child(task, child.key + 1, new=not task.reentered))
+    elif node.until is None or node.on_max == "continue":
+        d.complete(task, result)
+    else:
+        message = f"{node.until.source} was still false after {node.max} rounds"
+        failure.fail(d, task, failure.keep_error(d, task, {"type": "LoopLimit", "message": message}))

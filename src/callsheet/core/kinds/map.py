@@ -1,0 +1,49 @@
+"""One task per item, created only as there is room for it."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from callsheet.core import failure, scope
+from callsheet.core.states import CREATED, SKIPPED
+from callsheet.core.task import Task
+from callsheet.flow.nodes import Map
+from callsheet.flow.values import Violation
+
+if TYPE_CHECKING:
+    from callsheet.core.decision import Decision
+
+MAX_ITEMS = 1_000_000
+
+
+def enter(d: Decision, task: Task, node: Map) -> None:
+    count = len(scope.map_items(d.run, task, node))
+    if count > MAX_ITEMS:
+        raise Violation(f"map has {count:,} items; the limit is {MAX_ITEMS:,}")
+    if task.reentered:
+        excused = sum(item.state == SKIPPED and item.error is not None for item in d.run.children(task, range(count)))
+        d.note(task, "recount", cursor=0, excused=excused)
+    _advance(d, task, node)
+
+
+def child_finished(d: Decision, task: Task, node: Map, child: Task) -> None:
+    _advance(d, task, node)
+
+
+def _advance(d: Decision, task: Task, node: Map) -> None:
+    run = d.run
+    count = len(scope.map_items(run, task, node))
+    if task.excused and node.min_success is not None and (count - task.excused) / count < node.min_success:
+        message = f"{task.excused} of {count} items failed, and min_success is {node.min_success:g}"
+        failure.fail(d, task, failure.keep_error(d, task, {"type": "TooManyFailures", "message": message}))
+        return
+    index = task.cursor
+    while index < count and len(task.open) < node.concurrency and task.stop is None:
+        item = run.child(task, index, new=not task.reentered)
+        index += 1
+        if item.state == CREATED:
+            d.offer(item)
+        elif index == count:
+            d.note(task, "recount", cursor=count)  # or every later step would pass over the kept items again
+    if index >= count and not task.open and task.stop is None:
+        d.complete(task, run.outputs(run.children(task, range(count))))

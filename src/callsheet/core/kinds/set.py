@@ -1,0 +1,16 @@
+"""A rule node: a value, with no executor."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from callsheet.core import scope
+from callsheet.core.task import Task
+from callsheet.flow.nodes import Set
+
+if TYPE_CHECKING:
+    from callsheet.core.decision import Decision
+
+
+def enter(d: Decision, task: Task, node: Set) -> None:
+    d.complete(task, scope.evaluate(d.run, task, node.value))

@@ -1,0 +1,53 @@
+"""A person settles a task that the engine must not guess about."""
+
+from __future__ import annotations
+
+from callsheet.core import attempts, failure, rerun
+from callsheet.core.decision import Decision
+from callsheet.core.inputs import Resolve
+from callsheet.core.structure import output_contract
+from callsheet.core.task import Task
+from callsheet.errors import Refused
+from callsheet.flow.values import Violation
+
+RESOLVABLE = ("unknown", "human", "crashed", "missing_step", "changed_step")
+
+
+def resolve(d: Decision, task: Task, given: Resolve) -> None:
+    being_checked = task.probe is not None and task.path in d.run.live
+    if task.reason not in RESOLVABLE and not being_checked:
+        hint = {"approval": " Approve or reject it.", "event": " Send it a signal."}.get(task.reason or "", "")
+        raise Refused(f"Task '{task.path}' is {task.state} and has nothing to resolve.{hint}")
+    if given.action == "retry" and (task.phase or not task.is_work):
+        rerun.revive(d, task)
+        d.offer(task)
+        return
+    if given.action == "output":
+        try:
+            output = output_contract(task.node).admit(given.output, "output")
+        except Violation as violation:
+            raise Refused(f"The output does not fit task '{task.path}': {violation}") from None
+    if not being_checked:
+        d.move(task, "wake")
+    if given.action == "output":
+        d.complete(task, output, in_doubt=False, probe=None, error=None)
+    elif given.action == "retry":
+        d.note(task, "resolve", in_doubt=False, over=True, probe=None, ticket=None, failures=0, crashes=0)
+        attempts.requeue(d, task)
+    else:
+        error = task.error or failure.keep_error(d, task, {"type": "Resolved", "message": "a person gave up on it"})
+        if given.action == "skip":
+            failure.excuse(d, task, error)
+        elif task.in_doubt:
+            # The person vouches that nothing happened, so the node's own policy for a failure applies.
+            d.note(task, "resolve", in_doubt=False, probe=None, ticket=None)
+            _fail_without_asking_again(d, task, error)
+        else:
+            failure.give_up(d, task, error)
+
+
+def _fail_without_asking_again(d: Decision, task: Task, error: str) -> None:
+    if task.node.fallback is not None or task.node.on_failure == "skip":
+        failure.fail(d, task, error)
+    else:
+        failure.give_up(d, task, error)

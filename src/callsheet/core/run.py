@@ -1,0 +1,271 @@
+"""A run in memory: the part of its tree that is in use, and the fold of events over it."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from heapq import heappop, heappush
+from typing import Protocol, TypeAlias
+
+from callsheet.core import paths
+from callsheet.core.events import Event
+from callsheet.core.paths import COMPENSATE, Key
+from callsheet.core.states import BLOCKED, CREATED, FINISHED, OPEN, READY, RUNNING
+from callsheet.core.structure import child_node
+from callsheet.core.task import UNREAD, Task
+from callsheet.errors import NotFound
+from callsheet.flow.nodes import FlowBlock
+from callsheet.flow.values import Json, JsonObject, decode, digest
+
+TaskRow: TypeAlias = tuple[str, str, JsonObject]  # path, state, facts
+
+
+class History(Protocol):
+    """What a run has committed but need not keep in memory. It is read only when a decision calls for it."""
+
+    def tasks(self, run: str, paths: Collection[str]) -> Iterable[TaskRow]: ...
+
+    def tasks_below(self, run: str, path: str) -> Iterable[TaskRow]: ...
+
+    def payloads(self, run: str, refs: Collection[str]) -> Mapping[str, bytes]: ...
+
+
+@dataclass(slots=True)
+class RunHead:
+    """A run's row. `version` counts its commits, and so fences stale copies."""
+
+    id: str
+    flow: str
+    flow_hash: str
+    trace_id: str
+    span_id: str
+    parent_span_id: str | None
+    priority: int
+    input: str
+    created: float
+    updated: float
+    state: str = RUNNING
+    output: str | None = None
+    parked: str | None = None
+    owner: str | None = None
+    wake_at: float | None = None
+    seq: int = 0
+    version: int = 0
+
+
+class Run:
+    def __init__(self, head: RunHead, flow: FlowBlock, history: History, rows: Iterable[TaskRow] = ()) -> None:
+        self.head = head
+        self.id = head.id
+        self.history = history
+        self.root = Task(None, "", "", flow, known=head.seq == 0)
+        self.ready: dict[str, Task] = {}
+        self.live: dict[str, Task] = {}  # work with an attempt or a check in flight
+        self.blocked: dict[str, Task] = {}
+        self.offered: list[Task] = []  # work that became startable, for the owner to collect
+        self.owed: dict[str, list[Task]] = {}  # compensations still to run, by the task that waits for them
+        self._timers: list[tuple[float, str]] = []
+        self._compensating: set[str] = set()
+        # Not yet committed:
+        self.events: list[Event] = []
+        self.changed: dict[str, Task] = {}
+        self.new_payloads: dict[str, bytes] = {}
+        self.cancelled_work = False  # an attempt in flight is no longer wanted
+        self._restore(rows)
+
+    @property
+    def state(self) -> str:
+        if self.root.state != RUNNING:
+            return self.root.state
+        if self.live:
+            return RUNNING
+        moves_alone = self.ready or any(
+            task.wake_at is not None and task.reason in ("timer", "unknown") for task in self.blocked.values()
+        )
+        return RUNNING if moves_alone and not self.root.paused else BLOCKED
+
+    # The fold
+
+    def apply(self, event: Event, task: Task | None = None) -> None:
+        if task is None:
+            task = self.at(event.task)
+        self.head.seq = event.seq
+        self.changed[task.path] = task
+        facts = task.__dict__
+        source, target = event.source, event.target
+        if target is None:
+            self._apply_note(event, task)
+        else:
+            if source == READY:
+                del self.ready[task.path]
+                facts.pop("wake_at", None)
+            elif source == BLOCKED:
+                del self.blocked[task.path]
+                for name in ("wake_at", "reason", "detail"):
+                    facts.pop(name, None)
+            elif source == CREATED and type(task.key) is int and task.parent:
+                task.parent.cursor = max(task.parent.cursor, task.key + 1)
+                self.changed[task.parent.path] = task.parent
+            if target in FINISHED:
+                facts["ended"] = event.time
+                if event.type == "excuse" and type(task.key) is int and task.parent:
+                    task.parent.excused += 1
+                    self.changed[task.parent.path] = task.parent
+            elif target == RUNNING:
+                facts.setdefault("started", event.time)
+            elif target == CREATED:
+                facts.clear()
+                task.value, task.memo = UNREAD, None
+            task.state = target
+            facts.update(event.facts)
+        self._index(task)
+
+    def _apply_note(self, event: Event, task: Task) -> None:
+        if event.type == "signal":
+            task.mailbox = (*task.mailbox, (event.facts["event"], event.facts["data"]))
+        elif event.type == "consume":
+            place = event.facts["place"]
+            task.mailbox = (*task.mailbox[:place], *task.mailbox[place + 1 :])
+        else:
+            task.__dict__.update(event.facts)
+
+    def _index(self, task: Task) -> None:
+        state, path, parent = task.state, task.path, task.parent
+        if state == RUNNING and task.is_work and task.phase is None and task.stop is None:
+            self.live[path] = task
+        else:
+            self.live.pop(path, None)
+            if state == READY:
+                self.ready[path] = task
+                if task.is_work and task.wake_at is None:
+                    self.offered.append(task)
+            elif state == BLOCKED:
+                self.blocked[path] = task
+            if task.wake_at is not None:
+                heappush(self._timers, (task.wake_at, path))
+        if parent is not None:
+            if state in OPEN:
+                parent.open[task.key] = task
+            else:
+                parent.open.pop(task.key, None)
+            if task.key == COMPENSATE:
+                (self._compensating.add if state in OPEN else self._compensating.discard)(path)
+
+    def committed(self) -> None:
+        """Forgets what the store now holds and no open task needs."""
+        if not self._compensating:
+            for task in self.changed.values():
+                if task.children and task.state in FINISHED:
+                    task.children, task.known, task.memo = {}, False, None
+                if type(task.key) is int and (loop := task.parent) and loop.node.kind == "loop":
+                    earlier = loop.children.get(task.key - 2)
+                    if earlier and earlier.state in FINISHED:
+                        del loop.children[earlier.key]
+                        loop.known = False
+        self.events, self.changed, self.new_payloads, self.cancelled_work = [], {}, {}, False
+
+    # Timers
+
+    def next_timer(self) -> tuple[float, Task] | None:
+        while self._timers:
+            time, path = self._timers[0]
+            task = self.ready.get(path) or self.blocked.get(path)
+            if task is not None and task.wake_at == time:
+                return time, task
+            heappop(self._timers)
+        return None
+
+    def pop_timer(self, now: float) -> Task | None:
+        if not self._timers or (timer := self.next_timer()) is None or timer[0] > now:
+            return None
+        heappop(self._timers)
+        return timer[1]
+
+    # The tree
+
+    def child(self, parent: Task, key: Key, *, new: bool = False) -> Task:
+        """A task that has made no transition yet is CREATED, and is not stored. `new` says that it is such a one."""
+        if (task := parent.children.get(key)) is not None:
+            return task
+        return self._attach(parent, key) if new or parent.known else self.children(parent, [key])[0]
+
+    def children(self, parent: Task, keys: Collection[Key]) -> list[Task]:
+        missing = {paths.join(parent.path, key): key for key in keys if key not in parent.children}
+        if missing and not parent.known:
+            for path, state, facts in self.history.tasks(self.id, missing):
+                self._fill(self._attach(parent, missing[path]), state, facts)
+        return [parent.children.get(key) or self._attach(parent, key) for key in keys]
+
+    def at(self, path: str) -> Task:
+        task = self.root
+        for key in paths.split(path):
+            task = self.child(task, key)
+        if task.path != path:
+            raise NotFound(f"Run {self.id} has no task '{path}'.")
+        return task
+
+    def below(self, top: Task) -> list[Task]:
+        """Every task under `top` that has made a transition, parents first."""
+        if not all(task.known for task in _subtree(top)):
+            self._restore(self.history.tasks_below(self.id, top.path), complete_under=top)
+        return [task for task in _subtree(top)[1:] if task.state != CREATED or task.round > 1]
+
+    def _attach(self, parent: Task, key: Key) -> Task:
+        path = paths.join(parent.path, key)
+        node = child_node(parent.node, key)
+        if node is None:
+            raise NotFound(f"Run {self.id} has no task '{path}'.")
+        task = parent.children[key] = Task(parent, key, path, node, True)
+        return task
+
+    def _fill(self, task: Task, state: str, facts: JsonObject) -> None:
+        task.state, task.known = state, False
+        task.__dict__.update(facts)
+        self._index(task)
+
+    def _restore(self, rows: Iterable[TaskRow], complete_under: Task | None = None) -> None:
+        """Adds stored tasks to the tree. One that is already in memory may be newer, and is kept."""
+        for path, state, facts in sorted(rows, key=lambda row: len(row[0])):
+            if not path:
+                self._fill(self.root, state, facts)
+                continue
+            *above, key = paths.split(path)
+            parent = self.root
+            for step in above:
+                parent = self.child(parent, step)
+            if key not in parent.children:
+                self._fill(self._attach(parent, key), state, facts)
+        for task in _subtree(complete_under) if complete_under else ():
+            task.known = True
+
+    # Data
+
+    def keep(self, data: bytes) -> str:
+        ref = digest(data)
+        self.new_payloads[ref] = data
+        return ref
+
+    def read(self, ref: str | None) -> Json:
+        if ref is None:
+            return None
+        return decode(self.new_payloads.get(ref) or self.history.payloads(self.id, [ref])[ref])
+
+    def output(self, task: Task) -> Json:
+        if task.value is UNREAD:
+            task.value = self.read(task.output)
+        return task.value
+
+    def outputs(self, tasks: Sequence[Task]) -> list[Json]:
+        refs = {task.output for task in tasks if task.value is UNREAD and task.output}
+        if refs and (stored := self.history.payloads(self.id, refs)):
+            for task in tasks:
+                if task.value is UNREAD and task.output and task.output in stored:
+                    task.value = decode(stored[task.output])
+        return [self.output(task) for task in tasks]
+
+
+def _subtree(top: Task) -> list[Task]:
+    tasks = [top]
+    for task in tasks:
+        tasks.extend(task.children.values())
+    return tasks

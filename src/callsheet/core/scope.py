@@ -1,0 +1,96 @@
+"""What the names in a task's expressions stand for."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import partial
+
+from callsheet.core.paths import ATTACHMENTS, FALLBACK, Key
+from callsheet.core.run import Run
+from callsheet.core.task import Task
+from callsheet.flow.nodes import Block, FlowBlock, Loop, Map
+from callsheet.flow.template import ExpressionError, Template
+from callsheet.flow.values import Json, JsonObject, Violation
+
+
+@dataclass(slots=True)
+class BlockMemo:
+    unfinished: set[str] | None = None
+    constants: JsonObject | None = None
+
+
+def evaluate(run: Run, task: Task, template: Template) -> Json:
+    """As seen from `task`'s own place: its siblings and what is around them."""
+    return template.evaluate(partial(_look_up, run, task, task.parent, task.key))
+
+
+def evaluate_inside(run: Run, task: Task, template: Template) -> Json:
+    """As seen by the children of the block `task`."""
+    return template.evaluate(partial(_look_up, run, task, task, ""))
+
+
+def evaluate_on_result(run: Run, task: Task, template: Template, result: Json) -> Json:
+    return template.evaluate(
+        lambda name: result if name == "result" else _look_up(run, task, task.parent, task.key, name)
+    )
+
+
+def block_memo(task: Task) -> BlockMemo:
+    if task.memo is None:
+        task.memo = BlockMemo()
+    memo: BlockMemo = task.memo
+    return memo
+
+
+def flow_constants(run: Run, task: Task, node: FlowBlock) -> JsonObject:
+    """`input` and `shared`. A sub-flow's are worked out again after a restart rather than stored twice."""
+    memo = block_memo(task)
+    if memo.constants is None:
+        if node.args is None:
+            given = run.read(task.input)
+        else:
+            given = node.input.admit(evaluate(run, task, node.args), "input", extra="refuse")
+        memo.constants = {"input": given, "shared": node.shared.evaluate({"input": given}.__getitem__)}
+    return memo.constants
+
+
+def map_items(run: Run, task: Task, node: Map) -> list[Json]:
+    if task.memo is None:
+        items = evaluate(run, task, node.items)
+        if not isinstance(items, list):
+            raise Violation(f"map needs a list, and {node.items.source} gave {type(items).__name__}")
+        task.memo = items
+    listed: list[Json] = task.memo
+    return listed
+
+
+def _look_up(run: Run, reader: Task, parent: Task | None, key: Key, name: str) -> Json:
+    while parent is not None:
+        node = parent.node
+        if key in ATTACHMENTS:
+            if name == "result" and key != FALLBACK:
+                return run.output(parent)
+        elif isinstance(node, Block):
+            if name in node.nodes:
+                return run.output(run.child(parent, name))
+            if isinstance(node, FlowBlock):
+                if name in ("input", "shared"):
+                    return flow_constants(run, parent, node)[name]
+                break
+        elif isinstance(node, Map | Loop) and isinstance(key, int):
+            if name == "index":
+                return key
+            if isinstance(node, Map):
+                if name == node.alias:
+                    return map_items(run, parent, node)[key]
+            elif name == "previous":
+                if key:
+                    return run.output(run.child(parent, key - 1))
+                return evaluate(run, parent, node.start) if node.start else None
+        key = parent.key
+        parent = parent.parent
+    if name == "previous":
+        return run.read(reader.previous)
+    if name == "feedback":
+        return run.read(next((task.feedback for task in (reader, *reader.ancestors()) if task.feedback), None))
+    raise ExpressionError(f"'{name}' is not in scope")

@@ -1,0 +1,42 @@
+"""Every change of state that a task can make."""
+
+from __future__ import annotations
+
+from typing import Final
+
+CREATED: Final = "CREATED"
+READY: Final = "READY"
+RUNNING: Final = "RUNNING"
+BLOCKED: Final = "BLOCKED"
+SUCCEEDED: Final = "SUCCEEDED"
+FAILED: Final = "FAILED"
+SKIPPED: Final = "SKIPPED"
+CANCELLED: Final = "CANCELLED"
+
+OPEN: Final = frozenset({READY, RUNNING, BLOCKED})
+PASSED: Final = frozenset({SUCCEEDED, SKIPPED})
+FINISHED: Final = frozenset({SUCCEEDED, SKIPPED, FAILED, CANCELLED})
+RUN_STATES: Final = (RUNNING, BLOCKED, SUCCEEDED, FAILED, CANCELLED)
+
+TRANSITIONS: Final[dict[str, dict[str, str]]] = {
+    CREATED: {"ready": READY, "skip": SKIPPED},
+    READY: {"start": RUNNING, "hold": BLOCKED, "cancel": CANCELLED},
+    RUNNING: {
+        "succeed": SUCCEEDED,
+        "retry": READY,
+        "block": BLOCKED,
+        "fail": FAILED,
+        "excuse": SKIPPED,
+        "cancel": CANCELLED,
+    },
+    BLOCKED: {"wake": RUNNING, "release": READY, "cancel": CANCELLED},
+    SUCCEEDED: {"reopen": CREATED},
+    SKIPPED: {"reopen": CREATED},
+    FAILED: {"reopen": CREATED},
+    CANCELLED: {"reopen": CREATED},
+}
+
+
+class IllegalTransition(Exception):
+    def __init__(self, path: str, state: str, trigger: str) -> None:
+        super().__init__(f"task '{path}' is {state}, which has no transition for '{trigger}'")

@@ -1,0 +1,53 @@
+"""Which node stands at each place in a run's tree."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import lru_cache
+
+from callsheet.core.paths import COMPENSATE, FALLBACK, REVIEW, Key
+from callsheet.flow.contract import Contract
+from callsheet.flow.nodes import Approval, Block, Branch, Loop, Map, Node, Race, Work
+from callsheet.flow.template import Template
+
+_RESULT = Template("${result}")
+
+
+def child_node(node: Node, key: Key) -> Node | None:
+    if isinstance(key, int):
+        if isinstance(node, Map | Loop):
+            return node.do
+        listed = _listed(node)
+        return listed[key] if key < len(listed) else None
+    if key == FALLBACK:
+        return node.fallback
+    if key == COMPENSATE:
+        return node.compensate
+    if key == REVIEW:
+        return Approval(show=_RESULT, editable=output_contract(node)) if node.review_if else None
+    return node.nodes.get(key) if isinstance(node, Block) else None
+
+
+def output_contract(node: Node) -> Contract:
+    """What a value from a person must meet to stand in for this node's output."""
+    return node.returns if isinstance(node, Work) else Contract(node.output_schema)
+
+
+def walk(node: Node) -> Iterator[Node]:
+    """The node and all that can run below it."""
+    yield node
+    inner = [node.do] if isinstance(node, Map | Loop) else _listed(node)
+    for child in (*inner, *(node.nodes.values() if isinstance(node, Block) else ()), node.fallback, node.compensate):
+        if child is not None:
+            yield from walk(child)
+
+
+@lru_cache(maxsize=1024)
+def may_compensate(node: Node) -> bool:
+    return any(inner.compensate for inner in walk(node))
+
+
+def _listed(node: Node) -> list[Node]:
+    if isinstance(node, Branch):
+        return [case.do for case in node.cases]
+    return list(node.entrants) if isinstance(node, Race) else []

@@ -1,0 +1,113 @@
+"""One node's place in one run."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, Final
+
+from callsheet.core.paths import COMPENSATE, Key
+from callsheet.core.states import CREATED
+from callsheet.flow.nodes import Node, Work
+from callsheet.flow.values import Json, JsonObject
+
+UNREAD: Final[Any] = object()
+
+
+class Task:
+    """The slots link the tree in memory. The instance dict holds the task's facts: just what is stored.
+
+    Facts change only by events. Those that name data (`output`, `error`, `shown`...) are payload references.
+    """
+
+    __slots__ = (
+        "__dict__",
+        "children",
+        "is_work",
+        "key",
+        "known",
+        "memo",
+        "node",
+        "open",
+        "parent",
+        "path",
+        "state",
+        "value",
+    )
+
+    round: int = 1
+    started: float | None = None
+    ended: float | None = None
+    reason: str | None = None  # why it is BLOCKED
+    detail: str | None = None  # the event, step or resource that `reason` is about
+    wake_at: float | None = None
+    output: str | None = None
+    completed: int | None = None  # the seq at which its work was done, which may be before a review
+    previous: str | None = None
+    feedback: str | None = None
+    usage: JsonObject | None = None
+    billed: Sequence[int] = ()  # the last tickets whose usage was counted
+
+    # Failure
+    error: str | None = None
+    fatal: bool = False  # a rejection or an expiry, which no policy absorbs
+    stop: str | None = None  # "fail" or "cancel": how it ends once its children have
+    phase: str | None = None  # the attachment that now runs in its place
+    undoing: str | None = None  # the task whose compensation it waits for
+    undone: bool = False
+
+    # Attempts
+    attempts: int = 0
+    failures: int = 0
+    crashes: int = 0
+    ticket: int | None = None
+    worker: str | None = None
+    safe: bool = False
+    deadline: float = 0.0
+    inputs: str | None = None  # a digest: the inputs themselves can be worked out again
+    epoch: int = 0  # moves the request id on
+    violation: bool = False
+    in_doubt: bool = False
+    over: bool = True
+    kept: str | None = None  # an output that broke its contract
+    probe: int | None = None  # the ticket of the check in flight
+    probed_at: float = 0.0
+    failed_probes: int = 0
+
+    # Maps and loops
+    cursor: int = 0
+    excused: int = 0
+    reentered: bool = False  # children from an earlier round may be stored
+
+    # Waits and approvals
+    signal: tuple[str, str] | None = None
+    shown: str | None = None
+    shown_before: bool = False  # an earlier round showed something else
+    approvers: list[str] | None = None
+    decided_by: str | None = None
+
+    # The root
+    input: str | None = None
+    paused: bool = False
+    mailbox: tuple[tuple[str, str], ...] = ()
+
+    def __init__(self, parent: Task | None, key: Key, path: str, node: Node, known: bool) -> None:
+        self.parent = parent
+        self.key = key
+        self.path = path
+        self.node = node
+        self.is_work = isinstance(node, Work)
+        self.state: str = CREATED
+        self.known = known  # every stored child is in `children`
+        self.children: dict[Key, Task] = {}
+        self.open: dict[Key, Task] = {}
+        self.value: Json = UNREAD
+        self.memo: Any = None  # what the node's kind has worked out, and can again
+
+    @property
+    def stopping(self) -> bool:
+        """Whether nothing new may start here. Compensations run just when all else has stopped."""
+        return self.parent is not None and self.parent.stop is not None and self.key != COMPENSATE
+
+    def ancestors(self) -> list[Task]:
+        """Nearest first."""
+        return [self.parent, *self.parent.ancestors()] if self.parent else []
