@@ -1,0 +1,122 @@
+"""The flows that this process knows, and the code that it can run for each stored version."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from callsheet.config import Config
+from callsheet.core.run import RunHead
+from callsheet.executors.function import FunctionExecutor
+from callsheet.executors.runner import Executor
+from callsheet.executors.threads import Threads
+from callsheet.flow.assignable import mismatch
+from callsheet.flow.compiler import compile_spec
+from callsheet.flow.definition import Definition
+from callsheet.flow.nodes import Agent, Call, FlowBlock, StepSpec, Work
+from callsheet.flow.steps import Step
+from callsheet.store.runs import RunStore
+
+HOLD_REASONS = ("missing_step", "changed_step")
+
+
+@dataclass(frozen=True, slots=True)
+class Binding:
+    """`idempotent` is what today's code says, which may be stricter than the stored version."""
+
+    executor: Executor
+    idempotent: bool = True
+    in_thread: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Unbound:
+    reason: str
+    detail: str
+
+
+@dataclass(slots=True)
+class Version:
+    root: FlowBlock
+    stored: bool
+    bindings: dict[Work, Binding | Unbound] = field(default_factory=dict)
+
+
+class Catalog:
+    def __init__(self, flows: Iterable[Definition], config: Config, threads: Threads) -> None:
+        self.config = config
+        self._threads = threads
+        self._versions: dict[str, Version] = {}
+        self._executors: dict[str, Executor] = {}
+        # Replaced, never changed in place, because other threads read them.
+        self.flows: dict[str, Definition] = {}
+        self.names: frozenset[str] = frozenset()
+        for flow in flows:
+            self.add(flow)
+
+    def add(self, flow: Definition) -> None:
+        self.flows = {**self.flows, flow.hash: flow}
+        self.names |= {flow.name}
+        for version in list(self._versions.values()):
+            version.bindings = {}
+
+    def version(self, flow_hash: str, store: RunStore) -> Version:
+        version = self._versions.get(flow_hash)
+        if version is None:
+            flow = self.flows.get(flow_hash)
+            root = flow.root if flow else compile_spec(store.spec(flow_hash))
+            version = self._versions.setdefault(flow_hash, Version(root, stored=flow is None))
+        return version
+
+    def bind(self, head: RunHead, node: Work) -> Binding | Unbound:
+        bindings = self._versions[head.flow_hash].bindings
+        binding = bindings.get(node)
+        if binding is None:
+            binding = self._bind_step(head, node.step) if isinstance(node, Call) else Binding(self._executor(node))
+            bindings[node] = binding
+        return binding
+
+    async def close(self) -> None:
+        for executor in self._executors.values():
+            await executor.close()
+
+    def _bind_step(self, head: RunHead, stored: StepSpec) -> Binding | Unbound:
+        # The run's own version first, then the newest that was given.
+        flows = sorted(self.flows.values(), key=lambda flow: flow.hash == head.flow_hash)[::-1]
+        steps = [flow.steps[stored.name] for flow in flows if flow.name == head.flow and stored.name in flow.steps]
+        if not steps:
+            return Unbound("missing_step", f"the worker has no step '{stored.name}'")
+        for step in steps:
+            if _breaking_change(stored, step) is None:
+                return Binding(FunctionExecutor(step, self._threads), step.spec.idempotent, not step.is_async)
+        return Unbound("changed_step", f"step '{stored.name}' has changed: {_breaking_change(stored, steps[0])}")
+
+    def _executor(self, node: Work) -> Executor:
+        if node.kind not in self._executors:
+            if isinstance(node, Agent):
+                from callsheet.executors.agents import AgentExecutor
+
+                self._executors[node.kind] = AgentExecutor(self.config)
+            else:
+                from callsheet.executors.http import HttpExecutor
+
+                self._executors[node.kind] = HttpExecutor(self.config)
+        return self._executors[node.kind]
+
+
+def _breaking_change(stored: StepSpec, step: Step[..., Any]) -> str | None:
+    current = step.spec
+    if current == stored:
+        return None
+    if removed := stored.params.get("properties", {}).keys() - current.params.get("properties", {}).keys():
+        return f"it no longer takes '{min(removed)}'"
+    if added := set(current.params.get("required", ())) - set(stored.params.get("required", ())):
+        return f"it now needs '{min(added)}'"
+    if problem := mismatch(stored.params, current.params):
+        return f"its input: {problem}"
+    if problem := mismatch(current.returns, stored.returns):
+        return f"its output: {problem}"
+    if stored.has_check and not current.has_check:
+        return "it has lost its check"
+    return "it has lost its key" if stored.has_key and not current.has_key else None

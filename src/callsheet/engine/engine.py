@@ -1,0 +1,233 @@
+"""The object that an application holds."""
+
+from __future__ import annotations
+
+import asyncio
+import pkgutil
+import time
+from collections.abc import Callable, Collection, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AsyncExitStack
+from typing import Any, Self, TypeVar
+
+from callsheet.config import Config
+from callsheet.core import inputs
+from callsheet.core.states import RUN_STATES
+from callsheet.engine.catalog import Catalog
+from callsheet.engine.handle import RunHandle
+from callsheet.engine.ledger import Ledger, refuse_another_start
+from callsheet.engine.presence import LEASE, Presence
+from callsheet.engine.requests import Request
+from callsheet.engine.scheduler import Scheduler
+from callsheet.engine.starts import check_name, start_request
+from callsheet.engine.views import RunSummary
+from callsheet.engine.watchers import Watch
+from callsheet.errors import NotFound, Refused, did_you_mean
+from callsheet.executors.threads import Threads
+from callsheet.flow.definition import Definition
+from callsheet.flow.values import Json
+from callsheet.store.connect import connect
+from callsheet.store.dialect import Dialect
+from callsheet.store.runs import RunStore
+
+T = TypeVar("T")
+
+
+class Engine:
+    """Use it as `async with Engine(...) as engine`.
+
+    A worker resumes the unfinished runs of its flows by itself; `only` narrows that to some run ids. With
+    `worker=False` it starts no steps. On leaving, steps in flight get `grace` seconds to finish.
+    """
+
+    def __init__(
+        self,
+        db: str | None = None,
+        *,
+        flows: Iterable[Definition] = (),
+        deps: Any = None,
+        worker: bool = True,
+        config: Config | None = None,
+        only: Collection[str] | None = None,
+        grace: float = 10.0,
+        lease: float = LEASE,
+        create: bool = True,
+        clock: Callable[[], float] = time.time,
+    ) -> None:
+        self.config = Config.load() if config is None else config
+        self.db = self.config.database(db)
+        self.clock = clock
+        self._threads = Threads()
+        self.catalog = Catalog(map(_require_flow, flows), self.config, self._threads)
+        self._deps = deps
+        self._is_worker = worker
+        self._only = None if only is None else frozenset(only)
+        self._grace = grace
+        self._lease = lease
+        self._create = create
+        self._scheduler: Scheduler | None = None
+        self._reader: RunStore | None = None
+        self._reading = ThreadPoolExecutor(1, "callsheet-read")
+        self._resources = AsyncExitStack()
+
+    async def __aenter__(self) -> Self:
+        if self._scheduler is not None:
+            raise RuntimeError("An Engine can be entered only once.")
+        async with AsyncExitStack() as stack:
+            deps = self._deps
+            if deps is None and self._is_worker and self.config.deps:
+                deps = await stack.enter_async_context(_lifespan(self.config.deps)())
+            stack.push_async_callback(self.catalog.close)
+            writer = await asyncio.to_thread(self._connect)
+            stack.push_async_callback(asyncio.to_thread, writer.close)
+            stack.push_async_callback(asyncio.to_thread, self._close_reader)
+            ledger = Ledger(RunStore(writer), self.catalog, deps, self._only)
+            scheduler = Scheduler(ledger, asyncio.get_running_loop(), self._threads, self.clock)
+            presence = None
+            if self._is_worker:
+                presence = await asyncio.to_thread(
+                    lambda: Presence(self._connect(), self.catalog, self._lease, scheduler.look_for_work)
+                )
+                stack.push_async_callback(asyncio.to_thread, presence.close)
+            stack.push_async_callback(scheduler.runner.close)
+            scheduler.start(presence)
+            self._scheduler, self._resources = scheduler, stack.pop_all()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        scheduler = self.scheduler
+        try:
+            scheduler.stop(self._grace)
+            await asyncio.shield(scheduler.stopped)
+        finally:
+            scheduler.stop(0.0)  # a second interrupt cuts the grace period short
+            await asyncio.shield(scheduler.stopped)
+            await self._resources.aclose()
+
+    @property
+    def scheduler(self) -> Scheduler:
+        if self._scheduler is None:
+            raise RuntimeError("The engine is not running. Use it as: async with cs.Engine(...) as engine")
+        return self._scheduler
+
+    async def serve_forever(self) -> None:
+        """Returns when the engine is closed, and raises if its scheduler fails."""
+        if fault := await asyncio.shield(self.scheduler.stopped):
+            raise fault
+
+    async def start(
+        self,
+        flow: Definition | str,
+        input: Json = None,
+        *,
+        id: str | None = None,
+        priority: int = 0,
+        traceparent: str | None = None,
+        user: str | None = None,
+    ) -> RunHandle:
+        """Returns once the run is stored. The same id and input again gives the same run."""
+        request = start_request(self._flow(flow), input, id, priority, traceparent, user, self.clock())
+        await self.submit(request)
+        return RunHandle(self, request.run)
+
+    async def start_many(
+        self, flow: Definition | str, inputs_by_id: Mapping[str, Json], *, priority: int = 0, user: str | None = None
+    ) -> list[RunHandle]:
+        """Starts none of the runs if any is refused."""
+        definition, now, requests = self._flow(flow), self.clock(), []
+        for id, input in inputs_by_id.items():
+            try:
+                requests.append(start_request(definition, input, id, priority, None, user, now))
+            except Refused as refusal:
+                raise Refused(f"Run '{id}': {refusal}") from None
+
+        def refuse_clashes(store: RunStore) -> None:
+            stored = store.heads(inputs_by_id)
+            for request in requests:
+                if request.run in stored:
+                    assert request.head is not None and isinstance(request.input, inputs.Start)
+                    refuse_another_start(stored[request.run], request.head, request.input.input, store, {})
+
+        await self.read(refuse_clashes)
+        await asyncio.gather(*map(self.submit, requests))
+        return [RunHandle(self, request.run) for request in requests]
+
+    def run(self, id: str) -> RunHandle:
+        return RunHandle(self, check_name(id, "A run id"))
+
+    async def find(self, id: str) -> RunHandle:
+        """By run id or trace id."""
+        check_name(id, "A run id")
+        if await self.read(lambda store: store.heads([id])):
+            return self.run(id)
+        heads = await self.read(lambda store: store.newest(flow=None, state=None, trace_id=id, limit=10))
+        if len(heads) > 1:
+            raise Refused(f"Trace {id} has several runs. Name one: {', '.join(head.id for head in heads)}.")
+        if not heads:
+            recent = [summary.id for summary in await self.runs(limit=500)]
+            raise NotFound(f"There is no run '{id}'.{did_you_mean(id, recent)}")
+        return self.run(heads[0].id)
+
+    async def runs(self, flow: str | None = None, state: str | None = None, limit: int = 50) -> list[RunSummary]:
+        """Newest first."""
+        if state is not None and (state := state.upper()) not in RUN_STATES:
+            raise Refused(f"A run's state is one of {', '.join(RUN_STATES)}.{did_you_mean(state, RUN_STATES)}")
+        heads = await self.read(lambda store: store.newest(flow=flow, state=state, trace_id=None, limit=max(limit, 0)))
+        return [RunSummary.of(head) for head in heads]
+
+    # For handles and the layers above
+
+    def submit(self, request: Request) -> asyncio.Future[None]:
+        request.reply = reply = asyncio.get_running_loop().create_future()
+        self.scheduler.submit(request)
+        return reply
+
+    def watch(self, run: str, *, or_blocked: bool) -> asyncio.Future[tuple[str, bytes | None]]:
+        watch = Watch(run, or_blocked, asyncio.get_running_loop().create_future())
+        self.scheduler.submit(watch)
+        return watch.reply
+
+    async def read(self, query: Callable[[RunStore], T]) -> T:
+        """Runs `query` on one snapshot, on a connection and thread apart from the scheduler's."""
+
+        def in_snapshot() -> T:
+            if self._reader is None:
+                self._reader = RunStore(self._connect())
+            with self._reader.db.transaction(write=False):
+                return query(self._reader)
+
+        if self.scheduler.stopped.done():
+            raise RuntimeError("The engine has been closed.")
+        return await asyncio.get_running_loop().run_in_executor(self._reading, in_snapshot)
+
+    def _connect(self) -> Dialect:
+        return connect(self.db, create=self._create)
+
+    def _close_reader(self) -> None:
+        self._reading.shutdown()
+        if self._reader is not None:
+            self._reader.db.close()
+
+    def _flow(self, flow: Definition | str) -> Definition:
+        if isinstance(flow, str):
+            by_name = {known.name: known for known in self.catalog.flows.values()}
+            if flow not in by_name:
+                raise NotFound(f"This engine has no flow '{flow}'.{did_you_mean(flow, by_name)}")
+            return by_name[flow]
+        if _require_flow(flow).hash not in self.catalog.flows:
+            self.catalog.add(flow)
+            self.scheduler.look_for_work(new_steps=True)
+        return flow
+
+
+def _require_flow(flow: object) -> Definition:
+    if not isinstance(flow, Definition):
+        raise Refused(f"{flow!r} is not a flow. Use cs.load(path) or @cs.flow.")
+    return flow
+
+
+def _lifespan(name: str) -> Any:
+    try:
+        return pkgutil.resolve_name(name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise Refused(f"The configured deps '{name}' cannot be loaded: {error}") from error

@@ -1,0 +1,118 @@
+"""Everything that can be asked of one run."""
+
+from __future__ import annotations
+
+import uuid
+from typing import TYPE_CHECKING, Any, Final, get_args
+
+from callsheet.core import inputs
+from callsheet.core.states import SUCCEEDED
+from callsheet.engine import inspection
+from callsheet.engine.requests import Request
+from callsheet.engine.starts import as_json, check_name
+from callsheet.engine.views import EventView, RunView, TaskDetail
+from callsheet.errors import Refused, RunFailed
+from callsheet.flow.values import Json, decode
+
+if TYPE_CHECKING:
+    from callsheet.engine.engine import Engine
+
+UNEDITED: Final[Any] = object()
+
+
+class RunHandle:
+    """Each command returns once it is stored, whether or not a worker is alive, or raises `Refused`."""
+
+    __slots__ = ("_engine", "id")
+
+    def __init__(self, engine: Engine, id: str) -> None:
+        self._engine = engine
+        self.id = id
+
+    def __repr__(self) -> str:
+        return f"<run {self.id}>"
+
+    async def wait(self) -> str:
+        """Waits until the run ends or is BLOCKED, and gives that state."""
+        state, _ = await self._engine.watch(self.id, or_blocked=True)
+        return state
+
+    async def settled(self) -> RunView:
+        """Waits until the run ends or is BLOCKED."""
+        await self.wait()
+        return await self.show()
+
+    async def result(self) -> Json:
+        """Waits until the run ends. Raises RunFailed unless it succeeded."""
+        state, output = await self._engine.watch(self.id, or_blocked=False)
+        if state == SUCCEEDED and output is not None:
+            return decode(output)
+        view = await self.show()
+        failed = RunFailed(f"Run {self.id}: {view.status}", run_id=self.id, state=state)
+        if view.error and (traceback := view.error.get("traceback")):
+            failed.add_note(traceback)
+        raise failed
+
+    async def show(self, at: int | None = None) -> RunView:
+        """The run now, or with each task's output as they stood just after event `at`."""
+        engine = self._engine
+        return await engine.read(lambda store: inspection.run_view(store, engine.catalog, self.id, at, engine.clock()))
+
+    async def task(self, path: str, at: int | None = None) -> TaskDetail:
+        catalog = self._engine.catalog
+        return await self._engine.read(lambda store: inspection.task_detail(store, catalog, self.id, _path(path), at))
+
+    async def events(self, after: int = 0) -> list[EventView]:
+        return await self._engine.read(lambda store: inspection.event_views(store, self.id, after))
+
+    async def signal(self, event: str, data: Json = None, *, id: str | None = None, user: str | None = None) -> None:
+        """Kept if it comes early, and consumed once. A second signal with the same `id` is ignored."""
+        receipt = None if id is None else f"signal:{check_name(id, 'A signal id')}"
+        await self._apply(inputs.Signal(check_name(event, "An event"), as_json(data, "data"), _user(user)), receipt)
+
+    async def approve(
+        self, task: str, *, user: str, comment: str | None = None, value: Json = UNEDITED, round: int | None = None
+    ) -> None:
+        """`value` replaces what was shown."""
+        edited = value is not UNEDITED
+        value = as_json(value, "value") if edited else None
+        comment = as_json(comment, "comment")
+        await self._apply(inputs.Vote(_path(task), check_name(user, "A user"), True, comment, edited, value, round))
+
+    async def reject(self, task: str, *, user: str, comment: str | None = None, round: int | None = None) -> None:
+        comment = as_json(comment, "comment")
+        await self._apply(inputs.Vote(_path(task), check_name(user, "A user"), False, comment, round=round))
+
+    async def resolve(
+        self, task: str, action: inputs.Resolution, *, output: Json = None, user: str | None = None
+    ) -> None:
+        """Settles a blocked task: run it again, skip it, fail it, or give its output."""
+        if action not in get_args(inputs.Resolution):
+            raise Refused(f"A task is resolved by one of {', '.join(get_args(inputs.Resolution))}, not {action!r}.")
+        await self._apply(inputs.Resolve(_path(task), action, as_json(output, "output"), _user(user)))
+
+    async def cancel(self, *, user: str | None = None) -> None:
+        await self._apply(inputs.Cancel(_user(user)))
+
+    async def pause(self, *, user: str | None = None) -> None:
+        await self._apply(inputs.Pause(_user(user)))
+
+    async def resume(self, *, user: str | None = None) -> None:
+        await self._apply(inputs.Resume(_user(user)))
+
+    async def retry(self, *, user: str | None = None) -> None:
+        """Goes on from a failure or a cancel, keeping what succeeded."""
+        await self._apply(inputs.Retry(_user(user)))
+
+    async def _apply(self, given: inputs.Input, id: str | None = None) -> None:
+        await self._engine.submit(Request(self.id, given, id=id or uuid.uuid4().hex))
+
+
+def _user(user: str | None) -> str | None:
+    return None if user is None else check_name(user, "A user")
+
+
+def _path(path: str) -> str:
+    if not isinstance(path, str) or not path.isprintable():
+        raise Refused(f"{path!r} is not a task's path.")
+    return path

@@ -1,0 +1,87 @@
+"""Why a run is where it is, in words, and the command that moves it on."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Sequence
+
+from callsheet.core.run import Run
+from callsheet.core.states import BLOCKED, CANCELLED, FAILED, SUCCEEDED
+from callsheet.core.task import Task
+from callsheet.engine.views import Waiting
+from callsheet.store.workers import WorkerRow
+
+
+def waiting(run: Run, now: float) -> list[Waiting]:
+    id = shlex.quote(run.id)
+    found = [_blocked(run, task) for task in run.blocked.values()]
+    found += [
+        Waiting(task.path, "timer", f"will be tried again: {error_text(run, task)}", until=task.wake_at)
+        for task in run.ready.values()
+        if task.wake_at is not None and task.wake_at > now
+    ]
+    if run.root.paused and run.root.ended is None:
+        found.insert(0, Waiting("", "paused", "is paused", f"callsheet resume {id}"))
+    if run.head.parked is not None:
+        text = f"is parked, because deciding it raised {run.head.parked}"
+        found.insert(0, Waiting("", "parked", text, f"callsheet resume {id}"))
+    return found
+
+
+def status(run: Run, state: str, waits: Sequence[Waiting], workers: Sequence[WorkerRow] | None) -> str:
+    """`workers` are those alive now, or None when looking at the past."""
+    root = run.root
+    if state == SUCCEEDED:
+        return "Succeeded."
+    if state == CANCELLED:
+        return "Cancelled."
+    if state == FAILED:
+        origin = run.read(root.error)["task"]
+        return f"Failed{f' at {origin}' if origin else ''}: {error_text(run, root)}"
+    prefix = "Stopping. " if root.stop else ""
+    if state != BLOCKED and workers is not None and not any(run.head.flow in w.flows.values() for w in workers):
+        return f"{prefix}No live worker has flow '{run.head.flow}'. Start one with: callsheet worker FLOW"
+    if state != BLOCKED and run.live:
+        return f"{prefix}Running {_some(list(run.live))}."
+    asleep = {wait.task for wait in waits}
+    if state != BLOCKED and (queued := [path for path in run.ready if path not in asleep]):
+        return f"{prefix}Waiting for a worker or a limit to admit {_some(queued)}."
+    more = f" (and {len(waits) - 1} more)" if len(waits) > 1 else ""
+    return f"{prefix}{waits[0].task or 'The run'} {waits[0].text}{more}." if waits else f"{prefix}Running."
+
+
+def error_text(run: Run, task: Task) -> str:
+    error = run.read(task.error) or {}
+    return ": ".join(filter(None, (error.get("type"), error.get("message"))))
+
+
+def _some(paths: list[str]) -> str:
+    return ", ".join(paths[:3]) + (f" and {len(paths) - 3} more" if len(paths) > 3 else "")
+
+
+def _blocked(run: Run, task: Task) -> Waiting:
+    subject = shlex.join([run.id, task.path])
+    resolve = f"callsheet resolve {subject} --retry|--skip|--fail|--output JSON"
+    command: str | None = resolve
+    match task.reason:
+        case "approval":
+            user = shlex.quote(task.approvers[0]) if task.approvers else "USER"
+            round = f" --round {task.round}" if task.shown_before else ""
+            text = "waits for approval" + (f" by {', '.join(task.approvers)}" if task.approvers else "")
+            command = f"callsheet approve {subject} --as {user}{round}"
+        case "event":
+            text = f"waits for the signal '{task.detail}'"
+            command = f"callsheet signal {shlex.join([run.id, task.detail or ''])}"
+        case "timer":
+            text, command = "is sleeping", None
+        case "unknown":
+            text = f"may or may not have had its effect ({error_text(run, task)})"
+        case "human":
+            text = f"failed and waits for a person ({error_text(run, task)})"
+        case "crashed":
+            text = f"was running each of the {task.crashes} times that its worker died"
+        case _:
+            text = f"cannot start: {task.detail}"
+            command = "callsheet worker FLOW  (with the step as this run's version needs it)"
+    shown = run.read(task.shown) if task.reason == "approval" else None
+    return Waiting(task.path, task.reason or "", text, command, task.wake_at, task.round, shown, task.approvers)

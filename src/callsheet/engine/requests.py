@@ -1,0 +1,23 @@
+"""An input on its way to the store."""
+
+from __future__ import annotations
+
+import asyncio
+from dataclasses import dataclass
+
+from callsheet.core.inputs import Input
+from callsheet.core.run import RunHead
+from callsheet.executors.runner import Attempt
+
+
+@dataclass(slots=True, eq=False)
+class Request:
+    run: str
+    input: Input
+    reply: asyncio.Future[None] | None = None
+    id: str | None = None  # a receipt is stored under it, so that applying the input twice is harmless
+    head: RunHead | None = None  # the run to create
+    attempt: Attempt | None = None  # the attempt that is reporting
+    needs_lock: bool = False  # what is in memory cannot be trusted to answer it
+    refusal: Exception | None = None
+    failing_since: float | None = None

@@ -1,0 +1,250 @@
+"""The only loop: take what is waiting, commit it as one batch, and only then start work and answer.
+
+It has its own thread, so the event loop never waits for the database, and a step that blocks the loop stops no timer.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import math
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from queue import Empty, SimpleQueue
+
+from callsheet.core import inputs
+from callsheet.core.commands import Outcome
+from callsheet.engine.catalog import HOLD_REASONS
+from callsheet.engine.ledger import Batch, Ledger
+from callsheet.engine.presence import Presence
+from callsheet.engine.requests import Request
+from callsheet.engine.watchers import Answer, Watch, Watchers
+from callsheet.errors import StoreError
+from callsheet.executors.runner import Attempt, Runner
+from callsheet.executors.threads import Threads
+from callsheet.store.dialect import Conflict, Unavailable
+
+log = logging.getLogger("callsheet")
+
+MOST_REQUESTS = 1024  # per commit
+MOST_CLAIMS = 256  # per sweep
+SWEEP_SECONDS = 5.0  # the backstop for a lost hint
+BACKLOG_SWEEP_SECONDS = 0.1
+PATIENCE = 20.0  # how long a caller waits for a database that is unavailable
+
+
+class Scheduler:
+    def __init__(
+        self, ledger: Ledger, loop: asyncio.AbstractEventLoop, threads: Threads, clock: Callable[[], float]
+    ) -> None:
+        self.ledger = ledger
+        self.runner = Runner(loop, threads, self._report, ledger.catalog.config.redact)
+        self.presence: Presence | None = None
+        self.stopped: asyncio.Future[Exception | None] = loop.create_future()  # with the fault that stopped it, if any
+        self._loop = loop
+        self._clock = clock
+        self._inbox: SimpleQueue[Request | Watch | Callable[[], None]] = SimpleQueue()
+        self._pending: list[Request] = []
+        self._answers: list[Answer] = []
+        self._watchers = Watchers(ledger.store, ledger.owned)
+        self._next_sweep = 0.0
+        self._release_held = True
+        self._drain_until: float | None = None  # on the monotonic clock
+        self._outage = 0.0  # the current pause between tries
+
+    # Called from other threads
+
+    def start(self, presence: Presence | None) -> None:
+        self.presence = presence
+        threading.Thread(target=self._serve, name="callsheet-scheduler", daemon=True).start()
+
+    def submit(self, message: Request | Watch) -> None:
+        if self.stopped.done():
+            raise self.stopped.result() or _closed()
+        self._inbox.put(message)
+
+    def look_for_work(self, *, new_steps: bool = False) -> None:
+        def look() -> None:
+            self._next_sweep = 0.0
+            self._release_held |= new_steps
+
+        self._inbox.put(look)
+
+    def stop(self, grace: float) -> None:
+        def drain() -> None:
+            self._drain_until = min(self._drain_until or math.inf, time.monotonic() + grace)
+
+        self._inbox.put(drain)
+
+    def _report(self, attempt: Attempt, outcome: Outcome) -> None:
+        command = attempt.command
+        self._inbox.put(Request(command.run, inputs.Report(command.task, command.ticket, outcome), attempt=attempt))
+
+    # The scheduler's own thread
+
+    def _serve(self) -> None:
+        fault: Exception | None = None
+        try:
+            self._turn(0.0)
+            while not self._has_drained():
+                self._turn(self._idle_time())
+        except Exception as error:
+            log.critical("The scheduler stopped", exc_info=True)
+            fault = error
+        self._answers += [(request.reply, fault or _closed()) for request in self._pending if request.reply]
+        self._watchers.abandon(fault or _closed(), self._answers)
+        with suppress(RuntimeError):  # the loop has closed
+            self._loop.call_soon_threadsafe(self._finish, fault)
+
+    def _turn(self, wait: float) -> None:
+        self._receive(wait)
+        if time.monotonic() >= self.runner.next_deadline:
+            self.runner.enforce_deadlines()
+        ledger, presence = self.ledger, self.presence
+        if presence is not None:
+            ledger.worker = presence.id
+            ledger.may_start = self._drain_until is None and presence.holds_lease()
+        try:
+            now = self._clock()
+            if now >= self._next_sweep:
+                self._sweep(now)
+            if self._pending or ledger.has_work():
+                self._act_on(ledger.commit(self._pending, now))
+            self._watchers.poll(self._answers)
+            self._outage = 0.0
+        except (StoreError, Conflict) as error:
+            self._endure(error)
+        if self._answers:
+            answers, self._answers = self._answers, []
+            self._loop.call_soon_threadsafe(_deliver, answers)
+
+    def _idle_time(self) -> float:
+        if self._outage:
+            time.sleep(self._outage)
+            return 0.0
+        if self.ledger.has_work():
+            return 0.0
+        soonest = min(self.runner.next_deadline, self._watchers.next_poll, self._drain_until or math.inf)
+        return min(soonest - time.monotonic(), self._next_sweep - self._clock(), SWEEP_SECONDS)
+
+    def _receive(self, wait: float) -> None:
+        """Never waits to fill a batch: load makes the batches."""
+        inbox, pending = self._inbox, self._pending
+        with suppress(Empty):
+            message = inbox.get(timeout=wait) if wait > 0 else inbox.get_nowait()
+            while True:
+                if isinstance(message, Request):
+                    pending.append(message)
+                    if len(pending) >= MOST_REQUESTS and not self._outage:
+                        return
+                elif isinstance(message, Watch):
+                    self._watchers.add(message)
+                else:
+                    message()
+                message = inbox.get_nowait()
+
+    def _sweep(self, now: float) -> None:
+        """Finds due timers, new runs, and owned runs that another process has changed."""
+        ledger = self.ledger
+        next_sweep = now + SWEEP_SECONDS
+        if ledger.worker is not None and (ledger.may_start or ledger.owned):
+            if self._release_held:
+                for run in ledger.store.blocked_for(HOLD_REASONS, ledger.catalog.names):
+                    if ledger.only is None or run in ledger.only:
+                        self._pending.append(Request(run, inputs.Release(HOLD_REASONS), needs_lock=True))
+                self._release_held = False
+            flows = ledger.flows_with_room() if ledger.may_start else []
+            for run, wake_at in ledger.store.due(ledger.worker, flows, ledger.only, next_sweep, MOST_CLAIMS):
+                next_sweep = max(wake_at, now)
+                if wake_at > now:
+                    break
+                self._pending.append(Request(run, inputs.Tick(), needs_lock=True))
+            if len(flows) < len(ledger.catalog.names):
+                next_sweep = min(next_sweep, now + BACKLOG_SWEEP_SECONDS)
+        self._next_sweep = next_sweep
+
+    def _act_on(self, batch: Batch) -> None:
+        ledger = self.ledger
+        for attempt in batch.interrupted:
+            self.runner.interrupt(attempt)
+        if batch.started:
+            if self.presence is not None and self.presence.holds_lease() and self.presence.id == ledger.worker:
+                self.runner.launch(batch.started)
+            else:  # frozen since the commit, so the runs may have another owner by now
+                for attempt in batch.started:
+                    self._report(attempt, Outcome("unstarted"))
+        self._answers += [(request.reply, request.refusal) for request in self._pending if request.reply]
+        self._pending = []
+        others_have_work = False
+        for run in batch.written:
+            self._watchers.on_commit(run, self._answers)
+            head = run.head
+            if head.wake_at is None:
+                continue
+            if run.id in batch.mine:
+                self._next_sweep = min(self._next_sweep, head.wake_at)
+            else:
+                others_have_work = True
+                self._next_sweep = min(self._next_sweep, batch.now + BACKLOG_SWEEP_SECONDS)
+        if others_have_work:
+            ledger.store.db.hint(but=ledger.worker)
+
+    def _endure(self, error: Exception) -> None:
+        """Outcomes are held until they are stored. Callers are told once waiting looks hopeless."""
+        text = self.ledger.catalog.config.redact(str(error))
+        if not self._outage:
+            log.warning("%s Trying again.", text)
+        self._outage = min(2 * self._outage + 0.01, 1.0)
+        now, patience = time.monotonic(), PATIENCE if isinstance(error, Unavailable | Conflict) else 0.0
+        kept = []
+        for request in self._pending:
+            request.needs_lock = True  # the commit may have landed
+            request.failing_since = request.failing_since or now
+            if request.reply is not None and now - request.failing_since >= patience:
+                self._answers.append((request.reply, StoreError(text)))
+            elif type(request.input) is not inputs.Tick:
+                kept.append(request)
+        self._pending, self._next_sweep = kept, 0.0
+
+    def _has_drained(self) -> bool:
+        if self._drain_until is None:
+            return False
+        overdue = time.monotonic() - self._drain_until
+        if overdue >= 0:
+            for attempts in self.ledger.attempts.values():
+                for attempt in attempts.values():
+                    self._give_up_on(attempt)
+        # A database that stays away cannot keep the process from leaving: its runs are recovered as after a crash.
+        return overdue > 2.0 or not (self._pending or self.ledger.attempts or not self._inbox.empty())
+
+    def _give_up_on(self, attempt: Attempt) -> None:
+        if not attempt.command.idempotent:
+            self.runner.abandon(attempt, "Shutdown", "the worker was shut down while this step was running")
+        elif not attempt.context.cancelled:
+            self._report(attempt, Outcome("unstarted"))  # first, so that the interruption is not taken for a failure
+            self.runner.interrupt(attempt)
+
+    def _finish(self, fault: Exception | None) -> None:
+        """On the loop, so that no `submit` can slip in between the last look at the inbox and `stopped`."""
+        while not self._inbox.empty():
+            message = self._inbox.get()
+            if isinstance(message, Request | Watch) and message.reply:
+                self._answers.append((message.reply, fault or _closed()))
+        _deliver(self._answers)
+        self.stopped.set_result(fault)
+
+
+def _deliver(answers: list[Answer]) -> None:
+    for future, answer in answers:
+        if future.done():
+            continue
+        if isinstance(answer, Exception):
+            future.set_exception(answer)
+        else:
+            future.set_result(answer)
+
+
+def _closed() -> RuntimeError:
+    return RuntimeError("The engine has been closed.")

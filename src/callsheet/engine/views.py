@@ -1,0 +1,138 @@
+"""What callers are told about runs. Times are seconds since the epoch, and ISO 8601 in UTC in JSON."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, fields
+from datetime import UTC, datetime
+
+from callsheet.core.run import RunHead
+from callsheet.flow.values import Json, JsonObject
+
+_TIMES = frozenset({"time", "created", "updated", "started", "ended", "until"})
+_JSON_NAMES = {"source": "from", "target": "to"}
+
+
+@dataclass(frozen=True, slots=True)
+class View:
+    def to_json(self) -> JsonObject:
+        return {_JSON_NAMES.get(f.name, f.name): _to_json(f.name, getattr(self, f.name)) for f in fields(self)}
+
+
+def _to_json(name: str, value: object) -> Json:
+    if name in _TIMES and isinstance(value, float | int):
+        return datetime.fromtimestamp(min(value, 2.5e11), UTC).isoformat(timespec="milliseconds")
+    if isinstance(value, View):
+        return value.to_json()
+    if isinstance(value, list) and value and isinstance(value[0], View):
+        return [item.to_json() for item in value]
+    return value
+
+
+@dataclass(frozen=True, slots=True)
+class Usage(View):
+    model_calls: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class RunSummary(View):
+    id: str
+    flow: str
+    state: str
+    trace_id: str
+    created: float
+    updated: float
+
+    @staticmethod
+    def of(head: RunHead) -> RunSummary:
+        return RunSummary(head.id, head.flow, head.state, head.trace_id, head.created, head.updated)
+
+
+@dataclass(frozen=True, slots=True)
+class TaskView(View):
+    """`error` has `task`, `type`, `message` and perhaps `traceback`. `output` is filled only by `show(at=...)`."""
+
+    path: str
+    parent: str
+    kind: str
+    label: str | None
+    state: str
+    round: int
+    attempts: int
+    reason: str | None
+    undone: bool
+    started: float | None
+    ended: float | None
+    usage: Usage | None
+    error: JsonObject | None
+    output: Json
+
+
+@dataclass(frozen=True, slots=True)
+class TaskDetail(View):
+    """`rejected_output` is one that broke the contract."""
+
+    task: TaskView
+    inputs: Json
+    output: Json
+    rejected_output: Json
+    request_id: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class Waiting(View):
+    """`text` says why in words, and `command` moves it on. `show` is what an approver is asked about."""
+
+    task: str
+    reason: str
+    text: str
+    command: str | None = None
+    until: float | None = None
+    round: int = 1
+    show: Json = None
+    approvers: list[str] | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Note(View):
+    task: str
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class RunView(RunSummary):
+    """`status` is one sentence on how the run ended, or why it has not. `tasks` are in tree order."""
+
+    version: str
+    seq: int
+    priority: int
+    status: str
+    input: Json
+    output: Json
+    error: JsonObject | None
+    notes: list[Note]
+    waiting: list[Waiting]
+    usage: Usage
+    tasks: list[TaskView]
+
+
+@dataclass(frozen=True, slots=True)
+class EventView(View):
+    """`source` and `target` are the states, and `from` and `to` in JSON."""
+
+    seq: int
+    time: float
+    trace_id: str
+    span_id: str
+    parent_span_id: str | None
+    task: str
+    round: int
+    kind: str
+    type: str
+    source: str | None
+    target: str | None
+    duration_ms: float | None
+    actor: str | None
+    payload: JsonObject

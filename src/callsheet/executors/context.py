@@ -1,0 +1,70 @@
+"""What a running step can know about its task."""
+
+from __future__ import annotations
+
+from contextvars import ContextVar
+from typing import Any
+
+from callsheet.core.attempts import add_usage
+from callsheet.core.commands import Command
+from callsheet.flow.values import JsonObject
+
+current: ContextVar[Context] = ContextVar("callsheet.context")
+
+
+class Context:
+    __slots__ = ("cancelled", "command", "deps", "usage")
+
+    def __init__(self, command: Command, deps: Any = None) -> None:
+        self.command = command
+        self.deps = deps
+        self.cancelled = False  # the attempt was cancelled or is past its deadline, so a long sync step should stop
+        self.usage: JsonObject | None = None
+
+    @property
+    def request_id(self) -> str:
+        """The same on every attempt. Pass it to services as the idempotency key."""
+        return self.command.request_id
+
+    @property
+    def attempt(self) -> int:
+        return self.command.attempt
+
+    @property
+    def run_id(self) -> str:
+        return self.command.run
+
+    @property
+    def task(self) -> str:
+        return self.command.task
+
+    @property
+    def trace_id(self) -> str:
+        return self.command.trace_id
+
+    @property
+    def violation(self) -> str | None:
+        """What was wrong with the last attempt's output."""
+        return self.command.violation
+
+    def report_usage(
+        self, *, model_calls: int = 0, input_tokens: int = 0, output_tokens: int = 0, cost: float | None = None
+    ) -> None:
+        """Adds to the task's usage, whether or not the attempt goes on to succeed."""
+        counts = {
+            "model_calls": int(model_calls),
+            "input_tokens": int(input_tokens),
+            "output_tokens": int(output_tokens),
+            "cost": None if cost is None else float(cost),
+        }
+        if not all(0 <= amount < 2**53 for amount in counts.values() if amount is not None):
+            raise ValueError(f"usage must be finite and not negative: {counts}")
+        self.usage = add_usage(self.usage, counts)
+
+
+def context() -> Context:
+    """The context of the step that calls this."""
+    try:
+        return current.get()
+    except LookupError:
+        raise RuntimeError("cs.context() works only inside a step that an engine is running") from None

@@ -1,0 +1,92 @@
+"""From an exception to an Outcome: what it says about the effect, and the user's own traceback."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import traceback
+from collections.abc import Callable, Iterator
+
+import callsheet
+from callsheet.core.commands import Outcome, Status
+from callsheet.errors import Permanent, Transient, Unknown
+
+MAX_MESSAGE = 4_000
+MAX_TRACEBACK = 20_000
+
+_OURS = tuple(os.path.dirname(module.__file__ or "") + os.sep for module in (callsheet, asyncio))
+_DEMO = f"{_OURS[0]}demo{os.sep}"
+# By name, since each client library has classes of its own and none of them is imported here.
+_LOST_CONTACT = (
+    *("Timeout", "Connection", "Disconnect", "Network", "Transport", "ProtocolError", "IncompleteRead"),
+    *("ChunkedEncoding", "ClientPayload", "OperationalError", "CancelledError", "SSLEOF"),
+)
+
+
+def outcome_of(error: BaseException, redact: Callable[[str], str]) -> Outcome:
+    chain = list(_causes(error))
+    explicit = next((cause for cause in _causes(error, handled=False) if _explicit_status(cause)), None)
+    status = _explicit_status(explicit) or ("unknown" if any(map(_leaves_doubt, chain)) else "error")
+    described = {"type": type(error).__name__, "message": redact(_message(error))[:MAX_MESSAGE]}
+    if text := _users_traceback(error):
+        described["traceback"] = redact(text)[-MAX_TRACEBACK:]
+    return Outcome(status, error=described, retry_after=_retry_after(explicit))
+
+
+def _causes(error: BaseException, *, handled: bool = True) -> Iterator[BaseException]:
+    """Outermost first.
+
+    Without `handled`, only what the error was raised *from*: a step that caught a Transient, or had one among
+    several errors, has gone on to do other things, so that Transient no longer says that nothing happened.
+    """
+    queue, seen = [error], {id(error)}
+    for cause in queue:
+        yield cause
+        grouped = cause.exceptions if isinstance(cause, BaseExceptionGroup) else ()
+        for inner in (cause.__cause__, *((cause.__context__, *grouped) if handled else ())):
+            if inner is not None and id(inner) not in seen:
+                seen.add(id(inner))
+                queue.append(inner)
+
+
+def _explicit_status(error: BaseException | None) -> Status | None:
+    if isinstance(error, Permanent):
+        return "permanent"
+    if isinstance(error, Transient):
+        return "transient"
+    return "unknown" if isinstance(error, Unknown) else None
+
+
+def _leaves_doubt(error: BaseException) -> bool:
+    if isinstance(error, Unknown) or any(
+        word in kind.__name__ for kind in type(error).__mro__ for word in _LOST_CONTACT
+    ):
+        return True
+    holders = (error, getattr(error, "response", None))
+    codes = (getattr(holder, name, None) for holder in holders for name in ("status_code", "status", "code"))
+    return any(isinstance(code, int) and 500 <= code < 600 for code in codes)
+
+
+def _retry_after(error: BaseException | None) -> float | None:
+    try:
+        return max(0.0, float(getattr(error, "retry_after", None) or 0.0))
+    except (TypeError, ValueError):
+        return None
+
+
+def _message(error: BaseException) -> str:
+    try:
+        return str(error)
+    except Exception:
+        return "(the exception could not be printed)"
+
+
+def _users_traceback(error: BaseException) -> str | None:
+    summary = traceback.TracebackException.from_exception(error)
+    frames = [
+        frame for frame in summary.stack if not frame.filename.startswith(_OURS) or frame.filename.startswith(_DEMO)
+    ]
+    if not frames:
+        return None
+    summary.stack = traceback.StackSummary.from_list(frames)
+    return "".join(summary.format())

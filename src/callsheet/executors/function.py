@@ -1,0 +1,78 @@
+"""Runs a user's step, with its contract held both ways."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from pydantic_core import to_json
+
+from callsheet.core.commands import Command, Outcome
+from callsheet.errors import Permanent, Transient
+from callsheet.executors.context import Context
+from callsheet.executors.threads import Threads
+from callsheet.flow.steps import Step
+from callsheet.flow.values import MAX_VALUE_BYTES, Violation, decode
+
+
+class FunctionExecutor:
+    def __init__(self, step: Step[..., Any], threads: Threads) -> None:
+        self.step = step
+        self._threads = threads
+        self.needs_no_loop = not step.is_async and step.check is None and step.key is None
+
+    def execute_here(self, command: Command) -> Outcome:
+        return self._outcome(self.step.fn(**self._arguments(command)))
+
+    async def execute(self, command: Command, context: Context) -> Outcome:
+        step = self.step
+        if step.check is not None:
+            if (found := await self._check(step.check, command)) is not None:
+                return self._outcome(found)
+            if context.cancelled and not command.check_only:
+                raise Transient("the step's check used up its time")
+        if command.check_only:
+            return Outcome("absent" if step.check else "error")
+        if step.is_async:
+            return self._outcome(await step.fn(**self._arguments(command)))
+        return await self._threads.call(partial(self.execute_here, command))
+
+    async def close(self) -> None:
+        """A step holds nothing of ours."""
+
+    async def _check(self, check: Callable[..., Any], command: Command) -> Any:
+        try:
+            return await self._call(check, command)
+        except (Permanent, Transient):
+            raise
+        except Exception as error:
+            raise Transient(f"the step's check failed, so the step was not run: {error!r}") from error
+
+    async def _call(self, function: Callable[..., Any], command: Command) -> Any:
+        call = partial(function, **self._arguments(command))
+        result = call() if inspect.iscoroutinefunction(function) else await self._threads.call(call)
+        return await result if inspect.isawaitable(result) else result
+
+    def _arguments(self, command: Command) -> dict[str, Any]:
+        try:
+            return self.step.parse_inputs(command.inputs)
+        except Violation as violation:
+            raise Permanent(f"the input breaks the contract of step '{self.step.name}': {violation}") from None
+
+    def _outcome(self, result: Any) -> Outcome:
+        try:
+            return Outcome("succeeded", self.step.dump_output(result))
+        except Violation as violation:
+            return Outcome("invalid", _as_far_as_possible(result), {"type": "Violation", "message": str(violation)})
+
+
+def _as_far_as_possible(result: Any) -> bytes | None:
+    """A broken output, for the person who has to settle its task."""
+    with suppress(Exception):
+        data = to_json(result, fallback=repr, inf_nan_mode="strings")
+        decode(data)
+        return data if len(data) <= MAX_VALUE_BYTES else None
+    return None

@@ -1,0 +1,148 @@
+"""Runs attempts on the event loop or in threads, and holds them to their deadlines."""
+
+from __future__ import annotations
+
+import asyncio
+import contextvars
+import math
+import time
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any, Protocol
+
+from callsheet.core.commands import Command, Outcome
+from callsheet.executors.context import Context, current
+from callsheet.executors.failures import outcome_of
+from callsheet.executors.function import FunctionExecutor
+from callsheet.executors.threads import Threads
+
+
+class Executor(Protocol):
+    """May raise instead of returning a failure. It keeps no deadline and makes no retries of its own."""
+
+    async def execute(self, command: Command, context: Context) -> Outcome: ...
+
+    async def close(self) -> None: ...
+
+
+class Attempt:
+    __slots__ = ("began", "command", "context", "executor", "resource", "task")
+
+    def __init__(self, command: Command, executor: Executor, resource: str, deps: Any) -> None:
+        self.command = command
+        self.executor = executor
+        self.resource = resource
+        self.context = Context(command, deps)
+        self.began: float | None = None
+        self.task: asyncio.Task[None] | None = None
+
+
+class Runner:
+    """`report` is called from any thread: once per attempt, and again if one that was given up on comes back."""
+
+    def __init__(
+        self,
+        loop: asyncio.AbstractEventLoop,
+        threads: Threads,
+        report: Callable[[Attempt, Outcome], None],
+        redact: Callable[[str], str],
+    ) -> None:
+        self._loop = loop
+        self._threads = threads
+        self._report = report
+        self._redact = redact
+        self._running: dict[Attempt, None] = {}
+        self._tasks: set[asyncio.Task[None]] = set()  # the loop holds tasks only weakly
+        self.next_deadline = math.inf  # on the monotonic clock
+
+    def launch(self, attempts: Iterable[Attempt]) -> None:
+        on_loop, shortest = [], math.inf
+        for attempt in attempts:
+            self._running[attempt] = None
+            shortest = min(shortest, attempt.command.timeout)
+            executor = attempt.executor
+            if type(executor) is FunctionExecutor and executor.needs_no_loop:
+                self._threads.submit(partial(contextvars.Context().run, self._run_in_thread, attempt, executor))
+            else:
+                on_loop.append(attempt)
+        self.next_deadline = min(self.next_deadline, time.monotonic() + shortest)
+        if on_loop:
+            self._loop.call_soon_threadsafe(self._spawn, on_loop)
+
+    def enforce_deadlines(self) -> None:
+        """One scan in place of a timer per attempt. Off the loop, so that a step that blocks it is timed too."""
+        now, earliest = time.monotonic(), math.inf
+        running = list(self._running)
+        for attempt in running:
+            timeout = attempt.command.timeout
+            deadline = (attempt.began or now) + timeout
+            if deadline > now:
+                earliest = min(earliest, deadline)
+            else:
+                self.abandon(attempt, "Timeout", f"no result within {timeout:g} s")
+        self.next_deadline = max(earliest, now + 5e-6 * len(running))
+
+    def abandon(self, attempt: Attempt, type: str, message: str) -> None:
+        """Stops waiting for an attempt. What it did is unknown until it comes back."""
+        if self.interrupt(attempt):
+            error = {"type": type, "message": message}
+            self._report(attempt, Outcome("unknown", error=error, over=False))
+
+    def interrupt(self, attempt: Attempt) -> bool:
+        """False if the attempt has already ended."""
+        if self._running.pop(attempt, False) is False:
+            return False
+        attempt.context.cancelled = True
+        if (task := attempt.task) is not None:
+            self._loop.call_soon_threadsafe(task.cancel)
+        return True
+
+    async def close(self) -> None:
+        self._threads.close()
+        for task in self._tasks:
+            task.cancel()
+        if self._tasks:
+            await asyncio.wait(self._tasks, timeout=1.0)
+
+    def _spawn(self, attempts: list[Attempt]) -> None:
+        for attempt in attempts:
+            attempt.task = self._loop.create_task(self._run_on_loop(attempt))
+            self._tasks.add(attempt.task)
+
+    async def _run_on_loop(self, attempt: Attempt) -> None:
+        try:
+            outcome = self._begin(attempt) or await attempt.executor.execute(attempt.command, attempt.context)
+        except (KeyboardInterrupt, GeneratorExit):
+            raise
+        except BaseException as error:  # a step's sys.exit() or stray cancel must not take the worker down
+            outcome = self._failure(attempt, error)
+        if attempt.task is not None:
+            self._tasks.discard(attempt.task)
+            attempt.task = None
+        self._end(attempt, outcome)
+
+    def _run_in_thread(self, attempt: Attempt, executor: FunctionExecutor) -> None:
+        try:
+            outcome = self._begin(attempt) or executor.execute_here(attempt.command)
+        except BaseException as error:
+            outcome = self._failure(attempt, error)
+        self._end(attempt, outcome)
+
+    def _begin(self, attempt: Attempt) -> Outcome | None:
+        if attempt.context.cancelled:
+            return Outcome("unstarted")
+        attempt.began = time.monotonic()
+        current.set(attempt.context)
+        return None
+
+    def _failure(self, attempt: Attempt, error: BaseException) -> Outcome:
+        outcome = outcome_of(error, self._redact)
+        if isinstance(error, asyncio.CancelledError) and attempt.context.cancelled and outcome.error:
+            outcome.error |= {"type": "Timeout", "message": f"no result within {attempt.command.timeout:g} s"}
+        return outcome
+
+    def _end(self, attempt: Attempt, outcome: Outcome) -> None:
+        self._running.pop(attempt, None)
+        if outcome.usage is None:
+            outcome.usage = attempt.context.usage
+        self._report(attempt, outcome)

@@ -1,0 +1,65 @@
+"""What differs between databases: connecting, locking, bulk writes, error classes and wake-ups."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol, TypeAlias
+
+from callsheet.errors import StoreError
+
+Row: TypeAlias = Sequence[Any]
+
+
+class Conflict(Exception):
+    """Another process changed a run first. Nothing was written."""
+
+
+class Unavailable(StoreError):
+    """The database is busy or out of reach, and may come back. A commit that raised this may have landed."""
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """`columns` maps names to the types of `Dialect.types`."""
+
+    name: str
+    columns: dict[str, str]
+    on_conflict: str = ""
+
+
+class Dialect(Protocol):
+    """One connection, used by one thread at a time. SQL has `?` for its parameters."""
+
+    types: dict[str, str]  # what the schema's {placeholders} stand for
+    now: str  # the database's clock, in seconds
+    for_update: str
+    among: str  # `x {among}` tests x against one parameter made by `listed`
+
+    def listed(self, values: Collection[str]) -> Any: ...
+
+    def query(self, sql: str, *params: Any) -> list[Row]: ...
+
+    def transaction(self, *, write: bool) -> AbstractContextManager[None]:
+        """Reads see one snapshot unless `write` is set."""
+
+    def insert(self, batches: Sequence[tuple[Table, Sequence[Row]]]) -> None:
+        """All or nothing, and synced if no transaction is open. Raises Conflict if a row breaks a constraint."""
+
+    def lock_schema(self) -> None:
+        """Within a transaction, keeps other processes from migrating."""
+
+    def has_table(self, name: str) -> bool: ...
+
+    def lock_folder(self) -> Path:
+        """Where workers of this database on this machine keep their lock files."""
+
+    def listen(self, on_hint: Callable[[], None]) -> str | None:
+        """Calls `on_hint` from a thread until closed. Returns the address to register, if hints need one."""
+
+    def hint(self, *, but: str | None) -> None:
+        """Tells the workers, except one, to look for work. Best effort, and only after a commit."""
+
+    def close(self) -> None: ...

@@ -1,0 +1,137 @@
+"""Reading and writing runs. The SQL is the same on every database."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
+from operator import attrgetter
+
+from pydantic_core import from_json, to_json
+
+from callsheet.core import paths
+from callsheet.core.events import Event
+from callsheet.core.run import Run, RunHead, TaskRow
+from callsheet.flow.values import JsonObject
+from callsheet.store.dialect import Dialect, Row
+from callsheet.store.schema import EVENTS, IS_OPEN, PAYLOADS, RECEIPTS, RUNS, TASKS
+
+HEAD = ", ".join(RUNS.columns)
+_head_row = attrgetter(*RUNS.columns)
+_EVENT = ", ".join(list(EVENTS.columns)[1:])
+
+
+class RunStore:
+    def __init__(self, db: Dialect) -> None:
+        self.db = db
+
+    def write_if_unchanged(self, runs: Iterable[Run], receipts: Mapping[str, Iterable[str]]) -> None:
+        """Snapshot, log and payloads together. Each head's version must be one past the stored one."""
+        heads: list[Row] = []
+        tasks: list[Row] = []
+        events: list[Row] = []
+        payloads: list[Row] = []
+        for run in runs:
+            id = run.id
+            heads.append(_head_row(run.head))
+            for path, task in run.changed.items():
+                tasks.append((id, path, task.state, task.reason, to_json(task.__dict__).decode()))
+            for seq, time, path, round, kind, type, source, target, actor, facts in run.events:
+                text = to_json(facts).decode() if facts else None
+                events.append((id, seq, time, path, round, kind, type, source, target, actor, text))
+            for ref, body in run.new_payloads.items():
+                payloads.append((id, ref, body))
+        applied = [(run, id) for run, ids in receipts.items() for id in ids]
+        self.db.insert([(RUNS, heads), (TASKS, tasks), (EVENTS, events), (PAYLOADS, payloads), (RECEIPTS, applied)])
+
+    def park(self, run: str, reason: str, now: float) -> None:
+        self.db.query(
+            "update runs set state = 'BLOCKED', parked = ?, owner = null, wake_at = null, updated = ?, "
+            "version = version + 1 where id = ? and state in ('RUNNING', 'BLOCKED')",
+            *(reason, now, run),
+        )
+
+    def heads(self, ids: Collection[str], *, lock: bool = False) -> dict[str, RunHead]:
+        db = self.db
+        sql = f"select {HEAD} from runs where id {db.among} order by id {db.for_update if lock else ''}"
+        return {row[0]: RunHead(*row) for row in db.query(sql, db.listed(ids))}
+
+    def open_tasks(self, ids: Collection[str]) -> dict[str, list[TaskRow]]:
+        """Each run's unfinished tasks, and its root in any state."""
+        db, listed = self.db, self.db.listed(ids)
+        select = f"select run, path, state, facts from tasks where run {db.among}"
+        rows: dict[str, list[TaskRow]] = defaultdict(list)
+        for run, path, state, facts in db.query(
+            f"{select} and path = '' union all {select} and {IS_OPEN} and path <> ''", listed, listed
+        ):
+            rows[run].append((path, state, from_json(facts)))
+        return rows
+
+    def tasks(self, run: str, paths: Collection[str]) -> list[TaskRow]:
+        return self._tasks(f"path {self.db.among}", run, self.db.listed(paths))
+
+    def tasks_below(self, run: str, path: str) -> list[TaskRow]:
+        if not path:
+            return self._tasks("path <> ''", run)
+        # The separators . / [ all sort from "." up to "\".
+        rows = self._tasks("path >= ? and path < ?", run, f"{path}.", f"{path}\\")
+        return [row for row in rows if paths.is_below(row[0], path)]
+
+    def _tasks(self, where: str, run: str, *params: object) -> list[TaskRow]:
+        rows = self.db.query(f"select path, state, facts from tasks where run = ? and {where}", run, *params)
+        return [(path, state, from_json(facts)) for path, state, facts in rows]
+
+    def payloads(self, run: str, refs: Collection[str]) -> dict[str, bytes]:
+        sql = f"select hash, body from payloads where run = ? and hash {self.db.among}"
+        return {row[0]: row[1] for row in self.db.query(sql, run, self.db.listed(refs))}
+
+    def events(self, run: str, after: int = 0, until: int = 2**62) -> list[Event]:
+        sql = f"select {_EVENT} from events where run = ? and seq > ? and seq <= ? order by seq"
+        return [Event._make((*row[:-1], from_json(row[-1] or "{}"))) for row in self.db.query(sql, run, after, until)]
+
+    def has_receipt(self, run: str, id: str) -> bool:
+        return bool(self.db.query("select 1 from receipts where run = ? and id = ?", run, id))
+
+    def statuses(self, ids: Collection[str]) -> list[Row]:
+        """Id, state and output of each run."""
+        return self.db.query(
+            "select id, state, body from runs left join payloads on run = id and hash = output "
+            f"where id {self.db.among}",
+            self.db.listed(ids),
+        )
+
+    def due(
+        self, worker: str, flows: Collection[str], only: Collection[str] | None, before: float, limit: int
+    ) -> list[Row]:
+        """Id and wake-up time of the runs that `worker` may take, most urgent first."""
+        db = self.db
+        chosen = () if only is None else (db.listed(only),)
+        return db.query(
+            "select id, wake_at from runs where wake_at is not null and wake_at <= ? "
+            f"and (owner = ? or owner is null and flow {db.among}) "
+            f"{'' if only is None else f'and id {db.among}'} order by wake_at limit ?",
+            *(before, worker, db.listed(flows), *chosen, limit),
+        )
+
+    def blocked_for(self, reasons: Collection[str], flows: Collection[str]) -> list[str]:
+        db = self.db
+        rows = db.query(
+            "select distinct run from tasks join runs on id = run "
+            f"where reason is not null and reason {db.among} and flow {db.among}",
+            *(db.listed(reasons), db.listed(flows)),
+        )
+        return [run for (run,) in rows]
+
+    def newest(self, *, flow: str | None, state: str | None, trace_id: str | None, limit: int) -> list[RunHead]:
+        wanted = {"flow": flow, "state": state, "trace_id": trace_id}
+        given = {column: value for column, value in wanted.items() if value is not None}
+        where = " and ".join(f"{column} = ?" for column in given) or "true"
+        sql = f"select {HEAD} from runs where {where} order by created desc, id desc limit ?"
+        return [RunHead(*row) for row in self.db.query(sql, *given.values(), limit)]
+
+    def spec(self, flow_hash: str) -> JsonObject:
+        spec: JsonObject = from_json(self.db.query("select spec from flows where hash = ?", flow_hash)[0][0])
+        return spec
+
+    def keep_spec(self, flow_hash: str, name: str, spec: JsonObject, now: float) -> None:
+        sql = "insert into flows values (?, ?, ?, ?) on conflict do nothing"
+        self.db.query(sql, flow_hash, name, to_json(spec), now)

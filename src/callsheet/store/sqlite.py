@@ -1,0 +1,160 @@
+"""SQLite: one file in WAL mode, with every commit synced."""
+
+from __future__ import annotations
+
+import socket
+import threading
+import time
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
+from functools import cache
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import apsw
+from pydantic_core import to_json
+
+from callsheet.errors import NotFound, Refused, StoreError
+from callsheet.store.dialect import Conflict, Row, Table, Unavailable
+
+APPLICATION_ID = 0x43534854
+BUSY_SECONDS = 10.0
+# Each statement gives up the GIL, which can take 5 ms to get back, so rows go in few statements.
+MOST_ROWS = 512
+
+
+class Sqlite:
+    now = "unixepoch('subsec')"
+    for_update = ""  # a write transaction holds the whole file
+    among = "in (select value from json_each(?))"
+
+    def __init__(self, path: Path, *, create: bool) -> None:
+        self.types = {"text": "text", "int": "integer", "real": "real", "blob": "blob", "clustered": "without rowid"}
+        self._path = path.expanduser().resolve()
+        self._listener: socket.socket | None = None
+        self._busy_since = 0.0
+        if not create and not self._path.exists():
+            raise NotFound(f"There is no database at {self._path}: nothing has run yet.")
+        try:
+            if not self._path.exists():
+                self._path.parent.mkdir(parents=True, exist_ok=True)
+                # Not open(): closing another descriptor of the file would drop this process's SQLite locks on it.
+                apsw.Connection(str(self._path)).close()
+                self._path.chmod(0o600)
+            self._db = apsw.Connection(str(self._path), statementcachesize=256)
+            self._db.set_busy_handler(self._wait_for_lock)
+            self._adopt()
+        except (OSError, apsw.Error) as error:
+            raise Refused(f"The database {self._path} cannot be opened: {error}") from None
+
+    def _adopt(self) -> None:
+        ((application, tables),) = self.query(
+            "select application_id, (select count(*) from sqlite_schema) from pragma_application_id"
+        )
+        if application != APPLICATION_ID:
+            if tables:
+                raise Refused(f"{self._path} is another program's database. Give Callsheet a file of its own.")
+            self._db.pragma("application_id", APPLICATION_ID)
+        attempt = 0
+        while True:
+            try:
+                self._db.pragma("journal_mode", "wal")
+                break
+            except apsw.BusyError:  # changing the mode does not call the busy handler
+                if not self._wait_for_lock(attempt):
+                    raise
+                attempt += 1
+        self.query("pragma synchronous = full; pragma fullfsync = on; pragma journal_size_limit = 67108864")
+
+    def _wait_for_lock(self, attempt: int) -> bool:
+        # SQLite's own handler backs off to 100 ms, which starves a writer beside a busy worker.
+        if attempt == 0:
+            self._busy_since = time.monotonic()
+        time.sleep(min(0.0001 * (attempt + 1), 0.002))
+        return time.monotonic() - self._busy_since < BUSY_SECONDS
+
+    def listed(self, values: Collection[str]) -> str:
+        return to_json(list(values)).decode()
+
+    def query(self, sql: str, *params: Any) -> list[Row]:
+        try:
+            return list(self._db.execute(sql, params))
+        except apsw.Error as error:
+            raise self._translate(error) from error
+
+    def _translate(self, error: apsw.Error) -> Exception:
+        if isinstance(error, apsw.ConstraintError):
+            return Conflict(str(error))
+        kind = Unavailable if isinstance(error, apsw.BusyError | apsw.LockedError) else StoreError
+        return kind(f"The database {self._path} cannot be used: {error}")
+
+    @contextmanager
+    def transaction(self, *, write: bool) -> Iterator[None]:
+        self.query("begin immediate" if write else "begin")
+        try:
+            yield
+            self.query("commit")
+        finally:
+            if self._db.in_transaction:
+                self.query("rollback")
+
+    def insert(self, batches: Sequence[tuple[Table, Sequence[Row]]]) -> None:
+        with nullcontext() if self._db.in_transaction else self.transaction(write=True):
+            try:
+                for table, rows in batches:
+                    done = 0
+                    while left := len(rows) - done:
+                        # Few sizes, so that the statements stay prepared.
+                        size = left if left <= 8 else min(MOST_ROWS, 1 << left.bit_length() - 1)
+                        self._db.execute(_insert_sql(table, size), list(chain.from_iterable(rows[done : done + size])))
+                        done += size
+            except apsw.Error as error:
+                raise self._translate(error) from error
+
+    def lock_schema(self) -> None:
+        """The write transaction already holds the file."""
+
+    def has_table(self, name: str) -> bool:
+        return bool(self.query("select 1 from sqlite_schema where name = ?", name))
+
+    def lock_folder(self) -> Path:
+        return self._path.with_name(f"{self._path.name}-workers")
+
+    def listen(self, on_hint: Callable[[], None]) -> str:
+        # A datagram carries nothing, so one from a stranger costs a look at the database and no more.
+        listener = self._listener = socket.socket(type=socket.SOCK_DGRAM)
+        listener.bind(("127.0.0.1", 0))
+
+        def receive() -> None:
+            with listener:
+                while self._listener is listener:
+                    with suppress(OSError):
+                        listener.recv(1)
+                    on_hint()
+
+        threading.Thread(target=receive, name="callsheet-hints", daemon=True).start()
+        return str(listener.getsockname()[1])
+
+    def hint(self, *, but: str | None) -> None:
+        for worker, port in self.query("select id, address from workers where gone = 0 and address is not null"):
+            if worker != but:
+                _ring(int(port))
+
+    def close(self) -> None:
+        if listener := self._listener:
+            port = listener.getsockname()[1]
+            self._listener = None
+            _ring(port)
+        self._db.close()
+
+
+def _ring(port: int) -> None:
+    with suppress(OSError), socket.socket(type=socket.SOCK_DGRAM) as sender:
+        sender.sendto(b"", ("127.0.0.1", port))
+
+
+@cache
+def _insert_sql(table: Table, size: int) -> str:
+    row = f"({','.join('?' * len(table.columns))})"
+    return f"insert into {table.name} ({','.join(table.columns)}) values {','.join([row] * size)} {table.on_conflict}"
