@@ -83,3 +83,8 @@ def test_each_use_of_a_sub_flow_has_its_own_arguments():
 def test_a_spec_from_a_newer_version_is_refused():
     with pytest.raises(Refused, match="newer Callsheet"):
         compile_spec(defined({}).spec | {"format": 99})
+
+
+@pytest.mark.parametrize("keys", [{"review_if": "${result > 0}"}, {"on_failure": "human"}])
+def test_an_output_that_a_person_may_supply_keeps_its_type(keys):
+    assert compiled({"set": 1} | keys).output_schema == {"type": "integer"}

@@ -1,8 +1,8 @@
 """Turns a spec into the nodes that the core walks. It needs no live step, so any process can read a stored run.
 
 A spec is shaped like a flow file, with types as JSON Schema, durations in seconds, and keys at their default left
-out. The checker adds `needs` to blocks, `editable` to approvals, and `returns`, `unsafe`, `steps`, `flows` and
-`format` to flows.
+out. The checker adds `needs` to blocks, `editable` to nodes whose value a person may supply, and `returns`, `unsafe`,
+`steps`, `flows` and `format` to flows.
 """
 
 from __future__ import annotations
@@ -64,6 +64,8 @@ class _Compiler:
 
     def node(self, spec: JsonObject) -> Node:
         common = {key: build(self, spec[key]) for key, build in _COMMON.items() if key in spec}
+        if "editable" in spec and "approval" not in spec:
+            common["output_schema"] = spec["editable"]
         return next(_KINDS[key] for key in spec if key in _KINDS)(self, spec, common)
 
 

@@ -32,6 +32,8 @@ def _child(outer: Scope, *place: str | int) -> JsonObject:
     if "review_if" in node.spec or "compensate" in node.spec:
         scope.seeing(result=own).condition("review_if")
         _child(scope.seeing(result=own), "compensate")
+    if node.kind != "approval" and ("review_if" in node.spec or node.spec.get("on_failure") == "human"):
+        own = node.spec["editable"] = canonical(widen(own))  # a person may supply this output
     outcomes = [own, _child(scope, "fallback")] if "fallback" in node.spec else [own]
     if node.kind != "approval" and (node.spec.get("when", True) is not True or node.spec.get("on_failure") == "skip"):
         outcomes.append(NULL)
