@@ -49,17 +49,13 @@ def start(d: Decision, task: Task, worker: str, *, idempotent: bool) -> Command 
         d.move(task, "wake", probe=ticket, probed_at=d.now, worker=worker)
     else:
         seen = digest(inputs, 8)
-        d.move(
-            task,
-            "start",
-            ticket=ticket,
-            attempts=task.attempts + 1,
-            worker=worker,
-            safe=idempotent and node.idempotent,
-            deadline=d.now + node.timeout,
-            inputs=seen,
-            epoch=task.epoch + (seen != task.inputs),
-        )
+        safe = idempotent and node.idempotent
+        facts = {"ticket": ticket, "attempts": task.attempts + 1, "worker": worker, "safe": safe, "inputs": seen}
+        if not safe:
+            facts["deadline"] = d.now + node.timeout
+        if seen != task.inputs and task.round > 1:
+            facts["epoch"] = task.epoch + 1
+        d.move(task, "start", **facts)
     head = run.head
     command = Command(
         run.id,

@@ -34,7 +34,8 @@ def _fire(d: Decision, task: Task) -> None:
 
 
 def _start(d: Decision, given: inputs.Start) -> None:
-    d.move(d.run.root, "ready", input=d.run.keep(given.input))
+    d.run.new_payloads[d.run.head.input] = given.input
+    d.move(d.run.root, "ready", input=d.run.head.input)
     d.actor = None
     d.begin(d.run.root)
 

@@ -17,6 +17,8 @@ from callsheet.errors import NotFound
 from callsheet.flow.nodes import FlowBlock
 from callsheet.flow.values import Json, JsonObject, decode, digest
 
+SMALL_PAYLOAD = 128
+
 TaskRow: TypeAlias = tuple[str, str, JsonObject]  # path, state, facts
 
 
@@ -241,7 +243,12 @@ class Run:
     # Data
 
     def keep(self, data: bytes) -> str:
-        ref = digest(data)
+        """A large value is named by its hash, and so stored once however often it is passed on.
+
+        A small one is named by its commit and place, which sorts last: a hash would dirty a random page of the index.
+        """
+        small = len(data) < SMALL_PAYLOAD
+        ref = f"{self.head.version:06x}.{len(self.new_payloads)}" if small else digest(data)
         self.new_payloads[ref] = data
         return ref
 

@@ -66,6 +66,7 @@ class Sqlite:
                     raise
                 attempt += 1
         self.query("pragma synchronous = full; pragma fullfsync = on; pragma journal_size_limit = 67108864")
+        self.query("pragma temp_store = memory")  # or each multi-row insert journals to a temporary file
 
     def _wait_for_lock(self, attempt: int) -> bool:
         # SQLite's own handler backs off to 100 ms, which starves a writer beside a busy worker.

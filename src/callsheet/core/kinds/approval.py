@@ -17,7 +17,9 @@ if TYPE_CHECKING:
 
 
 def enter(d: Decision, task: Task, node: Approval) -> None:
-    shown = d.keep(scope.evaluate(d.run, task, node.show), "show")
+    value = scope.evaluate(d.run, task, node.show)
+    differs = task.shown is not None and d.run.read(task.shown) != value
+    shown = d.keep(value, "show")
     approvers = scope.evaluate(d.run, task, node.approvers) if node.approvers else None
     if isinstance(approvers, str):
         approvers = [approvers]
@@ -30,7 +32,7 @@ def enter(d: Decision, task: Task, node: Approval) -> None:
         "block",
         reason="approval",
         shown=shown,
-        shown_before=task.shown_before or task.shown not in (None, shown),
+        shown_before=task.shown_before or differs,
         approvers=approvers,
         wake_at=None if node.timeout is None else d.now + node.timeout,
     )
