@@ -7,7 +7,6 @@ from collections.abc import Callable
 from typing import Any
 
 from callsheet.core import compensation, failure, scope
-from callsheet.core.events import Event
 from callsheet.core.kinds import KINDS, approval
 from callsheet.core.paths import COMPENSATE, FALLBACK, REVIEW
 from callsheet.core.run import Run
@@ -15,9 +14,7 @@ from callsheet.core.states import CREATED, READY, RUNNING, TRANSITIONS, IllegalT
 from callsheet.core.task import Task
 from callsheet.flow.nodes import Approval
 from callsheet.flow.template import ExpressionError
-from callsheet.flow.values import Json, JsonObject, Violation, encode
-
-_new_event: Callable[[type[Event], tuple[Any, ...]], Event] = tuple.__new__  # a third of the cost of Event(...)
+from callsheet.flow.values import Json, Violation, encode
 
 
 class Decision:
@@ -32,23 +29,20 @@ class Decision:
         self._agenda: deque[tuple[Callable[[Decision, Task], None], Task]] = deque()
 
     def move(self, task: Task, trigger: str, /, **facts: Any) -> None:
+        run, source = self.run, task.state
         try:
-            target = TRANSITIONS[task.state][trigger]
+            target = TRANSITIONS[source][trigger]
         except KeyError:
-            raise IllegalTransition(task.path, task.state, trigger) from None
-        self._record(task, trigger, task.state, target, facts)
+            raise IllegalTransition(task.path, source, trigger) from None
+        seq, round = run.head.seq + 1, facts["round"] if target == CREATED else task.round
+        event = (seq, self.now, task.path, round, task.node.kind, trigger, source, target, self.actor, facts)
+        run.events.append(event)
+        run.apply(event, task)
 
     def note(self, task: Task, type: str, /, **facts: Any) -> None:
         """Changes a task's facts but not its state."""
-        self._record(task, type, None, None, facts)
-
-    def _record(self, task: Task, type: str, source: str | None, target: str | None, facts: JsonObject) -> None:
         run = self.run
-        round = facts["round"] if target == CREATED else task.round
-        event = _new_event(
-            Event,
-            (run.head.seq + 1, self.now, task.path, round, task.node.kind, type, source, target, self.actor, facts),
-        )
+        event = (run.head.seq + 1, self.now, task.path, task.round, task.node.kind, type, None, None, self.actor, facts)
         run.events.append(event)
         run.apply(event, task)
 

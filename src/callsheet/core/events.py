@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from callsheet.flow.values import JsonObject
 
@@ -23,3 +23,7 @@ class Event(NamedTuple):
     target: str | None
     actor: str | None
     facts: JsonObject
+
+
+# An event as the plain tuple that the hot path makes, folds and stores.
+Entry: TypeAlias = tuple[int, float, str, int, str, str, str | None, str | None, str | None, JsonObject]

@@ -8,7 +8,7 @@ from heapq import heappop, heappush
 from typing import Protocol, TypeAlias
 
 from callsheet.core import paths
-from callsheet.core.events import Event
+from callsheet.core.events import Entry
 from callsheet.core.paths import COMPENSATE, Key
 from callsheet.core.states import BLOCKED, CREATED, FINISHED, OPEN, READY, RUNNING
 from callsheet.core.structure import child_node
@@ -69,7 +69,7 @@ class Run:
         self._timers: list[tuple[float, str]] = []
         self._compensating: set[str] = set()
         # Not yet committed:
-        self.events: list[Event] = []
+        self.events: list[Entry] = []
         self.changed: dict[str, Task] = {}
         self.new_payloads: dict[str, bytes] = {}
         self.cancelled_work = False  # an attempt in flight is no longer wanted
@@ -88,15 +88,15 @@ class Run:
 
     # The fold
 
-    def apply(self, event: Event, task: Task | None = None) -> None:
+    def apply(self, event: Entry, task: Task | None = None) -> None:
+        seq, time, path, _, _, trigger, source, target, _, changes = event
         if task is None:
-            task = self.at(event.task)
-        self.head.seq = event.seq
-        self.changed[task.path] = task
+            task = self.at(path)
+        self.head.seq = seq
+        self.changed[path] = task
         facts = task.__dict__
-        source, target = event.source, event.target
         if target is None:
-            self._apply_note(event, task)
+            self._apply_note(task, trigger, changes)
         else:
             if source == READY:
                 del self.ready[task.path]
@@ -109,27 +109,27 @@ class Run:
                 task.parent.cursor = max(task.parent.cursor, task.key + 1)
                 self.changed[task.parent.path] = task.parent
             if target in FINISHED:
-                facts["ended"] = event.time
-                if event.type == "excuse" and type(task.key) is int and task.parent:
+                facts["ended"] = time
+                if trigger == "excuse" and type(task.key) is int and task.parent:
                     task.parent.excused += 1
                     self.changed[task.parent.path] = task.parent
             elif target == RUNNING:
-                facts.setdefault("started", event.time)
+                facts.setdefault("started", time)
             elif target == CREATED:
                 facts.clear()
                 task.value, task.memo = UNREAD, None
             task.state = target
-            facts.update(event.facts)
+            facts.update(changes)
         self._index(task)
 
-    def _apply_note(self, event: Event, task: Task) -> None:
-        if event.type == "signal":
-            task.mailbox = (*task.mailbox, (event.facts["event"], event.facts["data"]))
-        elif event.type == "consume":
-            place = event.facts["place"]
+    def _apply_note(self, task: Task, trigger: str, changes: JsonObject) -> None:
+        if trigger == "signal":
+            task.mailbox = (*task.mailbox, (changes["event"], changes["data"]))
+        elif trigger == "consume":
+            place = changes["place"]
             task.mailbox = (*task.mailbox[:place], *task.mailbox[place + 1 :])
         else:
-            task.__dict__.update(event.facts)
+            task.__dict__.update(changes)
 
     def _index(self, task: Task) -> None:
         state, path, parent = task.state, task.path, task.parent

@@ -17,7 +17,7 @@ from callsheet.store.schema import EVENTS, IS_OPEN, PAYLOADS, RECEIPTS, RUNS, TA
 
 HEAD = ", ".join(RUNS.columns)
 _head_row = attrgetter(*RUNS.columns)
-_EVENT = ", ".join(list(EVENTS.columns)[1:])
+EVENTS_PER_ROW = 256
 
 
 class RunStore:
@@ -35,9 +35,9 @@ class RunStore:
             heads.append(_head_row(run.head))
             for path, task in run.changed.items():
                 tasks.append((id, path, task.state, task.reason, to_json(task.__dict__).decode()))
-            for seq, time, path, round, kind, type, source, target, actor, facts in run.events:
-                text = to_json(facts).decode() if facts else None
-                events.append((id, seq, time, path, round, kind, type, source, target, actor, text))
+            for first in range(0, len(run.events), EVENTS_PER_ROW):
+                entries = run.events[first : first + EVENTS_PER_ROW]
+                events.append((id, *entries[-1][:2], to_json(entries)))
             for ref, body in run.new_payloads.items():
                 payloads.append((id, ref, body))
         applied = [(run, id) for run, ids in receipts.items() for id in ids]
@@ -85,8 +85,9 @@ class RunStore:
         return {row[0]: row[1] for row in self.db.query(sql, run, self.db.listed(refs))}
 
     def events(self, run: str, after: int = 0, until: int = 2**62) -> list[Event]:
-        sql = f"select {_EVENT} from events where run = ? and seq > ? and seq <= ? order by seq"
-        return [Event._make((*row[:-1], from_json(row[-1] or "{}"))) for row in self.db.query(sql, run, after, until)]
+        sql = "select entries from events where run = ? and seq > ? and seq < ? order by seq"
+        rows = self.db.query(sql, run, after, until + EVENTS_PER_ROW)
+        return [Event(*entry) for (entries,) in rows for entry in from_json(entries) if after < entry[0] <= until]
 
     def has_receipt(self, run: str, id: str) -> bool:
         return bool(self.db.query("select 1 from receipts where run = ? and id = ?", run, id))

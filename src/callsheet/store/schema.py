@@ -27,14 +27,13 @@ MIGRATIONS = (
     create table tasks (
         run {{text}} not null, path {{text}} not null, state {{text}} not null, reason {{text}},
         facts {{text}} not null, primary key (run, path)
-    ) {{clustered}};
+    );
     create index tasks_open on tasks (run, state) where {IS_OPEN};
     create index tasks_blocked on tasks (reason) where reason is not null;
     create table events (
-        run {{text}} not null, seq {{int}} not null, time {{real}} not null, task {{text}} not null,
-        round {{int}} not null, kind {{text}} not null, type {{text}} not null, source {{text}}, target {{text}},
-        actor {{text}}, facts {{text}}, primary key (run, seq)
-    ) {{clustered}};
+        run {{text}} not null, seq {{int}} not null, time {{real}} not null, entries {{blob}} not null,
+        primary key (run, seq)
+    );
     create table payloads (
         run {{text}} not null, hash {{text}} not null, body {{blob}} not null, primary key (run, hash)
     );
@@ -67,7 +66,8 @@ TASKS = Table(
     _columns("run path state reason facts"),
     "on conflict (run, path) do update set state = excluded.state, reason = excluded.reason, facts = excluded.facts",
 )
-EVENTS = Table("events", _columns("run seq:int time:real task round:int kind type source target actor facts"))
+# A row holds consecutive events of one commit as a JSON array, under the seq of the last: a third of the rows or fewer.
+EVENTS = Table("events", _columns("run seq:int time:real entries:blob"))
 PAYLOADS = Table("payloads", _columns("run hash body:blob"), "on conflict do nothing")
 RECEIPTS = Table("receipts", _columns("run id"))
 
