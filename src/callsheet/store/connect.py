@@ -4,14 +4,17 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from callsheet.errors import Refused
+from callsheet.errors import Refused, missing_extra
 from callsheet.store.dialect import Dialect
 from callsheet.store.schema import migrate
 from callsheet.store.sqlite import Sqlite
 
+POSTGRES_SCHEMES = ("postgresql://", "postgres://")
 
-def connect(url: str, *, create: bool = True) -> Dialect:
-    db = _dialect(url, create)
+
+def connect(url: str, *, create: bool = True, lease: float = 10.0) -> Dialect:
+    """On PostgreSQL, a write transaction that this process leaves idle for `lease` seconds is rolled back."""
+    db = _postgres(url, create, lease) if url.startswith(POSTGRES_SCHEMES) else Sqlite(sqlite_path(url), create=create)
     try:
         migrate(db)
     except BaseException:
@@ -20,10 +23,22 @@ def connect(url: str, *, create: bool = True) -> Dialect:
     return db
 
 
-def _dialect(url: str, create: bool) -> Dialect:
+def _postgres(url: str, create: bool, lease: float) -> Dialect:
+    try:
+        from callsheet.store.postgres import Postgres
+    except ImportError as error:
+        raise missing_extra("A PostgreSQL database", "postgres") from error
+    return Postgres(url, create=create, lease=lease)
+
+
+def sqlite_path(url: str) -> Path:
     path = url.removeprefix("sqlite:///")
     if "://" in path:
-        raise Refused(f"'{url.partition('://')[0]}://...' is not a database URL. Use sqlite:///PATH.")
+        raise Refused(
+            f"'{url.partition('://')[0]}://...' is not a database URL. Use sqlite:///PATH or postgresql://..."
+        )
+    if "password=" in path or path.startswith(("postgres:", "postgresql:", "host=", "dbname=")):
+        raise Refused("Write a PostgreSQL database as a URL: postgresql://USER:PASSWORD@HOST:PORT/DATABASE.")
     if path in ("", ":memory:"):
         raise Refused("The database must be a file, since runs outlive the process. Use sqlite:///PATH.")
-    return Sqlite(Path(path), create=create)
+    return Path(path)

@@ -36,6 +36,8 @@ class Dialect(Protocol):
     types: dict[str, str]  # what the schema's {placeholders} stand for
     now: str  # the database's clock, in seconds
     for_update: str
+    skip_locked: str  # like `for_update`, but passes over rows that others hold
+    each: str  # `from {each}` gives the column `value` for one parameter made by `listed`
     among: str  # `x {among}` tests x against one parameter made by `listed`
 
     def listed(self, values: Collection[str]) -> Any: ...
@@ -46,7 +48,10 @@ class Dialect(Protocol):
         """Reads see one snapshot unless `write` is set."""
 
     def insert(self, batches: Sequence[tuple[Table, Sequence[Row]]]) -> None:
-        """All or nothing, and synced if no transaction is open. Raises Conflict if a row breaks a constraint."""
+        """All or nothing, and synced if no transaction is open. Raises Conflict if a row breaks a constraint.
+
+        The first table's rows are locked first. No key may come twice in a table whose conflicts update.
+        """
 
     def lock_schema(self) -> None:
         """Within a transaction, keeps other processes from migrating."""
