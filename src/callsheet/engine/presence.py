@@ -8,45 +8,46 @@ import secrets
 import socket
 import threading
 import time
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
-from pathlib import Path
-
-from filelock import FileLock, Timeout
+from collections.abc import Callable, Collection
+from contextlib import ExitStack
 
 from callsheet.engine.catalog import Catalog
 from callsheet.errors import StoreError
 from callsheet.store.dialect import Conflict, Dialect
+from callsheet.store.worker_locks import WorkerLocks
 from callsheet.store.workers import WorkerStore
 
 log = logging.getLogger("callsheet")
 
 LEASE = 10.0
 BEATS_PER_LEASE = 3.3
-BEATS_PER_ORPHAN_SEARCH = 20
 LOCK_CHECK_SECONDS = 0.25
 
 
 class Presence:
-    def __init__(self, db: Dialect, catalog: Catalog, lease: float, on_work: Callable[[], None]) -> None:
+    def __init__(
+        self, db: Dialect, catalog: Catalog, lease: float, on_work: Callable[[], None], *, taking: bool = True
+    ) -> None:
+        self.id = ""
+        self.taking = taking  # whether the others should count on this worker for its flows' runs
         self._db = db
         self._workers = WorkerStore(db)
         self._catalog = catalog
         self._lease = lease
         self._on_work = on_work
-        self._folder = db.lock_folder()
-        self._folder.mkdir(mode=0o700, exist_ok=True)
-        self._address = db.listen(on_work)
-        self._locks = ExitStack()
         self._stop = threading.Event()
         self._thread = threading.Thread(target=self._keep_alive, name="callsheet-presence", daemon=True)
-        self._judge_from = 0.0
-        self._beats = 0
-        self.id = ""
         self._renewed = 0.0
-        self._register()
-        self._bury_the_dead()
-        self._retire()
+        self._judge_from = 0.0
+        self._next_look = 0.0
+        self._held = ExitStack()
+        with self._held:
+            self._held.callback(db.close)
+            self._locks = WorkerLocks(db.lock_folder())
+            self._address = db.listen(on_work)
+            self._register()
+            self._watch_the_others()
+            self._held = self._held.pop_all()
         self._thread.start()
 
     def holds_lease(self) -> bool:
@@ -56,70 +57,79 @@ class Presence:
     def close(self) -> None:
         self._stop.set()
         self._thread.join()
-        try:
-            self._retire(left=[self.id])
-        finally:
-            self._locks.close()
-            self._db.close()
+        with self._held:
+            try:
+                self._retire(left=[self.id])
+            except (StoreError, Conflict) as error:
+                log.warning("The worker could not hand back its runs, so they wait for its lease: %s", error)
 
     def _register(self) -> None:
         id = secrets.token_hex(6)
-        lock = FileLock(self._folder / id, thread_local=False)
-        lock.acquire()
-        self._locks.callback(lock.release)
-        self._locks.callback(_remove, self._folder / id)
-        began = time.monotonic()
-        self._workers.register(id, socket.gethostname(), os.getpid(), self._address, self._flows())
+        flows, taking = self._offered = self._offer()
+        with ExitStack() as lock:
+            lock.enter_context(self._locks.holding(id))
+            began = time.monotonic()
+            self._workers.register(id, socket.gethostname(), os.getpid(), self._address, flows, taking=taking)
+            self._held.push(lock.pop_all())
         self.id, self._renewed = id, began
 
-    def _flows(self) -> dict[str, str]:
-        return {flow.hash: flow.name for flow in self._catalog.flows.values()}
+    def _offer(self) -> tuple[dict[str, str], bool]:
+        return {flow.hash: flow.name for flow in self._catalog.flows.values()}, self.taking
 
     def _keep_alive(self) -> None:
-        beat = self._lease / BEATS_PER_LEASE
+        beat, failing = self._lease / BEATS_PER_LEASE, False
         while not self._stop.wait(min(LOCK_CHECK_SECONDS, beat / 2)):
             try:
-                if time.monotonic() - self._renewed >= beat:
+                if time.monotonic() - self._renewed >= beat or self._offer() != self._offered:
                     self._beat()
-                self._bury_the_dead()
+                    failing = False
+                self._watch_the_others()
             except (StoreError, Conflict, OSError) as error:
-                log.warning("The worker's heartbeat failed: %s", self._catalog.config.redact(str(error)))
+                if not failing:
+                    log.warning("The worker's heartbeat failed: %s", self._catalog.config.redact(str(error)))
+                failing = True
+                self._give_the_others_time()
 
     def _beat(self) -> None:
-        began, lapsed = time.monotonic(), not self.holds_lease()
+        began = time.monotonic()
+        flows, taking = offer = self._offer()
+        renewed = self._workers.renew_if_present(self.id, flows, taking=taking)
+        lapsed = not self.holds_lease()
         if lapsed:
-            # What cut this worker off may have cut off the others, so they get time to come back.
-            self._judge_from = began + self._lease / 2
-        renewed = self._workers.renew_if_present(self.id, self._flows())
+            self._give_the_others_time()
         if renewed:
             self._renewed = began
         else:
             log.warning("Worker %s was taken for gone, and goes on under a new id", self.id)
             self._register()
-        self._beats += 1
-        silent = any(not worker.gone and worker.silence > self._patience() for worker in self._workers.all())
-        if silent or not renewed or self._beats % BEATS_PER_ORPHAN_SEARCH == 0:
-            self._retire()
-        elif lapsed:
+        if offer != self._offered:
+            self._offered = offer
+            self._db.hint(but=self.id)
+        if lapsed or not renewed:
             self._on_work()
+
+    def _give_the_others_time(self) -> None:
+        """What cut this worker off may have cut off the others."""
+        self._judge_from = time.monotonic() + self._lease / 2
 
     def _patience(self) -> float:
         return self._lease if time.monotonic() >= self._judge_from else 1e9
 
-    def _bury_the_dead(self) -> None:
-        """The operating system frees a process's lock when it dies, so a lock that can be taken is proof."""
-        for file in self._folder.iterdir():
-            if file.name != self.id:
-                with suppress(Timeout), FileLock(file, timeout=0):
-                    self._retire(dead=[file.name])
-                    _remove(file)
+    def _watch_the_others(self) -> None:
+        dead = [worker for worker in self._locks.marked() if worker != self.id and self._locks.has_died(worker)]
+        if not dead and time.monotonic() < self._next_look:
+            return
+        longest = max((worker.silence for worker in self._workers.present()), default=0.0)
+        # The next look is when a lease could run out, or at once while a frozen worker's locks keep runs from us.
+        wait = min(self._lease / BEATS_PER_LEASE, self._lease - longest)
+        if dead or longest > self._patience() or self._workers.has_orphans():
+            self._retire(dead=dead)
+            wait = 0.0
+        for worker in dead:
+            self._locks.forget(worker)
+        self._next_look = time.monotonic() + wait
 
-    def _retire(self, *, dead: list[str] | None = None, left: list[str] | None = None) -> None:
-        if self._workers.retire(dead=dead or (), left=left or (), lease=self._patience(), now=time.time()):
-            self._db.hint(but=self.id)
+    def _retire(self, *, dead: Collection[str] = (), left: Collection[str] = ()) -> None:
+        self._workers.retire(dead=dead, left=left, lease=self._patience(), now=time.time())
+        self._db.hint(but=self.id)  # even with no run freed: runs of its versions may have been left for it
         self._on_work()
-
-
-def _remove(lock_file: Path) -> None:
-    with suppress(OSError):  # Windows refuses while it is held, and filelock removes it there
-        lock_file.unlink()

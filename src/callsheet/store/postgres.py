@@ -163,7 +163,7 @@ class Postgres:
             self._link.close()
 
 
-def _literal(adapt: Transformer, value: Any) -> bytes:
+def _literal(adapt: psycopg.abc.Transformer, value: Any) -> bytes:
     if value is None:
         return b"null"
     if isinstance(value, float):

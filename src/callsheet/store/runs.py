@@ -104,13 +104,25 @@ class RunStore:
         self, worker: str, flows: Collection[str], only: Collection[str] | None, before: float, limit: int
     ) -> list[Row]:
         """Id and wake-up time of the runs that `worker` may take, most urgent first."""
+        return [row[:2] for row in self.claimable(worker, flows, (), only, before, limit)]
+
+    def claimable(
+        self,
+        worker: str,
+        flows: Collection[str],
+        but_versions: Collection[str],
+        only: Collection[str] | None,
+        before: float,
+        limit: int,
+    ) -> list[Row]:
+        """As `due`, with each run's time of change, owner, flow and version too."""
         db = self.db
         chosen = () if only is None else (db.listed(only),)
         return db.query(
-            "select id, wake_at from runs where wake_at is not null and wake_at <= ? "
-            f"and (owner = ? or owner is null and flow {db.among}) "
+            "select id, wake_at, updated, owner, flow, flow_hash from runs where wake_at is not null and wake_at <= ? "
+            f"and (owner = ? or owner is null and flow {db.among} and not flow_hash {db.among}) "
             f"{'' if only is None else f'and id {db.among}'} order by wake_at limit ?",
-            *(before, worker, db.listed(flows), *chosen, limit),
+            *(before, worker, db.listed(flows), db.listed(but_versions), *chosen, limit),
         )
 
     def blocked_for(self, reasons: Collection[str], flows: Collection[str]) -> list[str]:
@@ -121,6 +133,15 @@ class RunStore:
             *(db.listed(reasons), db.listed(flows)),
         )
         return [run for (run,) in rows]
+
+    def blocked_tasks(self, reasons: Collection[str], flow: str | None, run: str | None) -> list[Row]:
+        """Run, flow, path, reason and attempts of each."""
+        rows = self.db.query(
+            "select run, flow, path, reason, facts from tasks join runs on id = run where reason is not null "
+            f"and reason {self.db.among} and flow = coalesce(?, flow) and run = coalesce(?, run) order by run, path",
+            *(self.db.listed(reasons), flow, run),
+        )
+        return [(*row[:-1], from_json(row[-1]).get("attempts", 0)) for row in rows]
 
     def newest(self, *, flow: str | None, state: str | None, trace_id: str | None, limit: int) -> list[RunHead]:
         wanted = {"flow": flow, "state": state, "trace_id": trace_id}

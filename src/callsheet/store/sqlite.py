@@ -5,7 +5,7 @@ from __future__ import annotations
 import socket
 import threading
 import time
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Generator, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from functools import cache
 from itertools import chain
@@ -86,8 +86,16 @@ class Sqlite:
         except apsw.Error as error:
             raise self._translate(error) from error
 
+    def stream(self, sql: str) -> Generator[Row, None, None]:
+        try:
+            yield from self._db.execute(sql)
+        except apsw.Error as error:
+            raise self._translate(error) from error
+
     def _translate(self, error: apsw.Error) -> Exception:
-        if isinstance(error, apsw.ConstraintError):
+        # A trigger's refusal is final: it seals a database that has been copied.
+        sealed = getattr(error, "extendedresult", None) == apsw.SQLITE_CONSTRAINT_TRIGGER
+        if isinstance(error, apsw.ConstraintError) and not sealed:
             return Conflict(str(error))
         kind = Unavailable if isinstance(error, apsw.BusyError | apsw.LockedError) else StoreError
         return kind(f"The database {self._path} cannot be used: {error}")

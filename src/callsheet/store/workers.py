@@ -14,11 +14,15 @@ from pydantic_core import from_json, to_json
 from callsheet.store.dialect import Dialect
 
 FORGET_AFTER = 7 * 86400.0
+_ORPHANS = "select id from runs where owner is not null and owner not in (select id from workers where gone = 0)"
 
 
 @dataclass(frozen=True, slots=True)
 class WorkerRow:
-    """`flows` maps the hash of each flow version that it has to the flow's name."""
+    """`flows` maps the hash of each flow version that it has to the flow's name.
+
+    It is not `taking` runs while it drains, or if it drives only chosen ones.
+    """
 
     id: str
     host: str
@@ -27,45 +31,68 @@ class WorkerRow:
     started: float
     silence: float
     gone: bool
+    taking: bool
 
 
 class WorkerStore:
     def __init__(self, db: Dialect) -> None:
         self.db = db
 
-    def register(self, id: str, host: str, pid: int, address: str | None, flows: dict[str, str]) -> None:
+    def register(
+        self, id: str, host: str, pid: int, address: str | None, flows: dict[str, str], *, taking: bool = True
+    ) -> None:
         now = self.db.now
         self.db.query(
-            f"insert into workers values (?, ?, ?, ?, ?, {now}, {now}, 0)",
-            *(id, host, pid, address, to_json(flows).decode()),
+            "insert into workers (id, host, pid, address, flows, started, seen, gone) "
+            f"values (?, ?, ?, ?, ?, {now}, {now}, 0)",
+            *(id, host, pid, address, _offer(flows, taking)),
         )
 
-    def renew_if_present(self, id: str, flows: dict[str, str]) -> bool:
+    def renew_if_present(self, id: str, flows: dict[str, str], *, taking: bool = True) -> bool:
         sql = f"update workers set seen = {self.db.now}, flows = ? where id = ? and gone = 0 returning 1"
-        return bool(self.db.query(sql, to_json(flows).decode(), id))
+        return bool(self.db.query(sql, _offer(flows, taking), id))
 
     def all(self) -> list[WorkerRow]:
-        rows = self.db.query(f"select id, host, pid, flows, started, {self.db.now} - seen, gone from workers")
-        return [
-            WorkerRow(id, host, pid, from_json(flows), started, silence, bool(gone))
-            for id, host, pid, flows, started, silence, gone in rows
-        ]
+        return self._rows("true")
+
+    def present(self) -> list[WorkerRow]:
+        return self._rows("gone = 0")
+
+    def _rows(self, where: str) -> list[WorkerRow]:
+        sql = f"select id, host, pid, flows, started, {self.db.now} - seen, gone from workers where {where} order by id"
+        rows = []
+        for id, host, pid, written, started, silence, gone in self.db.query(sql):
+            offer = from_json(written)
+            rows.append(WorkerRow(id, host, pid, offer["versions"], started, silence, bool(gone), offer["taking"]))
+        return rows
+
+    def run_counts(self) -> dict[str, int]:
+        """How many runs each owner has."""
+        rows = self.db.query("select owner, count(*) from runs where owner is not null group by owner")
+        return {row[0]: row[1] for row in rows}
+
+    def has_orphans(self) -> bool:
+        return bool(self.db.query(f"{_ORPHANS} limit 1"))
 
     def retire(self, *, dead: Collection[str] = (), left: Collection[str] = (), lease: float, now: float) -> int:
-        """Also retires every worker that has been silent for `lease`, and frees their runs. Returns how many."""
+        """Also retires every worker that has been silent for `lease`, and frees their runs. Returns how many.
+
+        Each statement stands alone and passes over locked runs, so a frozen process can neither hold up the caller's
+        heartbeat nor be frozen in here with locks. What it misses stays an orphan for the next call.
+        """
         db = self.db
-        with db.transaction(write=True):
-            db.query(f"delete from workers where id {db.among} or seen < {db.now} - ?", db.listed(dead), FORGET_AFTER)
-            db.query(
-                f"update workers set gone = 1 where gone = 0 and (id {db.among} or seen < {db.now} - ?)",
-                *(db.listed(left), lease),
-            )
-            orphans = db.query(
-                "select id from runs where owner is not null "
-                f"and owner not in (select id from workers where gone = 0) order by id || '' {db.for_update}"
-            )
-            db.query(
-                f"update runs set owner = null, wake_at = ?, version = version + 1 where id {db.among}",
-                *(now, db.listed([id for (id,) in orphans])),
-            )
-        return len(orphans)
+        db.query(f"delete from workers where id {db.among} or seen < {db.now} - ?", db.listed(dead), FORGET_AFTER)
+        db.query(
+            f"update workers set gone = 1 where gone = 0 and (id {db.among} or seen < {db.now} - ?)",
+            *(db.listed(left), lease),
+        )
+        freed = db.query(
+            "update runs set owner = null, wake_at = ?, version = version + 1 "
+            f"where id in ({_ORPHANS} {db.skip_locked}) returning 1",
+            now,
+        )
+        return len(freed)
+
+
+def _offer(flows: dict[str, str], taking: bool) -> str:
+    return to_json({"versions": flows, "taking": taking}).decode()
