@@ -42,7 +42,7 @@ class Breaker:
 class GlobalBreaker:
     enabled: bool = True
     failure_rate: float = 0.9
-    min_calls: int = 1000
+    min_calls: int = 2000  # more than one resource's first wave, which its own breaker answers
     window: float = 60.0
 
 

@@ -1,61 +1,31 @@
-"""Chooses which ready work starts next.
-
-Each resource has a lane of its own, so a slow one holds up no other. Within a lane, higher priorities go first
-and runs take turns, so a huge run holds up no small one.
-"""
+"""Chooses which ready work starts next. Each resource has a lane of its own, so a slow one holds up no other."""
 
 from __future__ import annotations
 
-from collections import OrderedDict, deque
-from collections.abc import Iterator
+import math
+from collections.abc import Iterable, Iterator
 
+from callsheet.core import inputs
 from callsheet.core.attempts import MAX_CRASHES, is_startable
+from callsheet.core.commands import Outcome
 from callsheet.core.run import Run
+from callsheet.core.states import READY
 from callsheet.core.task import Task
 from callsheet.engine.catalog import Binding, Catalog
-from callsheet.engine.gates import Gate
+from callsheet.engine.gates import REFRESH_SECONDS, Gates
+from callsheet.engine.limits.lanes import Lane
+from callsheet.engine.requests import Request
 from callsheet.executors.runner import Attempt
 from callsheet.flow.nodes import Work
+from callsheet.store.limits import GLOBAL, OPEN, STOPPED, GateStore
 
 MOST_STARTS = 512  # per lane and commit
 
 
-class Lane:
-    def __init__(self, gate: Gate) -> None:
-        self.gate = gate
-        self.turns: dict[int, OrderedDict[Run, deque[Task]]] = {}  # by priority
-
-    def add(self, run: Run, task: Task) -> None:
-        turns = self.turns.get(run.head.priority)
-        if turns is None:
-            turns = self.turns[run.head.priority] = OrderedDict()
-        if (tasks := turns.get(run)) is None:
-            turns[run] = deque((task,))
-        else:
-            tasks.append(task)
-
-    def take(self) -> tuple[Run, Task]:
-        priority = max(self.turns)
-        turns = self.turns[priority]
-        run, tasks = turns.popitem(last=False)
-        task = tasks.popleft()
-        if tasks:
-            turns[run] = tasks
-        elif not turns:
-            del self.turns[priority]
-        return run, task
-
-    def remove(self, run: Run) -> None:
-        turns = self.turns.get(run.head.priority)
-        if turns is not None and run in turns:
-            del turns[run]
-            if not turns:
-                del self.turns[run.head.priority]
-
-
 class Dispatcher:
-    def __init__(self, catalog: Catalog) -> None:
-        self._catalog = catalog
+    def __init__(self, catalog: Catalog, store: GateStore) -> None:
+        self.gates = Gates(catalog.config, store)
+        self._now = 0.0  # of the latest batch
         self._lanes: dict[str, Lane] = {}
         self._waiting: dict[str, Lane] = {}  # the lanes that may have work
         self._queued: dict[Run, int] = {}
@@ -67,11 +37,14 @@ class Dispatcher:
     def enqueue(self, run: Run, task: Task, node: Work, binding: Binding) -> None:
         lane = self._lanes.get(node.resource)
         if lane is None:
-            gate = Gate(self._catalog.config.limits(node.resource), in_threads=binding.in_thread)
+            gate = self.gates.open(node.resource, self._now, in_threads=binding.in_thread)
             lane = self._lanes[node.resource] = Lane(gate)
         lane.add(run, task)
         self._waiting[node.resource] = lane
         self._queued[run] = self._queued.get(run, 0) + 1
+        self.gates.overall.look_at = 0.0
+        if lane.gate.switch.row.state == STOPPED:
+            lane.gate.switch.look_at = 0.0
 
     def has_queued(self, run: Run) -> bool:
         return self._queued.get(run, 0) > 0
@@ -82,41 +55,125 @@ class Dispatcher:
                 lane.remove(run)
             self._suspects = [entry for entry in self._suspects if entry[0] is not run]
 
-    def has_work(self) -> bool:
-        return any(lane.turns and lane.gate.room() > 0 for lane in self._waiting.values())
+    def next_dispatch(self) -> float:
+        """When a gate next opens for waiting work. Infinite if only an outcome can open one."""
+        soonest = math.inf
+        for lane in self._waiting.values():
+            if lane:
+                if self.gates.is_stale:
+                    return self._now
+                soonest = min(soonest, lane.opens_at() if self.gates.overall.is_closed else self.gates.overall.look_at)
+        return max(soonest, self._now)
 
-    def choose(self, now: float) -> Iterator[tuple[Run, Task | None]]:
+    def has_work(self, worker: str | None, may_start: bool) -> bool:
+        return (may_start and self.next_dispatch() <= self._now) or bool(self._gates_due(worker, may_start))
+
+    def begin(self, requests: Iterable[Request], worker: str | None, may_start: bool, now: float) -> set[str]:
+        """Opens a batch, and names the gates that it must lock."""
+        self._now = now
+        names, watched = self._gates_due(worker, may_start), self.gates.watched
+        for request in requests if watched else ():
+            gate = watched.get(request.attempt.resource) if request.attempt else None
+            if gate is not None and (gate.limits.concurrency is not None or not gate.switch.is_closed):
+                names.add(gate.name)
+        return names
+
+    def _gates_due(self, worker: str | None, may_start: bool) -> set[str]:
+        names, overall = set(), self.gates.overall
+        if overall.has_news or (not overall.is_closed and may_start and self.next_dispatch() <= self._now):
+            names.add(GLOBAL)
+        for name, gate in self.gates.watched.items():
+            wanted = may_start and self._wants_turn(self._lanes[name])
+            switch = gate.switch
+            if switch.has_news or (switch.look_at <= self._now if wanted else worker in switch.row.queue):
+                names.add(name)
+        return names
+
+    def _wants_turn(self, lane: Lane) -> bool:
+        return bool(lane) and self.gates.overall.is_closed and lane.opens_here_at() <= self._now
+
+    def catch_up(self, may_start: bool) -> None:
+        self.gates.catch_up(self._now, starting=may_start and bool(self._waiting))
+
+    def stopped(self) -> list[tuple[Run, Task | None, str]]:
+        """Takes out the work that waits for a person, each with its breaker's name. None is as in `choose`.
+
+        Only under the row's lock, so that a reset either comes first or finds the task held.
+        """
+        gates, found = self.gates, []
+        if gates.overall.is_closed and not gates.watched:
+            return []
+        for lane in self._waiting.values():
+            switch = lane.gate.switch if gates.overall.is_closed else gates.overall
+            if switch.locked and switch.row.state == STOPPED:
+                switch.look_at = self._now + REFRESH_SECONDS
+                for run, task in lane.drain():
+                    startable = is_startable(run, task, self._now)
+                    if startable and task.state != READY:  # the check of an unknown task, which must stay unknown
+                        lane.add(run, task)
+                    else:
+                        self._queued[run] -= 1
+                        found.append((run, task if startable else None, switch.row.name))
+        return found
+
+    def choose(self, worker: str, now: float) -> Iterator[tuple[Run, Task | None]]:
         """The caller starts each task and calls `admit`. None stands for one that no longer needs starting."""
+        if not self.gates.overall.is_closed:
+            return
         for resource, lane in list(self._waiting.items()):
-            for _ in range(min(lane.gate.room(), MOST_STARTS)):
-                if not lane.turns:
-                    break
-                run, task = lane.take()
-                if self._suspect is not None and task.crashes >= MAX_CRASHES - 1:
-                    self._suspects.append((run, task, lane))
-                    continue
-                self._queued[run] -= 1
-                yield run, task if is_startable(run, task, now) else None
-            if not lane.turns:
+            gate, retries = lane.gate, 0
+            before = len(gate.in_flight)
+            if lane:
+                take = lane.take_probe if gate.switch.row.state == OPEN else lane.take
+                for _ in range(min(gate.room(worker, now), MOST_STARTS)):
+                    if (taken := take(now)) is None:
+                        break
+                    run, task = taken
+                    if self._suspect is not None and task.crashes >= MAX_CRASHES - 1:
+                        self._suspects.append((run, task, lane))
+                        continue
+                    self._queued[run] -= 1
+                    startable = is_startable(run, task, now)
+                    retries += startable and task.failures > 0
+                    yield run, task if startable else None
+                starts = len(gate.in_flight) - before
+                gate.took(starts, min(retries, starts), now)
+            if not lane:
                 del self._waiting[resource]
+
+    def leave_queues(self, worker: str, may_start: bool) -> None:
+        """A worker that cannot use its turn must not keep the others waiting."""
+        for name, gate in self.gates.watched.items():
+            if gate.switch.locked and not (may_start and self._wants_turn(self._lanes[name])):
+                gate.switch.look_at = 0.0
+                gate.switch.row.queue.pop(worker, None)
 
     def admit(self, attempt: Attempt, task: Task) -> None:
         self._in_flight[attempt.command.run, attempt.command.ticket] = attempt
-        self._lanes[attempt.resource].gate.in_flight += 1
+        gate = self._lanes[attempt.resource].gate
+        gate.in_flight[attempt] = task.failures > 0, self._now
+        if task.failures:
+            gate.budget.spend(self._now)
         if task.crashes >= MAX_CRASHES - 1:
             self._suspect = attempt
 
-    def release(self, attempt: Attempt) -> None:
-        """Frees the attempt's slot. Harmless if it is free already."""
+    def release(self, attempt: Attempt, report: inputs.Input | None = None) -> None:
+        """Frees the attempt's slot, and tells the breakers how it ended. Harmless if it is free already."""
         key = attempt.command.run, attempt.command.ticket
         if self._in_flight.get(key) is not attempt:
             return
         del self._in_flight[key]
-        self._lanes[attempt.resource].gate.in_flight -= 1
+        outcome: Outcome | None = None
+        if type(report) is inputs.Report and report.outcome.status != "unstarted":
+            outcome = report.outcome
+            self.gates.overall.observe(outcome, self._now)
+        gate = self._lanes[attempt.resource].gate
+        gate.release(attempt, outcome, self._now)
+        if gate.switch.has_news:
+            self.gates.watched[gate.name] = gate
         if attempt is self._suspect:
             self._suspect = None
             for run, task, lane in self._suspects:
-                assert isinstance(task.node, Work)
                 lane.add(run, task)
-                self._waiting[task.node.resource] = lane
+                self._waiting[lane.gate.name] = lane
             self._suspects = []

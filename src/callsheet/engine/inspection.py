@@ -18,9 +18,10 @@ from callsheet.engine.catalog import Catalog
 from callsheet.engine.presence import LEASE
 from callsheet.engine.views import EventView, Note, RunView, TaskDetail, TaskView, Usage
 from callsheet.errors import NotFound, Refused, did_you_mean
-from callsheet.flow.nodes import Block
+from callsheet.flow.nodes import Block, Call
 from callsheet.flow.template import ExpressionError
 from callsheet.flow.values import JsonObject, Violation
+from callsheet.store.limits import GateStore
 from callsheet.store.runs import RunStore
 from callsheet.store.workers import WorkerStore
 
@@ -52,6 +53,8 @@ def run_view(store: RunStore, catalog: Catalog, id: str, at: int | None, now: fl
     waits = reasons.waiting(run, now if at is None else head.updated)
     workers = None
     if at is None and state == RUNNING:
+        if run.ready:
+            waits += reasons.at_gates(run, catalog.config, GateStore(store.db).all(), now)
         workers = [worker for worker in WorkerStore(store.db).all() if not worker.gone and worker.silence < LEASE]
     spent: JsonObject = reduce(attempts.add_usage, (task.usage for task in run.below(root) if task.usage), {})
     return RunView(
@@ -59,6 +62,7 @@ def run_view(store: RunStore, catalog: Catalog, id: str, at: int | None, now: fl
         version=head.flow_hash,
         seq=head.seq,
         priority=head.priority,
+        forked_from=root.forked_from,
         status=reasons.status(run, state, waits, workers),
         input=run.read(root.input),
         output=run.output(root) if state == SUCCEEDED else None,
@@ -79,12 +83,13 @@ def task_detail(store: RunStore, catalog: Catalog, id: str, path: str, at: int |
     if task.is_work and task.state != CREATED:
         with suppress(ExpressionError, Violation):  # the task's own error says why
             inputs = attempts.inputs_of(run, task)
+    keyed = isinstance(task.node, Call) and task.node.step.has_key
     return TaskDetail(
         task=_task_view(run, task, with_output=False),
         inputs=inputs if task.shown is None else run.read(task.shown),
         output=run.output(task),
         rejected_output=run.read(task.kept),
-        request_id=request_id(run.head.span_id, id, path, task.epoch) if task.attempts else None,
+        request_id=request_id(run.head.span_id, id, path, task.epoch) if task.attempts and not keyed else None,
     )
 
 
@@ -168,6 +173,8 @@ def _task_view(run: Run, task: Task, *, with_output: bool) -> TaskView:
 
 
 def _note(run: Run, task: Task) -> str | None:
+    if task.borrowed and task.ticket is not None:
+        return "Not run: another task with the same key had done it"
     if task.state == SKIPPED and task.error is not None:
         return f"Skipped after {reasons.error_text(run, task)}"
     if task.state == SUCCEEDED and task.error is not None and FALLBACK in task.children:

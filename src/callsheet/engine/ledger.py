@@ -8,17 +8,17 @@ from __future__ import annotations
 
 import json
 import logging
+import math
 from collections import Counter
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 from callsheet.core import attempts, inputs
 from callsheet.core.decide import decide
 from callsheet.core.decision import Decision
 from callsheet.core.run import Run, RunHead
-from callsheet.core.states import RUNNING
 from callsheet.core.task import Task
+from callsheet.engine.batch import Batch
 from callsheet.engine.catalog import Binding, Catalog, Unbound
 from callsheet.engine.dispatcher import Dispatcher
 from callsheet.engine.requests import Request
@@ -27,26 +27,16 @@ from callsheet.executors.runner import Attempt
 from callsheet.flow.nodes import Work
 from callsheet.flow.values import decode
 from callsheet.store.dialect import Conflict
+from callsheet.store.limits import HOLD_REASON, GateStore
 from callsheet.store.runs import RunStore
 from callsheet.store.workers import WorkerStore
+
+__all__ = ["Batch", "Ledger", "refuse_another_start"]
 
 log = logging.getLogger("callsheet")
 
 MOST_OWNED = 10_000  # runs of one flow in memory; further ones wait in the database
-PRIORITY_STEP = 1e7  # seconds by which each level of priority moves a run up the queue of due runs
 _TICK = inputs.Tick()
-
-
-@dataclass(slots=True)
-class Batch:
-    now: float
-    runs: dict[str, Run] = field(default_factory=dict)
-    mine: set[str] = field(default_factory=set)  # owned, or being claimed
-    receipts: dict[str, set[str]] = field(default_factory=dict)
-    started: list[Attempt] = field(default_factory=list)
-    interrupted: list[Attempt] = field(default_factory=list)
-    written: list[Run] = field(default_factory=list)
-    gone: dict[str, bool] | None = None  # of each registered worker, once read
 
 
 class _Poisoned(Exception):
@@ -59,7 +49,7 @@ class Ledger:
         self.store = store
         self.catalog = catalog
         self.only = only
-        self.dispatcher = Dispatcher(catalog)
+        self.dispatcher = Dispatcher(catalog, GateStore(store.db))
         self.worker: str | None = None
         self.may_start = False  # false for a client, while draining, and once the lease has lapsed
         self.owned: dict[str, Run] = {}
@@ -70,7 +60,12 @@ class Ledger:
         self._maybe_committed: dict[tuple[str, int], Attempt] = {}
 
     def has_work(self) -> bool:
-        return bool(self._dropped) or (self.may_start and self.dispatcher.has_work())
+        return bool(self._dropped) or self.dispatcher.has_work(self.worker, self.may_start)
+
+    @property
+    def next_dispatch(self) -> float:
+        """When to commit again, even with no requests, because a gate opens. Infinite if none will by itself."""
+        return self.dispatcher.next_dispatch() if self.may_start else math.inf
 
     def flows_with_room(self) -> list[str]:
         return [name for name in self.catalog.names if self._owned_per_flow[name] < MOST_OWNED]
@@ -106,9 +101,13 @@ class Ledger:
         for request in requests:
             if request.head is not None:
                 self._keep_spec(request.head, batch.now)
-        if lock:
+        gates = self.dispatcher.gates
+        names = self.dispatcher.begin(requests, self.worker, self.may_start, batch.now)
+        if lock or names or gates.hold_slots():
             with self.store.db.transaction(write=True):
-                self._load(batch, {request.run for request in requests} | self._dropped)
+                gates.lock(names, batch.now)
+                if lock:
+                    self._load(batch, {request.run for request in requests} | self._dropped)
                 self._decide_and_write(batch, requests, lock)
         else:
             self._decide_and_write(batch, requests, lock)
@@ -121,7 +120,7 @@ class Ledger:
 
     def _load(self, batch: Batch, ids: Collection[str]) -> None:
         heads = self.store.heads(ids, lock=True)
-        for id in ids:
+        for id in sorted(ids):
             if (run := self.owned.get(id)) is not None:
                 if id in heads and heads[id].version == run.head.version and run.head.owner == self.worker:
                     del heads[id]
@@ -179,11 +178,17 @@ class Ledger:
             for request in requests:
                 id = request.run
                 self._apply(batch, request)
-            for id in self._dropped & batch.runs.keys():
+            for id in sorted(self._dropped & batch.runs.keys()):
                 decide(batch.runs[id], _TICK, batch.now)
-            for id in batch.mine:
+            for id in sorted(batch.mine):
                 self._enqueue(batch, batch.runs[id])
-            for run, task in self.dispatcher.choose(batch.now) if self.may_start else ():
+            self.dispatcher.catch_up(self.may_start)
+            for run, task, breaker in self.dispatcher.stopped():
+                id = run.id
+                self._touch(batch, run)
+                if task is not None:
+                    attempts.hold(Decision(run, batch.now), task, HOLD_REASON, breaker)
+            for run, task in self.dispatcher.choose(self.worker, batch.now) if self.worker and self.may_start else ():
                 id = run.id
                 self._touch(batch, run)
                 if task is not None:
@@ -193,14 +198,21 @@ class Ledger:
         except Exception as error:
             raise _Poisoned(id) from error
         # In one order, so that two writers cannot deadlock.
-        batch.written = [run for _, run in sorted(batch.runs.items()) if self._seal(batch, run, locked)]
+        batch.written = [
+            run
+            for _, run in sorted(batch.runs.items())
+            if batch.seal(run, self.worker, locked=locked, has_queued=self.dispatcher.has_queued(run))
+        ]
         if batch.written:
             self.store.write_if_unchanged(batch.written, batch.receipts)
+        if self.worker is not None:
+            self.dispatcher.leave_queues(self.worker, self.may_start)
+            self.dispatcher.gates.save(self.worker, batch.runs)
 
     def _apply(self, batch: Batch, request: Request) -> None:
         request.refusal = None
         if request.attempt is not None:
-            self.dispatcher.release(request.attempt)
+            self.dispatcher.release(request.attempt, request.input)
         given = request.input
         run = batch.runs.get(request.run)
         if run is None and (run := self.owned.get(request.run)) is not None:
@@ -256,28 +268,6 @@ class Ledger:
             self.dispatcher.admit(attempt, task)
             batch.started.append(attempt)
 
-    def _seal(self, batch: Batch, run: Run, locked: bool) -> bool:
-        """Brings the run's row up to date. False if there is nothing to write."""
-        head, now = run.head, batch.now
-        state, owner = run.state, head.owner
-        changed = bool(run.events) or run.id in batch.receipts
-        timer = run.next_timer()
-        wake_at = timer[0] if timer else None
-        if run.id in batch.mine:
-            busy = state == RUNNING and (run.live or self.dispatcher.has_queued(run))
-            owner = self.worker if busy else None
-        elif not changed and head.parked is None:
-            return False
-        elif owner is not None or run.live or any(attempts.is_startable(run, task, now) for task in run.offered):
-            wake_at = now - max(head.priority, 0) * PRIORITY_STEP  # for its owner or the next worker to look at
-        # Without the lock, even a refusal needs the fence to confirm that it was decided on a current copy.
-        if locked and not changed and (owner, wake_at, None) == (head.owner, head.wake_at, head.parked):
-            return False
-        head.state, head.owner, head.wake_at, head.parked, head.updated = state, owner, wake_at, None, now
-        head.output = run.root.output
-        head.version += 1
-        return True
-
     def _accept(self, batch: Batch, requests: Sequence[Request]) -> None:
         self._dropped.clear()
         self._maybe_committed.clear()
@@ -299,6 +289,7 @@ class Ledger:
             elif id not in self.owned:
                 self.owned[id] = run
                 self._owned_per_flow[run.head.flow] += 1
+        batch.gates_changed = self.dispatcher.gates.committed(self.worker)
 
     def _interrupt_unwanted(self, batch: Batch, run: Run, launched: dict[int, Attempt]) -> None:
         """Stops attempts that were cancelled or taken over, unless their result could still settle a doubt."""
@@ -310,6 +301,7 @@ class Ledger:
                 batch.interrupted.append(attempt)
 
     def _discard(self, batch: Batch) -> None:
+        self.dispatcher.gates.roll_back()
         for attempt in batch.started:
             self.dispatcher.release(attempt)
         for id, run in batch.runs.items():

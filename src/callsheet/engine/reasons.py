@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
+from callsheet.config import Config
+from callsheet.core.attempts import is_startable
 from callsheet.core.run import Run
 from callsheet.core.states import BLOCKED, CANCELLED, FAILED, SUCCEEDED
 from callsheet.core.task import Task
 from callsheet.engine.views import Waiting
+from callsheet.flow.nodes import Work
+from callsheet.store.limits import CLOSED, GLOBAL, OPEN, GateRow
 from callsheet.store.workers import WorkerRow
 
 
@@ -28,6 +32,36 @@ def waiting(run: Run, now: float) -> list[Waiting]:
     return found
 
 
+def at_gates(run: Run, config: Config, rows: Mapping[str, GateRow], now: float) -> list[Waiting]:
+    """One entry for each resource that keeps due work waiting."""
+    due: dict[str, list[str]] = {}
+    for task in run.ready.values():
+        if isinstance(task.node, Work) and is_startable(run, task, now):
+            due.setdefault(task.node.resource, []).append(task.path)
+    found = []
+    for resource, (path, *others) in due.items():
+        row, limits = rows.get(resource) or GateRow(resource), config.limits(resource)
+        more = f", as do {len(others)} more tasks" if others else ""
+        if row.state != CLOSED:
+            until = row.probe_at if row.state == OPEN and row.probe_at > now else None
+            text = f"waits for the breaker of '{resource}' to close ({row.cause}){more}"
+            found.append(Waiting(path, "breaker", text, reset_command(resource), until))
+        elif row.hold_until > now:
+            text = f"waits because '{resource}' asked for a pause{more}"
+            found.append(Waiting(path, "limit", text, until=row.hold_until))
+        elif limits.concurrency or limits.rate:
+            named = [f"{limits.concurrency} at a time"] if limits.concurrency else []
+            named += [f"{limits.rate:g} a second"] if limits.rate else []
+            found.append(Waiting(path, "limit", f"waits for the limit of '{resource}' ({', '.join(named)}){more}"))
+    return found
+
+
+def reset_command(breaker: str) -> str:
+    if breaker == GLOBAL:
+        return "callsheet breaker reset --global"
+    return f"callsheet breaker reset {'-- ' * breaker.startswith('-')}{shlex.quote(breaker)}"
+
+
 def status(run: Run, state: str, waits: Sequence[Waiting], workers: Sequence[WorkerRow] | None) -> str:
     """`workers` are those alive now, or None when looking at the past."""
     root = run.root
@@ -43,6 +77,8 @@ def status(run: Run, state: str, waits: Sequence[Waiting], workers: Sequence[Wor
         return f"{prefix}No live worker has flow '{run.head.flow}'. Start one with: callsheet worker FLOW"
     if state != BLOCKED and run.live:
         return f"{prefix}Running {_some(list(run.live))}."
+    if state != BLOCKED and (gated := [wait for wait in waits if wait.reason in ("breaker", "limit")]):
+        return f"{prefix}{gated[0].task} {gated[0].text}."
     asleep = {wait.task for wait in waits}
     if state != BLOCKED and (queued := [path for path in run.ready if path not in asleep]):
         return f"{prefix}Waiting for a worker or a limit to admit {_some(queued)}."
@@ -80,6 +116,9 @@ def _blocked(run: Run, task: Task) -> Waiting:
             text = f"failed and waits for a person ({error_text(run, task)})"
         case "crashed":
             text = f"was running each of the {task.crashes} times that its worker died"
+        case "breaker":
+            breaker = f"the breaker of '{task.detail}'" if task.detail else "the global breaker"
+            text, command = f"is held by {breaker}, which waits for a person", reset_command(task.detail or GLOBAL)
         case _:
             text = f"cannot start: {task.detail}"
             command = "callsheet worker FLOW  (with the step as this run's version needs it)"

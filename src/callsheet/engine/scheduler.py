@@ -16,8 +16,9 @@ from queue import Empty, SimpleQueue
 
 from callsheet.core import inputs
 from callsheet.core.commands import Outcome
+from callsheet.engine.batch import Batch
 from callsheet.engine.catalog import HOLD_REASONS
-from callsheet.engine.ledger import Batch, Ledger
+from callsheet.engine.ledger import Ledger
 from callsheet.engine.presence import Presence
 from callsheet.engine.requests import Request
 from callsheet.engine.watchers import Answer, Watch, Watchers
@@ -69,6 +70,7 @@ class Scheduler:
         def look() -> None:
             self._next_sweep = 0.0
             self._release_held |= new_steps
+            self.ledger.dispatcher.gates.look_again()
 
         self._inbox.put(look)
 
@@ -110,7 +112,7 @@ class Scheduler:
             now = self._clock()
             if now >= self._next_sweep:
                 self._sweep(now)
-            if self._pending or ledger.has_work():
+            if self._pending or ledger.has_work() or now >= ledger.next_dispatch:
                 self._act_on(ledger.commit(self._pending, now))
             self._watchers.poll(self._answers)
             self._outage = 0.0
@@ -127,7 +129,8 @@ class Scheduler:
         if self.ledger.has_work():
             return 0.0
         soonest = min(self.runner.next_deadline, self._watchers.next_poll, self._drain_until or math.inf)
-        return min(soonest - time.monotonic(), self._next_sweep - self._clock(), SWEEP_SECONDS)
+        due = min(self._next_sweep, self.ledger.next_dispatch)
+        return min(soonest - time.monotonic(), due - self._clock(), SWEEP_SECONDS)
 
     def _receive(self, wait: float) -> None:
         """Never waits to fill a batch: load makes the batches."""
@@ -177,7 +180,7 @@ class Scheduler:
                     self._report(attempt, Outcome("unstarted"))
         self._answers += [(request.reply, request.refusal) for request in self._pending if request.reply]
         self._pending = []
-        others_have_work = False
+        others_have_work = batch.gates_changed
         for run in batch.written:
             self._watchers.on_commit(run, self._answers)
             head = run.head

@@ -26,10 +26,11 @@ MIGRATIONS = (
     create index runs_due on runs (wake_at) where wake_at is not null;
     create table tasks (
         run {{text}} not null, path {{text}} not null, state {{text}} not null, reason {{text}},
-        facts {{text}} not null, primary key (run, path)
+        facts {{text}} not null, slot {{text}}, holder {{text}}, primary key (run, path)
     );
     create index tasks_open on tasks (run, state) where {IS_OPEN};
     create index tasks_blocked on tasks (reason) where reason is not null;
+    create index tasks_slots on tasks (slot) where slot is not null;
     create table events (
         run {{text}} not null, seq {{int}} not null, time {{real}} not null, entries {{blob}} not null,
         primary key (run, seq)
@@ -38,6 +39,13 @@ MIGRATIONS = (
         run {{text}} not null, hash {{text}} not null, body {{blob}} not null, primary key (run, hash)
     );
     create table receipts (run {{text}} not null, id {{text}} not null, primary key (run, id)) {{clustered}};
+    create table business_keys (
+        key {{text}} primary key, run {{text}} not null, task {{text}} not null, round {{int}} not null,
+        undos {{int}} not null, generation {{int}} not null
+    ) {{clustered}};
+    create table gates (
+        name {{text}} primary key, state {{text}} not null, facts {{text}} not null
+    );
     create table workers (
         id {{text}} primary key, host {{text}} not null, pid {{int}} not null, address {{text}},
         flows {{text}} not null, started {{real}} not null, seen {{real}} not null, gone {{int}} not null
@@ -61,10 +69,12 @@ RUNS = Table(
     "parked = excluded.parked, owner = excluded.owner, wake_at = excluded.wake_at, seq = excluded.seq, "
     "version = case when runs.version + 1 = excluded.version then excluded.version end",
 )
+# Writing a task frees its slot. The owner marks it again if the attempt is still live.
 TASKS = Table(
     "tasks",
     _columns("run path state reason facts"),
-    "on conflict (run, path) do update set state = excluded.state, reason = excluded.reason, facts = excluded.facts",
+    "on conflict (run, path) do update set state = excluded.state, reason = excluded.reason, facts = excluded.facts, "
+    "slot = null, holder = null",
 )
 # A row holds consecutive events of one commit as a JSON array, under the seq of the last: a third of the rows or fewer.
 EVENTS = Table("events", _columns("run seq:int time:real entries:blob"))

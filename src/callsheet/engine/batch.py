@@ -1,0 +1,47 @@
+"""The runs that one commit touches, and what follows once it has landed."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from callsheet.core import attempts
+from callsheet.core.run import Run
+from callsheet.core.states import RUNNING
+from callsheet.executors.runner import Attempt
+
+PRIORITY_STEP = 1e7  # seconds by which each level of priority moves a run up the queue of due runs
+
+
+@dataclass(slots=True)
+class Batch:
+    now: float
+    runs: dict[str, Run] = field(default_factory=dict)
+    mine: set[str] = field(default_factory=set)  # owned, or being claimed
+    receipts: dict[str, set[str]] = field(default_factory=dict)
+    started: list[Attempt] = field(default_factory=list)
+    interrupted: list[Attempt] = field(default_factory=list)
+    written: list[Run] = field(default_factory=list)
+    gone: dict[str, bool] | None = None  # of each registered worker, once read
+    gates_changed: bool = False  # in a way that other workers should hear of
+
+    def seal(self, run: Run, worker: str | None, *, locked: bool, has_queued: bool) -> bool:
+        """Brings the run's row up to date. False if there is nothing to write."""
+        head, now = run.head, self.now
+        state, owner = run.state, head.owner
+        changed = bool(run.events) or run.id in self.receipts
+        timer = run.next_timer()
+        wake_at = timer[0] if timer else None
+        if run.id in self.mine:
+            busy = state == RUNNING and (run.live or has_queued)
+            owner = worker if busy else None
+        elif not changed and head.parked is None:
+            return False
+        elif owner is not None or run.live or any(attempts.is_startable(run, task, now) for task in run.offered):
+            wake_at = now - max(head.priority, 0) * PRIORITY_STEP  # for its owner or the next worker to look at
+        # Without the lock, even a refusal needs the fence to confirm that it was decided on a current copy.
+        if locked and not changed and (owner, wake_at, None) == (head.owner, head.wake_at, head.parked):
+            return False
+        head.state, head.owner, head.wake_at, head.parked, head.updated = state, owner, wake_at, None, now
+        head.output = run.root.output
+        head.version += 1
+        return True

@@ -1,0 +1,108 @@
+"""How much work one resource may be given now."""
+
+from __future__ import annotations
+
+import math
+
+from callsheet.config import Limits
+from callsheet.core.commands import Outcome
+from callsheet.engine.limits.breaker import ResourceSwitch
+from callsheet.engine.limits.budget import RetryBudget
+from callsheet.engine.limits.sharing import POLL_SECONDS, Turn
+from callsheet.executors.runner import Attempt
+from callsheet.store.limits import OPEN, STOPPED, GateStore
+
+DEFAULT_CONCURRENCY = 1000
+DEFAULT_THREADS = 200
+
+
+class Gate:
+    """With no configured limit and a closed breaker it decides from memory. Otherwise it needs its row locked."""
+
+    def __init__(self, name: str, limits: Limits, store: GateStore, *, in_threads: bool) -> None:
+        self.name = name
+        self.limits = limits
+        self.is_shared = limits.concurrency is not None or limits.rate is not None
+        self.switch = ResourceSwitch(name, limits.breaker)
+        self.budget = RetryBudget(limits.retry_budget)
+        self.in_flight: dict[Attempt, tuple[bool, float]] = {}  # whether each is a retry, and when it began
+        self.made_way = False  # a worker that waits here could now start something
+        self._store = store
+        self._concurrency = limits.concurrency or (DEFAULT_THREADS if in_threads else DEFAULT_CONCURRENCY)
+        self._turn: Turn | None = None
+
+    @property
+    def needs_row(self) -> bool:
+        return self.is_shared or not self.switch.is_closed
+
+    def opens_here_at(self, *, only_retries: bool) -> float:
+        """When this worker's own reasons to wait end."""
+        switch = self.switch
+        if switch.row.state == STOPPED:
+            return -math.inf  # not to start work, but to set it aside
+        if len(self.in_flight) >= self._concurrency:
+            return math.inf
+        if not switch.is_closed:
+            return switch.hold_until
+        paced = switch.ramp.next_start if switch.ramp else -math.inf
+        return max(switch.hold_until, paced, self.budget.opens_at if only_retries else -math.inf)
+
+    def room(self, worker: str, now: float) -> int:
+        """Call `took` afterwards."""
+        switch, self._turn = self.switch, None
+        room = self._concurrency - len(self.in_flight)
+        if room <= 0 or now < switch.hold_until:
+            return 0
+        if switch.ramp is not None:
+            if switch.ramp.is_over(now):
+                switch.ramp = None
+            elif switch.is_closed:
+                room = min(room, switch.ramp.room(now))
+        if not self.needs_row:
+            return room
+        if not switch.locked or switch.row.state == STOPPED:
+            return 0
+        if switch.row.state == OPEN:
+            if not self._may_probe(now):
+                switch.look_at = max(switch.row.probe_at, now + POLL_SECONDS * (switch.row.probe_at <= now))
+                return 0
+            room = 1
+        if not self.is_shared:
+            return room
+        elsewhere = self._store.slots_used(self.name, but=worker) if self.limits.concurrency else 0
+        self._turn = Turn(switch.row, self.limits, worker, elsewhere + len(self.in_flight), now)
+        return min(room, self._turn.room())
+
+    def took(self, starts: int, retries: int, now: float) -> None:
+        switch, turn = self.switch, self._turn
+        if starts:
+            self.budget.earn(starts - retries)
+            if switch.row.state == OPEN:
+                switch.send_probe(next(reversed(self.in_flight)).command, now)
+            elif switch.ramp is not None:
+                switch.ramp.take(starts, now)
+            elif starts > retries:
+                switch.traffic.add(starts - retries, now)
+        if turn is not None:
+            if starts:
+                turn.take(starts)
+                self.made_way = self.limits.concurrency is not None and turn.free_slots > 0
+            switch.look_at = turn.next_look()
+
+    def release(self, attempt: Attempt, outcome: Outcome | None, now: float) -> None:
+        retry, began = self.in_flight.pop(attempt)
+        if self.limits.concurrency is not None:
+            self.made_way, self.switch.look_at = True, 0.0
+        if retry and (outcome is None or outcome.status == "succeeded"):
+            self.budget.refund()
+        if outcome is not None:
+            self.switch.observe(attempt.command, outcome, retry, began, now)
+
+    def _may_probe(self, now: float) -> bool:
+        row = self.switch.row
+        if now < row.probe_at:
+            return False
+        if row.probe is None:
+            return True
+        run, task, _, deadline = row.probe
+        return now > deadline + POLL_SECONDS or not self._store.holds_slot(self.name, run, task)
