@@ -45,7 +45,7 @@ def test_no_file_gives_the_defaults():
     config = Config.load()
     assert config.database(None) == "sqlite:///.callsheet/callsheet.db"
     assert config.limits("any") == Limits(None, None, 0.1, Breaker("auto", 0.5, 20, 10, 1))
-    assert config.breaker == GlobalBreaker(True, 0.9, 1000, 60)
+    assert config.breaker == GlobalBreaker(True, 0.9, 2000, 60)
 
 
 def test_a_full_file_with_a_byte_order_mark(full):

@@ -74,6 +74,8 @@ def start(d: Decision, task: Task, worker: str, *, idempotent: bool) -> Command 
         task.epoch,
     )
     command.check_only = task.probe == ticket
+    if task.undos:
+        command.undos = task.undos
     if task.violation:
         command.violation = run.read(task.error)["message"]
     if isinstance(node, Agent):
@@ -94,6 +96,8 @@ def settle(d: Decision, task: Task, ticket: int, outcome: Outcome) -> None:
     if outcome.usage:
         _add_usage(d, task, ticket, outcome.usage)
     is_live = task.path in d.run.live
+    if outcome.borrowed and is_live and ticket == (task.probe or task.ticket):
+        d.note(task, "borrow", borrowed=True)
     if is_live and ticket == task.probe:
         _settle_check(d, task, outcome)
     elif ticket != task.ticket:
@@ -121,7 +125,7 @@ def lose(d: Decision, task: Task, *, dead: bool, idempotent: bool) -> None:
 
 
 def requeue(d: Decision, task: Task, **facts: Any) -> None:
-    if task.stopping:
+    if task.stopping or task.beaten:
         failure.cancel(d, task)
     else:
         d.move(task, "retry", **facts)
@@ -131,16 +135,22 @@ def _settle_attempt(d: Decision, task: Task, outcome: Outcome) -> None:
     status = outcome.status
     if status == "succeeded":
         assert outcome.output is not None
+        if outcome.writes:
+            d.run.writes.update(outcome.writes)
         if task.error is None:
             d.complete(task, decode(outcome.output), outcome.output)
         else:
             d.complete(task, decode(outcome.output), outcome.output, error=None)
         return
-    if status == "unstarted":
+    if status == "unstarted" and outcome.error is None:
         requeue(d, task)
         return
     error = failure.keep_error(d, task, outcome.error or {})
-    if status == "permanent":
+    if task.violation != (status == "invalid"):  # `error` is then what the next attempt is told
+        d.note(task, "violation", violation=not task.violation)
+    if status == "unstarted":
+        requeue(d, task, error=error, violation=False, wake_at=d.now + (outcome.retry_after or 0.0))
+    elif status == "permanent":
         failure.fail(d, task, error)
     elif status == "lost" and task.safe:
         if task.crashes >= MAX_CRASHES and not task.stopping:
@@ -148,13 +158,13 @@ def _settle_attempt(d: Decision, task: Task, outcome: Outcome) -> None:
         else:
             requeue(d, task)
     elif status == "transient" or task.safe:
-        _retry_or_fail(d, task, error, outcome.retry_after, violation=status == "invalid")
+        _retry_or_fail(d, task, error, outcome.retry_after)
     elif status == "error" and not (_has_check(task) or _triggers_other_work(task)):
         failure.fail(d, task, error)
     else:
         kept = d.run.keep(outcome.output) if outcome.output else None
         wake_at = d.now if _has_check(task) and task.crashes < MAX_CRASHES else None
-        facts = {"in_doubt": True, "over": outcome.over, "error": error, "kept": kept, "violation": status == "invalid"}
+        facts = {"in_doubt": True, "over": outcome.over, "error": error, "kept": kept}
         d.move(task, "block", reason="unknown", wake_at=wake_at, failed_probes=0, **facts)
 
 
@@ -165,7 +175,7 @@ def _settle_check(d: Decision, task: Task, outcome: Outcome) -> None:
         assert outcome.output is not None
         d.complete(task, decode(outcome.output), outcome.output, in_doubt=False, probe=None, error=None)
     elif outcome.status == "unstarted":
-        d.move(task, "block", reason="unknown", probe=None, wake_at=d.now)
+        d.move(task, "block", reason="unknown", probe=None, wake_at=d.now + (outcome.retry_after or 0.0))
     elif outcome.status != "absent":
         failed = task.failed_probes + 1
         again = failed <= node.retry.max and task.crashes < MAX_CRASHES
@@ -181,10 +191,10 @@ def _settle_check(d: Decision, task: Task, outcome: Outcome) -> None:
         if d.run.read(task.error)["type"] == "WorkerLost":
             requeue(d, task)
         else:
-            _retry_or_fail(d, task, task.error, None, violation=False)
+            _retry_or_fail(d, task, task.error, None)
 
 
-def _retry_or_fail(d: Decision, task: Task, error: str, retry_after: float | None, *, violation: bool) -> None:
+def _retry_or_fail(d: Decision, task: Task, error: str, retry_after: float | None) -> None:
     node = task.node
     assert isinstance(node, Work) and task.state == RUNNING
     failures = task.failures + 1
@@ -192,7 +202,7 @@ def _retry_or_fail(d: Decision, task: Task, error: str, retry_after: float | Non
         failure.fail(d, task, error)
         return
     wait = max(_back_off(d, task, node, failures), min(retry_after or 0.0, MAX_RETRY_AFTER))
-    requeue(d, task, failures=failures, error=error, violation=violation, wake_at=d.now + wait)
+    requeue(d, task, failures=failures, error=error, wake_at=d.now + wait)
 
 
 def _back_off(d: Decision, task: Task, node: Work, failures: int) -> float:

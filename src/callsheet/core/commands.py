@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
-from callsheet.flow.values import JsonObject, digest
+from callsheet.flow.values import Json, JsonObject, digest
 
 # succeeded   `output` met the contract
 # permanent   trying again cannot help
@@ -42,10 +42,12 @@ class Command:
     violation: str | None = None
     options: JsonObject | None = None
     check_only: bool = False
+    undos: int = 0
+    keyed_id: str | None = None  # set by the executor, for a step with a business key
 
     @property
     def request_id(self) -> str:
-        return request_id(self.run_span, self.run, self.task, self.epoch)
+        return self.keyed_id or request_id(self.run_span, self.run, self.task, self.epoch)
 
     @property
     def span_id(self) -> str:
@@ -69,6 +71,8 @@ class Outcome:
     retry_after: float | None = None
     usage: JsonObject | None = None
     over: bool = True
+    writes: dict[tuple[str, str], list[Json]] | None = None  # rows by table and key, stored only along with `output`
+    borrowed: bool = False  # `output` is that of another task with the same business key
 
 
 def span_id(run_span: str, task: str, round: int) -> str:

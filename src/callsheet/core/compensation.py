@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from callsheet.core.paths import COMPENSATE, FALLBACK
+from callsheet.core.paths import COMPENSATE
 from callsheet.core.states import CREATED, OPEN, SUCCEEDED
 from callsheet.core.structure import may_compensate
 from callsheet.core.task import Task
@@ -40,8 +40,8 @@ def on_finished(d: Decision, task: Task, subject: Task) -> None:
 
 
 def _is_owed(d: Decision, task: Task) -> bool:
-    if task.node.compensate is None or task.completed is None:
+    if task.node.compensate is None or task.completed is None or task.borrowed:
         return False
-    if task.phase == FALLBACK and task.node.fallback and task.node.fallback.compensate:
+    if task.fell_back and task.node.fallback and task.node.fallback.compensate:
         return False  # the work was the fallback's, and so is the undoing
     return d.run.child(task, COMPENSATE).state == CREATED

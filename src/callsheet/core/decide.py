@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from callsheet.core import attempts, failure, inputs, rerun, resolution
+from callsheet.core import attempts, failure, fork, inputs, rerun, resolution
 from callsheet.core.decision import Decision
 from callsheet.core.kinds import KINDS, approval, wait
 from callsheet.core.run import Run
@@ -37,6 +37,10 @@ def _start(d: Decision, given: inputs.Start) -> None:
     d.run.new_payloads[d.run.head.input] = given.input
     d.move(d.run.root, "ready", input=d.run.head.input)
     d.actor = None
+    if given.parent is not None:
+        mailbox = [[event, d.run.keep(data)] for event, data in given.mailbox]
+        d.note(d.run.root, "fork", forked_from=given.parent, mailbox=mailbox)
+        fork.inherit(d, given.heirlooms)
     d.begin(d.run.root)
 
 

@@ -10,7 +10,7 @@ from callsheet.core import compensation, failure, scope
 from callsheet.core.kinds import KINDS, approval
 from callsheet.core.paths import COMPENSATE, FALLBACK, REVIEW
 from callsheet.core.run import Run
-from callsheet.core.states import CREATED, READY, RUNNING, TRANSITIONS, IllegalTransition
+from callsheet.core.states import CREATED, PASSED, READY, RUNNING, TRANSITIONS, IllegalTransition
 from callsheet.core.task import Task
 from callsheet.flow.nodes import Approval
 from callsheet.flow.template import ExpressionError
@@ -91,10 +91,12 @@ class Decision:
             self.enter(task)
 
     def enter(self, task: Task) -> None:
-        if task.phase:
-            self.offer(self.run.child(task, task.phase))
-        else:
+        if not task.phase:
             self.guarded(task, KINDS[task.node.kind].enter)
+        elif (attachment := self.run.child(task, task.phase)).state in PASSED:
+            self.finished(attachment)  # it ended while the task was stopping, and was kept
+        else:
+            self.offer(attachment)
 
     def guarded(self, task: Task, action: Callable[..., None], *args: Any) -> None:
         """Runs a hook of the task's kind. An expression that cannot be evaluated fails just that task."""
@@ -108,6 +110,10 @@ class Decision:
         facts["output"] = self.run.keep(data or encode(value, "output"))
         facts["completed"] = self.run.head.seq + 1
         task.value = value
+        if task.beaten:
+            self.note(task, "stop", **facts, stop="cancel")
+            self.later(failure.wind_down, task)
+            return
         review_if = task.node.review_if
         if review_if is None or not self._wants_review(task, value):
             self.move(task, "succeed", **facts)

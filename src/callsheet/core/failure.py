@@ -64,6 +64,8 @@ def halt(d: Decision, task: Task, *, interrupt: bool) -> None:
         if interrupt and task.safe and task.node.compensate is None:
             d.run.cancelled_work = True
             cancel(d, task)
+        elif not task.stopping and not task.beaten:
+            d.note(task, "beaten", beaten=True)
     elif task.state == RUNNING:
         if task.stop is None:
             d.note(task, "stop", stop="cancel")
@@ -113,11 +115,11 @@ def _is_entrant(task: Task) -> bool:
 
 
 def _apply_policy(d: Decision, task: Task, error: str, fatal: bool) -> None:
-    if fatal or task.stopping:
+    if fatal or task.stopping or task.beaten:
         give_up(d, task, error, fatal=fatal)
     elif _has_fallback_left(task):
-        d.note(task, "fallback", phase=FALLBACK, error=error, stop=None)
-        d.offer(d.run.child(task, FALLBACK))
+        d.note(task, "fallback", phase=FALLBACK, fell_back=True, error=error, stop=None)
+        d.enter(task)
     elif task.node.on_failure == "skip":
         excuse(d, task, error)
     elif task.node.on_failure == "human" or task.key == COMPENSATE:

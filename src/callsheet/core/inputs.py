@@ -2,19 +2,36 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from callsheet.core.commands import Outcome
-from callsheet.flow.values import Json
+from callsheet.flow.values import Json, JsonObject
 
 Resolution: TypeAlias = Literal["retry", "skip", "fail", "output"]
 
 
 @dataclass(slots=True)
+class Heirloom:
+    """What a fork takes over of one task. `data` has the facts that are payloads."""
+
+    task: str
+    state: str
+    facts: JsonObject
+    data: dict[str, bytes]
+    signal: tuple[str, bytes] | None
+
+
+@dataclass(slots=True)
 class Start:
+    """The last three are a fork's."""
+
     input: bytes
     user: str | None = None
+    parent: str | None = None
+    heirlooms: Sequence[Heirloom] = ()
+    mailbox: Sequence[tuple[str, bytes]] = ()
 
 
 @dataclass(slots=True)
@@ -69,6 +86,7 @@ class Resolve:
     action: Resolution
     output: Json = None
     user: str | None = None
+    attempts: int | None = None  # as the person saw it
 
 
 @dataclass(slots=True)

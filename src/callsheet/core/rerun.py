@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from callsheet.core.paths import COMPENSATE, FALLBACK, REVIEW
 from callsheet.core.run import Run
-from callsheet.core.states import CANCELLED, CREATED, FAILED, OPEN, SKIPPED, SUCCEEDED
+from callsheet.core.states import CANCELLED, CREATED, OPEN, SKIPPED, SUCCEEDED
 from callsheet.core.task import Task
 from callsheet.errors import Refused
 from callsheet.flow.nodes import Block, Loop, Map, Work
@@ -17,7 +17,19 @@ from callsheet.flow.values import JsonObject
 if TYPE_CHECKING:
     from callsheet.core.decision import Decision
 
-_CARRIED_OVER = ("input", "mailbox", "usage", "billed", "epoch", "signal", "shown", "shown_before", "previous")
+_CARRIED_OVER = (
+    "input",
+    "forked_from",
+    "mailbox",
+    "undos",
+    "usage",
+    "billed",
+    "epoch",
+    "signal",
+    "shown",
+    "shown_before",
+    "previous",
+)
 
 
 @dataclass
@@ -57,9 +69,11 @@ class Plan:
 
 
 def has_standing_effect(task: Task) -> bool:
-    if not isinstance(task.node, Work) or task.key == COMPENSATE or _is_undone(task):
+    if task.key == COMPENSATE:
+        return task.in_doubt  # skipped while unknown, so nobody knows whether its subject still stands
+    if not isinstance(task.node, Work) or task.is_undone:
         return False
-    happened = task.in_doubt or (task.completed is not None and task.phase != FALLBACK)
+    happened = task.in_doubt or (task.completed is not None and not task.fell_back)
     return happened and not (task.safe if task.attempts else task.node.idempotent)
 
 
@@ -86,23 +100,28 @@ def plan_revival(run: Run, top: Task) -> Plan:
         children = [child for child in task.children.values() if child.state != CREATED]
         if unfinished:
             plan.resumed[task.path] = task
-            if task.phase == FALLBACK and not _fallback_has_begun(run, task):
+            if task.fell_back and task.phase != REVIEW and not _fallback_has_begun(run, task):
                 plan.first_choice.add(task.path)
         for child in children:
             if child.key == COMPENSATE:
                 plan.reset[child.path] = child  # it did not succeed, so it is still owed
-            elif task.phase == FALLBACK and task.path not in plan.first_choice and child.key != FALLBACK:
+            elif task.fell_back and task.path not in plan.first_choice and child.key not in (FALLBACK, REVIEW):
                 continue
             elif child.state == SUCCEEDED:
                 stack.append((child, False))
-            elif unfinished and (child.state in (FAILED, CANCELLED) or _counted_against(task, child)):
+            elif unfinished and (child.state != SKIPPED or _counted_against(task, child)):
                 stack.append((child, True))
     return plan
 
 
 def reopen(d: Decision, plan: Plan, feedback: JsonObject | None = None) -> None:
     """`feedback` maps paths to the comment that each should see."""
-    undone = {path for path, task in plan.reset.items() if task.key == COMPENSATE or _is_undone(task)}
+    # A compensation that is still owed for the same work keeps its request id.
+    undone = {
+        path
+        for path, task in plan.reset.items()
+        if task.is_undone or (task.key == COMPENSATE and task.parent and task.parent.path in plan.reset)
+    }
     for path, task in {**plan.resumed, **plan.reset}.items():
         if task.state in OPEN:
             continue
@@ -111,10 +130,12 @@ def reopen(d: Decision, plan: Plan, feedback: JsonObject | None = None) -> None:
             facts["previous"] = task.output
         if path not in undone and task.inputs is not None:
             facts["inputs"] = task.inputs  # forgetting them is what moves the request id on
+        if path not in plan.reset and task.fell_back and path not in plan.first_choice:
+            facts |= {"phase": FALLBACK, "fell_back": True}
         if path not in plan.reset and task.phase == REVIEW and path not in plan.stale:
             facts |= {"phase": REVIEW, "output": task.output, "completed": task.completed, "safe": task.safe}
-        elif path not in plan.reset and task.phase == FALLBACK and path not in plan.first_choice:
-            facts["phase"] = FALLBACK
+        if path in undone:
+            facts["undos"] = task.undos + 1
         if not task.is_work:
             facts["reentered"] = True
         if comment := (feedback or {}).get(path) or task.feedback:
@@ -125,7 +146,7 @@ def reopen(d: Decision, plan: Plan, feedback: JsonObject | None = None) -> None:
 def _fallback_has_begun(run: Run, task: Task) -> bool:
     """Once some of a fallback's work stands, going back to the first choice would do the job twice."""
     fallback = run.child(task, FALLBACK)
-    return any(inner.completed is not None and not _is_undone(inner) for inner in _with_descendants(fallback))
+    return any(inner.completed is not None and not inner.is_undone for inner in _with_descendants(fallback))
 
 
 def _with_descendants(task: Task) -> Iterable[Task]:
@@ -141,10 +162,6 @@ def _counted_against(parent: Task, child: Task) -> bool:
     if not isinstance(node, Map) or node.min_success is None or parent.state == CANCELLED:
         return False
     return child.state == SKIPPED and child.error is not None and not child.in_doubt
-
-
-def _is_undone(task: Task) -> bool:
-    return task.undone or any(above.undone for above in task.ancestors())
 
 
 def _dependants(task: Task, parent: Task) -> list[Task]:

@@ -18,7 +18,10 @@ def resolve(d: Decision, task: Task, given: Resolve) -> None:
     if task.reason not in RESOLVABLE and not being_checked:
         hint = {"approval": " Approve or reject it.", "event": " Send it a signal."}.get(task.reason or "", "")
         raise Refused(f"Task '{task.path}' is {task.state} and has nothing to resolve.{hint}")
-    if given.action == "retry" and (task.phase or not task.is_work):
+    if given.attempts not in (None, task.attempts):
+        raise Refused(f"Task '{task.path}' has run again since it was listed. Look at it again.")
+    # What failed before any attempt may be the task's `when`, which a retry must ask again.
+    if given.action == "retry" and (task.phase or (task.reason == "human" and not task.attempts)):
         rerun.revive(d, task)
         d.offer(task)
         return

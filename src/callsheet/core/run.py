@@ -72,6 +72,7 @@ class Run:
         self.events: list[Entry] = []
         self.changed: dict[str, Task] = {}
         self.new_payloads: dict[str, bytes] = {}
+        self.writes: dict[tuple[str, str], list[Json]] = {}  # see Outcome.writes
         self.cancelled_work = False  # an attempt in flight is no longer wanted
         self._restore(rows)
 
@@ -165,6 +166,7 @@ class Run:
                         del loop.children[earlier.key]
                         loop.known = False
         self.events, self.changed, self.new_payloads, self.cancelled_work = [], {}, {}, False
+        self.writes.clear()
 
     # Timers
 

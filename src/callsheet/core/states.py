@@ -19,7 +19,7 @@ FINISHED: Final = frozenset({SUCCEEDED, SKIPPED, FAILED, CANCELLED})
 RUN_STATES: Final = (RUNNING, BLOCKED, SUCCEEDED, FAILED, CANCELLED)
 
 TRANSITIONS: Final[dict[str, dict[str, str]]] = {
-    CREATED: {"ready": READY, "skip": SKIPPED},
+    CREATED: {"ready": READY, "skip": SKIPPED, "inherit": SUCCEEDED},
     READY: {"start": RUNNING, "hold": BLOCKED, "cancel": CANCELLED},
     RUNNING: {
         "succeed": SUCCEEDED,

@@ -52,8 +52,12 @@ class Task:
     fatal: bool = False  # a rejection or an expiry, which no policy absorbs
     stop: str | None = None  # "fail" or "cancel": how it ends once its children have
     phase: str | None = None  # the attachment that now runs in its place
+    fell_back: bool = False  # its work is the fallback's, even once a review has become its phase
+    beaten: bool = False  # its race was won while an attempt that could not be interrupted was running
     undoing: str | None = None  # the task whose compensation it waits for
     undone: bool = False
+    undos: int = 0  # in earlier rounds
+    borrowed: bool = False  # another run did the work, so this one never undoes it
 
     # Attempts
     attempts: int = 0
@@ -87,6 +91,7 @@ class Task:
 
     # The root
     input: str | None = None
+    forked_from: str | None = None
     paused: bool = False
     mailbox: tuple[tuple[str, str], ...] = ()
 
@@ -107,6 +112,10 @@ class Task:
     def stopping(self) -> bool:
         """Whether nothing new may start here. Compensations run just when all else has stopped."""
         return self.parent is not None and self.parent.stop is not None and self.key != COMPENSATE
+
+    @property
+    def is_undone(self) -> bool:
+        return self.undone or (self.parent is not None and self.parent.is_undone)
 
     def ancestors(self) -> list[Task]:
         """Nearest first."""

@@ -13,13 +13,16 @@ from typing import Any, Self, TypeVar
 from callsheet.config import Config
 from callsheet.core import inputs
 from callsheet.core.states import RUN_STATES
+from callsheet.engine import breakers, bulk
 from callsheet.engine.catalog import Catalog
 from callsheet.engine.handle import RunHandle
 from callsheet.engine.ledger import Ledger, refuse_another_start
 from callsheet.engine.presence import LEASE, Presence
 from callsheet.engine.requests import Request
 from callsheet.engine.scheduler import Scheduler
+from callsheet.engine.services import StoreServices
 from callsheet.engine.starts import check_name, start_request
+from callsheet.engine.streams import Streams
 from callsheet.engine.views import RunSummary
 from callsheet.engine.watchers import Watch
 from callsheet.errors import NotFound, Refused, did_you_mean
@@ -28,6 +31,7 @@ from callsheet.flow.definition import Definition
 from callsheet.flow.values import Json
 from callsheet.store.connect import connect
 from callsheet.store.dialect import Dialect
+from callsheet.store.pool import Pool
 from callsheet.store.runs import RunStore
 
 T = TypeVar("T")
@@ -59,6 +63,7 @@ class Engine:
         self.clock = clock
         self._threads = Threads()
         self.catalog = Catalog(map(_require_flow, flows), self.config, self._threads)
+        self.streams = Streams()
         self._deps = deps
         self._is_worker = worker
         self._only = None if only is None else frozenset(only)
@@ -86,9 +91,14 @@ class Engine:
             presence = None
             if self._is_worker:
                 presence = await asyncio.to_thread(
-                    lambda: Presence(self._connect(), self.catalog, self._lease, scheduler.look_for_work)
+                    lambda: Presence(
+                        self._connect(), self.catalog, self._lease, scheduler.look_for_work, taking=self._only is None
+                    )
                 )
                 stack.push_async_callback(asyncio.to_thread, presence.close)
+            pool = Pool(self._connect)
+            stack.push_async_callback(asyncio.to_thread, pool.close)
+            scheduler.runner.services = StoreServices(pool, self.catalog, self.streams)
             stack.push_async_callback(scheduler.runner.close)
             scheduler.start(presence)
             self._scheduler, self._resources = scheduler, stack.pop_all()
@@ -175,6 +185,36 @@ class Engine:
         heads = await self.read(lambda store: store.newest(flow=flow, state=state, trace_id=None, limit=max(limit, 0)))
         return [RunSummary.of(head) for head in heads]
 
+    def add(self, flow: Definition) -> None:
+        """Takes on a flow, or another version of one, while running."""
+        if _require_flow(flow).hash not in self.catalog.flows:
+            self.catalog.add(flow)
+            self.scheduler.look_for_work(new_steps=True)
+
+    async def blocked(
+        self, *, flow: str | None = None, run: str | None = None, task: str | None = None, reason: str | None = None
+    ) -> list[bulk.BlockedTask]:
+        """The tasks that wait for `resolve`. A `*` in `task` stands for any text."""
+        return await bulk.find_blocked(self, flow, run, task, reason)
+
+    async def resolve_all(
+        self,
+        tasks: Iterable[bulk.BlockedTask],
+        action: inputs.Resolution,
+        *,
+        output: Json = None,
+        user: str | None = None,
+    ) -> dict[bulk.BlockedTask, str]:
+        """Resolves what `blocked` listed. Gives those that were refused, with why."""
+        return await bulk.resolve_all(self, tasks, action, output, user)
+
+    async def breakers(self) -> list[breakers.BreakerView]:
+        return await breakers.list_breakers(self)
+
+    async def reset_breaker(self, resource: str | None = None, *, user: str | None = None) -> int:
+        """Closes a resource's breaker, or the global one. Gives the number of runs that it had held."""
+        return await breakers.reset_breaker(self, resource, user=user)
+
     # For handles and the layers above
 
     def submit(self, request: Request) -> asyncio.Future[None]:
@@ -201,7 +241,7 @@ class Engine:
         return await asyncio.get_running_loop().run_in_executor(self._reading, in_snapshot)
 
     def _connect(self) -> Dialect:
-        return connect(self.db, create=self._create)
+        return connect(self.db, create=self._create, lease=self._lease)
 
     def _close_reader(self) -> None:
         self._reading.shutdown()
@@ -214,9 +254,7 @@ class Engine:
             if flow not in by_name:
                 raise NotFound(f"This engine has no flow '{flow}'.{did_you_mean(flow, by_name)}")
             return by_name[flow]
-        if _require_flow(flow).hash not in self.catalog.flows:
-            self.catalog.add(flow)
-            self.scheduler.look_for_work(new_steps=True)
+        self.add(flow)
         return flow
 
 

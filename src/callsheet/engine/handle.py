@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import asyncio
 import uuid
+from collections.abc import AsyncIterator, Collection
 from typing import TYPE_CHECKING, Any, Final, get_args
 
 from callsheet.core import inputs
 from callsheet.core.states import SUCCEEDED
-from callsheet.engine import inspection
+from callsheet.engine import forks, inspection
 from callsheet.engine.requests import Request
 from callsheet.engine.starts import as_json, check_name
-from callsheet.engine.views import EventView, RunView, TaskDetail
+from callsheet.engine.streams import Token
+from callsheet.engine.views import EventView, ForkPlan, RunView, TaskDetail
 from callsheet.errors import Refused, RunFailed
+from callsheet.flow.definition import Definition
 from callsheet.flow.values import Json, decode
 
 if TYPE_CHECKING:
@@ -84,12 +88,21 @@ class RunHandle:
         await self._apply(inputs.Vote(_path(task), check_name(user, "A user"), False, comment, round=round))
 
     async def resolve(
-        self, task: str, action: inputs.Resolution, *, output: Json = None, user: str | None = None
+        self,
+        task: str,
+        action: inputs.Resolution,
+        *,
+        output: Json = None,
+        user: str | None = None,
+        attempts: int | None = None,
     ) -> None:
-        """Settles a blocked task: run it again, skip it, fail it, or give its output."""
+        """Settles a blocked task: run it again, skip it, fail it, or give its output.
+
+        With `attempts`, it is refused if the task has made more since.
+        """
         if action not in get_args(inputs.Resolution):
             raise Refused(f"A task is resolved by one of {', '.join(get_args(inputs.Resolution))}, not {action!r}.")
-        await self._apply(inputs.Resolve(_path(task), action, as_json(output, "output"), _user(user)))
+        await self._apply(inputs.Resolve(_path(task), action, as_json(output, "output"), _user(user), attempts))
 
     async def cancel(self, *, user: str | None = None) -> None:
         await self._apply(inputs.Cancel(_user(user)))
@@ -103,6 +116,51 @@ class RunHandle:
     async def retry(self, *, user: str | None = None) -> None:
         """Goes on from a failure or a cancel, keeping what succeeded."""
         await self._apply(inputs.Retry(_user(user)))
+
+    async def plan_fork(self, task: str, *, input: Json = UNEDITED, flow: Definition | None = None) -> ForkPlan:
+        """What `fork` would keep and run again. Changes nothing."""
+        plan, _ = await self._prepare(forks.Fork(self.id, task, flow, input is not UNEDITED, input))
+        return plan
+
+    async def fork(
+        self,
+        task: str,
+        *,
+        input: Json = UNEDITED,
+        flow: Definition | None = None,
+        id: str | None = None,
+        repeat: Collection[str] = (),
+        user: str | None = None,
+    ) -> RunHandle:
+        """A new run that keeps this one's results, except from `task` on and where `input` or `flow` change them.
+
+        It is refused unless `repeat` names every unsafe step that would be done a second time.
+        """
+        id = None if id is None else check_name(id, "A run id")
+        plan, request = await self._prepare(forks.Fork(self.id, task, flow, input is not UNEDITED, input, id, user))
+        if unagreed := sorted(set(plan.repeats).difference(repeat)):
+            raise Refused(f"The fork would repeat unsafe steps: {', '.join(unagreed)}. Name them in `repeat` to agree.")
+        if flow is not None:
+            self._engine.add(flow)
+        await self._engine.submit(request)
+        return RunHandle(self._engine, request.run)
+
+    async def stream(self) -> AsyncIterator[Token]:
+        """Tokens from the models that this engine calls for the run, until it ends or is BLOCKED."""
+        tokens: asyncio.Queue[Token | None] = asyncio.Queue()
+        with self._engine.streams.listen(self.id, tokens.put_nowait):
+            settled = self._engine.watch(self.id, or_blocked=True)
+            settled.add_done_callback(lambda _: tokens.put_nowait(None))
+            try:
+                while (token := await tokens.get()) is not None:
+                    yield token
+                await settled
+            finally:
+                settled.cancel()
+
+    async def _prepare(self, fork: forks.Fork) -> tuple[ForkPlan, Request]:
+        engine = self._engine
+        return await engine.read(lambda store: forks.prepare(store, engine.catalog, fork, engine.clock()))
 
     async def _apply(self, given: inputs.Input, id: str | None = None) -> None:
         await self._engine.submit(Request(self.id, given, id=id or uuid.uuid4().hex))

@@ -177,6 +177,6 @@ def _note(run: Run, task: Task) -> str | None:
         return "Not run: another task with the same key had done it"
     if task.state == SKIPPED and task.error is not None:
         return f"Skipped after {reasons.error_text(run, task)}"
-    if task.state == SUCCEEDED and task.error is not None and FALLBACK in task.children:
+    if task.state == SUCCEEDED and task.error is not None and task.fell_back:
         return f"Used its fallback after {reasons.error_text(run, task)}"
     return None

@@ -20,6 +20,7 @@ from callsheet.core.run import Run, RunHead
 from callsheet.core.task import Task
 from callsheet.engine.batch import Batch
 from callsheet.engine.catalog import Binding, Catalog, Unbound
+from callsheet.engine.claims import Claims
 from callsheet.engine.dispatcher import Dispatcher
 from callsheet.engine.requests import Request
 from callsheet.errors import NotFound, Refused, StoreError
@@ -49,6 +50,7 @@ class Ledger:
         self.store = store
         self.catalog = catalog
         self.only = only
+        self.claims = Claims(store, catalog)
         self.dispatcher = Dispatcher(catalog, GateStore(store.db))
         self.worker: str | None = None
         self.may_start = False  # false for a client, while draining, and once the lease has lapsed
@@ -70,8 +72,10 @@ class Ledger:
     def flows_with_room(self) -> list[str]:
         return [name for name in self.catalog.names if self._owned_per_flow[name] < MOST_OWNED]
 
-    def serves(self, head: RunHead) -> bool:
-        return head.flow in self.catalog.names and (self.only is None or head.id in self.only)
+    def serves(self, head: RunHead, now: float) -> bool:
+        if head.flow not in self.catalog.names or (self.only is not None and head.id not in self.only):
+            return False
+        return not self.claims.is_for_others(head.flow_hash, now)
 
     def commit(self, requests: Sequence[Request], now: float) -> Batch:
         """Sets `refusal` on the requests that were refused. After a StoreError, try the same requests again."""
@@ -146,7 +150,7 @@ class Ledger:
         head = run.head
         batch.runs[run.id] = run
         if head.owner is None:
-            if self.may_start and self.serves(head) and self._owned_per_flow[head.flow] < MOST_OWNED:
+            if self.may_start and self.serves(head, batch.now) and self._owned_per_flow[head.flow] < MOST_OWNED:
                 batch.mine.add(run.id)
         elif head.owner == self.worker:
             batch.mine.add(run.id)

@@ -76,6 +76,8 @@ class Scheduler:
 
     def stop(self, grace: float) -> None:
         def drain() -> None:
+            if self.presence is not None:
+                self.presence.taking = False
             self._drain_until = min(self._drain_until or math.inf, time.monotonic() + grace)
 
         self._inbox.put(drain)
@@ -159,7 +161,7 @@ class Scheduler:
                         self._pending.append(Request(run, inputs.Release(HOLD_REASONS), needs_lock=True))
                 self._release_held = False
             flows = ledger.flows_with_room() if ledger.may_start else []
-            for run, wake_at in ledger.store.due(ledger.worker, flows, ledger.only, next_sweep, MOST_CLAIMS):
+            for run, wake_at in ledger.claims.due(ledger.worker, flows, ledger.only, now, next_sweep, MOST_CLAIMS):
                 next_sweep = max(wake_at, now)
                 if wake_at > now:
                     break

@@ -102,12 +102,23 @@ class Note(View):
 
 
 @dataclass(frozen=True, slots=True)
+class ForkPlan(View):
+    """`again` says why each task runs again. `repeats` are the unsafe ones among them, whose effect would double."""
+
+    parent: str
+    kept: list[str]
+    again: list[Note]
+    repeats: list[str]
+
+
+@dataclass(frozen=True, slots=True)
 class RunView(RunSummary):
     """`status` is one sentence on how the run ended, or why it has not. `tasks` are in tree order."""
 
     version: str
     seq: int
     priority: int
+    forked_from: str | None
     status: str
     input: Json
     output: Json

@@ -2,24 +2,28 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
 
 from callsheet.core.attempts import add_usage
 from callsheet.core.commands import Command
-from callsheet.flow.values import JsonObject
+from callsheet.executors.services import Services
+from callsheet.flow.values import Json, JsonObject
 
 current: ContextVar[Context] = ContextVar("callsheet.context")
 
 
 class Context:
-    __slots__ = ("cancelled", "command", "deps", "usage")
+    __slots__ = ("cancelled", "command", "deps", "services", "usage", "writes")
 
     def __init__(self, command: Command, deps: Any = None) -> None:
         self.command = command
         self.deps = deps
+        self.services: Services | None = None
         self.cancelled = False  # the attempt was cancelled or is past its deadline, so a long sync step should stop
         self.usage: JsonObject | None = None
+        self.writes: dict[tuple[str, str], list[Json]] | None = None  # see Outcome.writes
 
     @property
     def request_id(self) -> str:
@@ -46,6 +50,11 @@ class Context:
     def violation(self) -> str | None:
         """What was wrong with the last attempt's output."""
         return self.command.violation
+
+    @property
+    def stream(self) -> Callable[[str], None] | None:
+        """Takes text as it is produced, for `run.stream()`. None when nobody is listening."""
+        return self.services.stream_for(self.command) if self.services else None
 
     def report_usage(
         self, *, model_calls: int = 0, input_tokens: int = 0, output_tokens: int = 0, cost: float | None = None

@@ -19,7 +19,7 @@ _DEMO = f"{_OURS[0]}demo{os.sep}"
 # By name, since each client library has classes of its own and none of them is imported here.
 _LOST_CONTACT = (
     *("Timeout", "Connection", "Disconnect", "Network", "Transport", "ProtocolError", "IncompleteRead"),
-    *("ChunkedEncoding", "ClientPayload", "OperationalError", "CancelledError", "SSLEOF"),
+    *("ChunkedEncoding", "ClientPayload", "OperationalError", "CancelledError", "SSLEOF", "DeadlineExceeded"),
 )
 
 
@@ -62,9 +62,16 @@ def _leaves_doubt(error: BaseException) -> bool:
         word in kind.__name__ for kind in type(error).__mro__ for word in _LOST_CONTACT
     ):
         return True
-    holders = (error, getattr(error, "response", None))
-    codes = (getattr(holder, name, None) for holder in holders for name in ("status_code", "status", "code"))
+    holders = (error, _attribute(error, "response"))
+    codes = (_attribute(holder, name) for holder in holders for name in ("status_code", "status", "code"))
     return any(isinstance(code, int) and 500 <= code < 600 for code in codes)
+
+
+def _attribute(holder: object, name: str) -> object:
+    try:
+        return getattr(holder, name)
+    except Exception:  # a library's property may raise anything, and the attempt must still be reported
+        return None
 
 
 def _retry_after(error: BaseException | None) -> float | None:

@@ -11,11 +11,14 @@ from typing import Any
 from pydantic_core import to_json
 
 from callsheet.core.commands import Command, Outcome
-from callsheet.errors import Permanent, Transient
+from callsheet.errors import Permanent, StoreError, Transient, Unknown
 from callsheet.executors.context import Context
 from callsheet.executors.threads import Threads
+from callsheet.flow.contract import Contract
 from callsheet.flow.steps import Step
-from callsheet.flow.values import MAX_VALUE_BYTES, Violation, decode
+from callsheet.flow.values import MAX_VALUE_BYTES, Violation, decode, encode
+
+LONGEST_KEY_WAIT = 60.0
 
 
 class FunctionExecutor:
@@ -29,11 +32,12 @@ class FunctionExecutor:
 
     async def execute(self, command: Command, context: Context) -> Outcome:
         step = self.step
-        if step.check is not None:
-            if (found := await self._check(step.check, command)) is not None:
-                return self._outcome(found)
-            if context.cancelled and not command.check_only:
-                raise Transient("the step's check used up its time")
+        if step.key is not None and (settled := await self._claim(step.key, command, context)):
+            return settled
+        if step.check is not None and (found := await self._check(step.check, command)) is not None:
+            return self._outcome(found)
+        if context.cancelled and not command.check_only:
+            raise Transient("the step's check or key used up its time")
         if command.check_only:
             return Outcome("absent" if step.check else "error")
         if step.is_async:
@@ -42,6 +46,33 @@ class FunctionExecutor:
 
     async def close(self) -> None:
         """A step holds nothing of ours."""
+
+    async def _claim(self, key_of: Callable[..., Any], command: Command, context: Context) -> Outcome | None:
+        """None when this task holds the step's business key, and so should go on."""
+        assert context.services is not None
+        try:
+            key = await self._call(key_of, command)
+            if key is None or key == "":
+                raise ValueError(f"it gave {key!r}")
+            claim = partial(context.services.claim_key, command, encode(key, "key"))
+        except Exception as error:
+            raise Permanent(f"the step's key could not be worked out, so the step was not run: {error}") from error
+        try:
+            answer = await self._threads.call(claim)
+        except StoreError as error:
+            return _put_off(command, str(error))
+        command.keyed_id = answer.request_id
+        if answer.standing == "pending":
+            return _put_off(command, f"{answer.holder} has the same key and has not settled")
+        if answer.standing == "doubtful":
+            raise Unknown(f"{answer.holder} has the same key, and was skipped with its outcome unknown")
+        if answer.output is None:
+            return None
+        try:
+            output = Contract(command.returns).admit(decode(answer.output), "output")
+        except Violation as violation:
+            raise Unknown(f"{answer.holder} has done this, but its result does not fit here: {violation}") from None
+        return Outcome("succeeded", encode(output), borrowed=True)
 
     async def _check(self, check: Callable[..., Any], command: Command) -> Any:
         try:
@@ -67,6 +98,11 @@ class FunctionExecutor:
             return Outcome("succeeded", self.step.dump_output(result))
         except Violation as violation:
             return Outcome("invalid", _as_far_as_possible(result), {"type": "Violation", "message": str(violation)})
+
+
+def _put_off(command: Command, why: str) -> Outcome:
+    wait = min(0.02 * 2.0 ** min(command.attempt, 20), LONGEST_KEY_WAIT)
+    return Outcome("unstarted", error={"type": "Waiting", "message": why}, retry_after=wait)
 
 
 def _as_far_as_possible(result: Any) -> bytes | None:

@@ -115,7 +115,8 @@ def _request(client: httpx.AsyncClient, command: Command) -> httpx.Request:
         raise Permanent(f"{method!r} is not an HTTP method.")
     if not isinstance(path, str) or re.match(r"//|[A-Za-z][\w+.-]*://", path) or _climbs(path.partition("?")[0]):
         raise Permanent(f"The path {path!r:.200} leaves the base_url of '{command.target}'. Give a path below it.")
-    url = f"{client.base_url}{path.removeprefix('/').replace('#', '%23')}" if path else str(client.base_url)[:-1]
+    base = str(client.base_url).rstrip("/")
+    url = f"{base}/{path.removeprefix('/').replace('#', '%23')}" if path else base
     if query := _query(args.get("query") or {}):
         url += ("&" if "?" in url else "?") + query
     headers = {"Idempotency-Key": command.request_id, "traceparent": command.traceparent}

@@ -14,6 +14,7 @@ from callsheet.core.commands import Command, Outcome
 from callsheet.executors.context import Context, current
 from callsheet.executors.failures import outcome_of
 from callsheet.executors.function import FunctionExecutor
+from callsheet.executors.services import Services
 from callsheet.executors.threads import Threads
 
 
@@ -53,6 +54,7 @@ class Runner:
         self._redact = redact
         self._running: dict[Attempt, None] = {}
         self._tasks: set[asyncio.Task[None]] = set()  # the loop holds tasks only weakly
+        self.services: Services | None = None
         self.next_deadline = math.inf  # on the monotonic clock
 
     def launch(self, attempts: Iterable[Attempt]) -> None:
@@ -132,6 +134,7 @@ class Runner:
         if attempt.context.cancelled:
             return Outcome("unstarted")
         attempt.began = time.monotonic()
+        attempt.context.services = self.services
         current.set(attempt.context)
         return None
 
@@ -143,6 +146,7 @@ class Runner:
 
     def _end(self, attempt: Attempt, outcome: Outcome) -> None:
         self._running.pop(attempt, None)
+        outcome.writes = attempt.context.writes
         if outcome.usage is None:
             outcome.usage = attempt.context.usage
         self._report(attempt, outcome)

@@ -12,8 +12,9 @@ from callsheet.core import paths
 from callsheet.core.events import Event
 from callsheet.core.run import Run, RunHead, TaskRow
 from callsheet.flow.values import JsonObject
-from callsheet.store.dialect import Dialect, Row
+from callsheet.store.dialect import Dialect, Row, Table
 from callsheet.store.schema import EVENTS, IS_OPEN, PAYLOADS, RECEIPTS, RUNS, TASKS
+from callsheet.store.step_tables import STEP_TABLES
 
 HEAD = ", ".join(RUNS.columns)
 _head_row = attrgetter(*RUNS.columns)
@@ -30,8 +31,11 @@ class RunStore:
         tasks: list[Row] = []
         events: list[Row] = []
         payloads: list[Row] = []
+        beside: dict[str, dict[str, Row]] = {}
         for run in runs:
             id = run.id
+            for (table, key), row in run.writes.items():
+                beside.setdefault(table, {})[key] = row
             heads.append(_head_row(run.head))
             for path, task in run.changed.items():
                 tasks.append((id, path, task.state, task.reason, to_json(task.__dict__).decode()))
@@ -41,7 +45,15 @@ class RunStore:
             for ref, body in run.new_payloads.items():
                 payloads.append((id, ref, body))
         applied = [(run, id) for run, ids in receipts.items() for id in ids]
-        self.db.insert([(RUNS, heads), (TASKS, tasks), (EVENTS, events), (PAYLOADS, payloads), (RECEIPTS, applied)])
+        batches: list[tuple[Table, list[Row]]] = [
+            (RUNS, heads),
+            (TASKS, tasks),
+            (EVENTS, events),
+            (PAYLOADS, payloads),
+            (RECEIPTS, applied),
+        ]
+        batches += [(STEP_TABLES[name], [rows[key] for key in sorted(rows)]) for name, rows in sorted(beside.items())]
+        self.db.insert(batches)
 
     def park(self, run: str, reason: str, now: float) -> None:
         self.db.query(

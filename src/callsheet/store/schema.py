@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from callsheet.errors import Refused
 from callsheet.store.dialect import Dialect, Table
+from callsheet.store.step_tables import STEP_SCHEMA
 
 IS_OPEN = "state in ('READY', 'RUNNING', 'BLOCKED')"
 
@@ -46,6 +47,7 @@ MIGRATIONS = (
     create table gates (
         name {{text}} primary key, state {{text}} not null, facts {{text}} not null
     );
+    {STEP_SCHEMA};
     create table workers (
         id {{text}} primary key, host {{text}} not null, pid {{int}} not null, address {{text}},
         flows {{text}} not null, started {{real}} not null, seen {{real}} not null, gone {{int}} not null

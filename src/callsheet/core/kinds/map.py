@@ -33,12 +33,15 @@ def child_finished(d: Decision, task: Task, node: Map, child: Task) -> None:
 def _advance(d: Decision, task: Task, node: Map) -> None:
     run = d.run
     count = len(scope.map_items(run, task, node))
-    if task.excused and node.min_success is not None and (count - task.excused) / count < node.min_success:
-        message = f"{task.excused} of {count} items failed, and min_success is {node.min_success:g}"
-        failure.fail(d, task, failure.keep_error(d, task, {"type": "TooManyFailures", "message": message}))
-        return
     index = task.cursor
-    while index < count and len(task.open) < node.concurrency and task.stop is None:
+    while task.stop is None:
+        # Inside the loop, because an item whose `when` cannot be evaluated fails as it is offered.
+        if task.excused and node.min_success is not None and (count - task.excused) / count < node.min_success:
+            message = f"{task.excused} of {count} items failed, and min_success is {node.min_success:g}"
+            failure.fail(d, task, failure.keep_error(d, task, {"type": "TooManyFailures", "message": message}))
+            return
+        if index >= count or len(task.open) >= node.concurrency:
+            break
         item = run.child(task, index, new=not task.reentered)
         index += 1
         if item.state == CREATED:

@@ -1,0 +1,162 @@
+"""A new run that inherits what another has done, up to a point."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field, fields
+from typing import TYPE_CHECKING
+
+from callsheet.core import paths, rerun, scope
+from callsheet.core.inputs import Heirloom
+from callsheet.core.paths import COMPENSATE, FALLBACK
+from callsheet.core.run import Run
+from callsheet.core.states import CREATED, PASSED, SKIPPED
+from callsheet.core.structure import child_node
+from callsheet.core.task import Task
+from callsheet.flow.contract import Contract
+from callsheet.flow.nodes import Block, Case, FlowBlock, Node, StepSpec
+from callsheet.flow.template import ExpressionError, Template
+from callsheet.flow.values import Json, JsonObject, Violation, encode
+
+if TYPE_CHECKING:
+    from callsheet.core.decision import Decision
+
+# How a node is run, as opposed to what it gives. A change to these spoils no result.
+_POLICY = frozenset({"label", "on_failure", "retry", "timeout", "resource", "queue", "concurrency", "idempotent"})
+
+
+@dataclass
+class Inheritance:
+    """`again` maps what the parent had reached, and the fork runs anew, to why. `repeats` are its unsafe steps."""
+
+    heirlooms: list[Heirloom] = field(default_factory=list)
+    kept: list[str] = field(default_factory=list)
+    again: dict[str, str] = field(default_factory=dict)
+    repeats: list[str] = field(default_factory=list)
+
+
+def plan_fork(parent: Run, twin: Run, start: Task, flow: FlowBlock, input: Json) -> Inheritance:
+    """`twin` is a second copy of `parent`, in which expressions are tried on the new input."""
+    causes = {start.path: "it is where the fork starts"} | _spoilt(parent, twin, flow, input)
+    plan = rerun.plan_revival(parent, parent.root)
+    for path in causes:
+        plan.add(parent, parent.at(path), parent.root)
+    result = Inheritance()
+    for task in parent.below(parent.root):
+        node = _node_at(flow, task.path)
+        if task.key == COMPENSATE or task.state == CREATED or node is None:
+            continue
+        facts: JsonObject = {}
+        is_kept = task.state in PASSED and not (task.path in plan.reset or task.path in plan.resumed or task.undone)
+        if is_kept:
+            # `borrowed`: the work is the parent's, and a fork never undoes it.
+            facts = {"borrowed": True, "safe": task.safe, "attempts": task.attempts, "in_doubt": task.in_doubt}
+            facts |= {"completed": task.completed, "fell_back": task.fell_back}
+            result.kept.append(task.path)
+        elif task.path in plan.reset or task.path in plan.resumed:
+            result.again[task.path] = causes.get(task.path) or _why(task, plan)
+            if rerun.has_standing_effect(task) or (task.path in parent.live and not task.safe):
+                result.repeats.append(task.path)
+            if task.fell_back and task.path not in plan.reset and task.path not in plan.first_choice:
+                facts |= {"phase": FALLBACK, "fell_back": True}
+        if not task.is_work:
+            facts["reentered"] = True
+        values = {name: ref for name in ("output", "error") if is_kept and (ref := getattr(task, name))}
+        data = {name: encode(parent.read(ref)) for name, ref in values.items()}
+        signal = (task.signal[0], encode(parent.read(task.signal[1]))) if task.signal else None
+        if facts or signal:
+            result.heirlooms.append(Heirloom(task.path, task.state if is_kept else CREATED, facts, data, signal))
+    return result
+
+
+def inherit(d: Decision, heirlooms: Iterable[Heirloom]) -> None:
+    run = d.run
+    for heirloom in heirlooms:
+        task = run.at(heirloom.task)
+        facts = heirloom.facts | {name: run.keep(data) for name, data in heirloom.data.items()}
+        if heirloom.signal:
+            facts["signal"] = [heirloom.signal[0], run.keep(heirloom.signal[1])]
+        if heirloom.state == CREATED:
+            d.note(task, "inherit", **facts)
+        else:
+            d.move(task, "skip" if heirloom.state == SKIPPED else "inherit", **facts)
+
+
+def _why(task: Task, plan: rerun.Plan) -> str:
+    if task.undone:
+        return "it was undone"
+    if task.state not in PASSED:
+        return f"it is {task.state}"
+    return "it depends on what runs again" if task.path in plan.reset else "part of it runs again"
+
+
+def _spoilt(parent: Run, twin: Run, flow: FlowBlock, input: Json) -> dict[str, str]:
+    """The tasks whose results the new flow version or the new input would not have given."""
+    constants = {"input": input, "shared": flow.shared.evaluate({"input": input}.__getitem__)}
+    scope.block_memo(twin.root).constants = constants
+    assert isinstance(parent.root.node, FlowBlock)
+    edited = constants != scope.flow_constants(parent, parent.root, parent.root.node)
+    causes = {}
+    for task in parent.below(parent.root):
+        assert task.parent is not None
+        node = _node_at(flow, task.path)
+        needs = _needs(task.parent.node, task) == _needs(_node_at(flow, task.parent.path), task)
+        if task.state == CREATED or task.key == COMPENSATE:
+            continue
+        if node is None or not needs or _meaning(node) != _meaning(task.node):
+            causes[task.path] = "the flow has changed here"
+        elif edited and _readings(parent, task) != _readings(twin, twin.at(task.path)):
+            causes[task.path] = "it reads input that has changed"
+    return causes
+
+
+def _node_at(flow: FlowBlock, path: str) -> Node | None:
+    node: Node | None = flow
+    for key in paths.split(path):
+        node = node and child_node(node, key)
+    return node
+
+
+def _needs(block: Node | None, task: Task) -> frozenset[str]:
+    return frozenset(block.needs.get(str(task.key), ()) if isinstance(block, Block) else ())
+
+
+def _meaning(part: object, *, top: bool = True) -> object:
+    """What a node does itself. The nodes below it speak for themselves."""
+    if isinstance(part, Node):
+        if not top:
+            return part.kind
+        skipped = _POLICY | {"compensate", "fallback", "output_schema", "needs", "dependants"}
+        return part.kind, [_meaning(getattr(part, f.name), top=False) for f in fields(part) if f.name not in skipped]
+    if isinstance(part, Template):
+        return part.source
+    if isinstance(part, Contract):
+        return part.schema
+    if isinstance(part, StepSpec):
+        return part.name, part.returns
+    if isinstance(part, Case):
+        return _meaning(part.when)
+    if isinstance(part, dict):
+        return {key: _meaning(value, top=False) for key, value in part.items()}
+    return [_meaning(item, top=False) for item in part] if isinstance(part, tuple | list) else part
+
+
+def _readings(run: Run, task: Task) -> list[object]:
+    """What each of the node's own expressions gives."""
+    node = task.node
+    templates = {f.name: getattr(node, f.name) for f in fields(node)}
+    templates |= {str(index): case.when for index, case in enumerate(templates.get("cases", ()))}
+    readings: list[object] = []
+    for name, template in templates.items():
+        if not isinstance(template, Template):
+            continue
+        try:
+            if name in ("output", "shared"):
+                readings.append(encode(scope.evaluate_inside(run, task, template)))
+            elif name in ("until", "review_if"):
+                readings.append(encode(scope.evaluate_on_result(run, task, template, run.output(task))))
+            else:
+                readings.append(encode(scope.evaluate(run, task, template)))
+        except (ExpressionError, Violation) as error:
+            readings.append(str(error))
+    return readings

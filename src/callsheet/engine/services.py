@@ -1,0 +1,53 @@
+"""What the engine gives running steps."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from callsheet.core import keys, paths
+from callsheet.core.commands import Command
+from callsheet.core.run import Run
+from callsheet.core.task import Task
+from callsheet.engine.catalog import Catalog
+from callsheet.engine.streams import Streams
+from callsheet.executors.services import KeyAnswer
+from callsheet.flow.values import digest, encode
+from callsheet.store.keys import Claim, KeyStore
+from callsheet.store.pool import Pool
+from callsheet.store.runs import RunStore
+
+
+class StoreServices:
+    def __init__(self, pool: Pool, catalog: Catalog, streams: Streams) -> None:
+        self._pool = pool
+        self._catalog = catalog
+        self._streams = streams
+
+    def stream_for(self, command: Command) -> Callable[[str], None] | None:
+        return self._streams.sink(command)
+
+    def claim_key(self, command: Command, key: bytes) -> KeyAnswer:
+        """The key's row only points at a task: whether the effect happened is read from that task, the one record."""
+        mine = Claim(digest(command.target.encode() + key), command.run, command.task, command.round, command.undos, 0)
+        with self._pool.transaction(write=True) as db:
+            held = KeyStore(db).claim_if_free(mine)
+            standing: keys.Standing = "free"
+            output = None
+            generation = held.generation
+            if (held.run, held.task, held.round) != (mine.run, mine.task, mine.round):
+                run, holder = self._holder(RunStore(db), held)
+                is_own_fallback = held.run == mine.run and paths.is_below(mine.task, held.task)
+                standing = "free" if is_own_fallback else keys.standing(holder, held.round)
+                if standing == "done":
+                    output = encode(run.output(holder))
+                elif standing != "pending":
+                    generation += keys.undos(holder) > held.undos
+                    KeyStore(db).take_over(replace(mine, generation=generation))
+        request_id = digest(f"{held.key}:{generation}".encode())
+        return KeyAnswer(standing, request_id, f"task '{held.task}' of run {held.run}", output)
+
+    def _holder(self, store: RunStore, held: Claim) -> tuple[Run, Task]:
+        head = store.heads([held.run], lock=True)[held.run]
+        run = Run(head, self._catalog.version(head.flow_hash, store).root, store, store.tasks(held.run, [""]))
+        return run, run.at(held.task)
