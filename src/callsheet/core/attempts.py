@@ -153,7 +153,7 @@ def _settle_attempt(d: Decision, task: Task, outcome: Outcome) -> None:
     elif status == "permanent":
         failure.fail(d, task, error)
     elif status == "lost" and task.safe:
-        if task.crashes >= MAX_CRASHES and not task.stopping:
+        if task.crashes >= MAX_CRASHES and not (task.stopping or task.beaten):
             d.move(task, "block", reason="crashed", error=error)
         else:
             requeue(d, task)
