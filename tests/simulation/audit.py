@@ -1,0 +1,239 @@
+"""Reads a run's log beside what the world saw and what callers were told, and asserts the guarantees."""
+
+import json
+from collections import defaultdict
+
+from callsheet.core import inputs
+from callsheet.engine import inspection
+from tests.simulation.flows import CONTAINERS, UNSAFE, WORK
+from tests.simulation.history import OPEN, PASSED, Place
+
+
+class Audit:
+    def __init__(self, cluster, run):
+        self.cluster, self.run, self.input = cluster, run, f"in-{run}"
+        self.root = Place("", cluster.flow.root)
+        self.events = cluster.store.events(run)
+        self.payloads = dict(cluster.db.query("select hash, body from payloads where run = ?", run))
+        self.jobs = {ticket: job for (id, ticket), job in cluster.world.jobs.items() if id == run}
+        self.messages = {user: sent for user, sent in cluster.people.messages.items() if sent.original.run == run}
+        self.signalled = {}  # the wait that took each signal
+        self.request_ids = {}
+        self.undoer = None
+        self.paused = False
+
+    def check(self):
+        self._check_messages()
+        if not self.events:
+            return
+        acknowledged = defaultdict(list)
+        for run, seq, report in self.cluster.results:
+            if run == self.run:
+                acknowledged[seq].append(report)
+        for seq, event in enumerate(self.events, 1):
+            assert event.seq == seq, f"the log of {self.run} has no event {seq}"
+            try:
+                self._follow(event, self.root.at(event.task))
+            except AssertionError as error:
+                raise AssertionError(f"{error} (run {self.run}, event {seq}: {event.type} '{event.task}')") from None
+            for report in acknowledged.pop(seq, ()):
+                place = self.root.at(report.task)
+                waiting = place.state == "RUNNING" and not (place.phase or place.done)
+                assert not waiting or place.tickets[-1:] != [report.ticket], (
+                    f"the acknowledged result of '{report.task}' was lost"
+                )
+        assert not acknowledged, f"acknowledged events of {self.run} were lost"
+        assert not self.jobs, f"attempts {list(self.jobs)} of {self.run} ran without being committed"
+        self._check_snapshot()
+
+    def _check_messages(self):
+        seqs = defaultdict(list)
+        for event in self.events:
+            seqs[event.actor].append(event.seq)
+        for user, message in self.messages.items():
+            given, applied = message.original.input, seqs[user]
+            if message.acknowledged and not isinstance(given, inputs.Pause | inputs.Resume | inputs.Cancel):
+                assert applied, f"{given} was acknowledged and lost"
+            assert not applied or applied[-1] - applied[0] < len(applied), f"{given} was applied twice"
+
+    def _check_snapshot(self):
+        store, catalog = self.cluster.store, self.cluster.catalog
+        stored, folded = (inspection.load(store, catalog, self.run, at) for at in (None, len(self.events)))
+        assert stored.head.seq == len(self.events) and stored.head.state == folded.state == self.root.state
+        snapshot, fold = (
+            {task.path: json.loads(json.dumps([task.state, vars(task)])) for task in (run.root, *run.below(run.root))}
+            for run in (stored, folded)
+        )
+        differing = {path: (snapshot.get(path), task) for path, task in fold.items() if snapshot.get(path) != task}
+        assert snapshot == fold, f"the fold of {self.run} differs from its snapshot: {differing}"
+        unused = {json.loads(self.payloads[ref]) for _, ref in stored.root.mailbox}
+        for user, message in self.messages.items():
+            if message.acknowledged and isinstance(message.original.input, inputs.Signal):
+                assert (user in unused) != (user in self.signalled), f"signal {user} is not in exactly one place"
+
+    def _follow(self, event, place):
+        if event.target is not None:
+            assert event.source == place.state, f"the task was {place.state}, not {event.source}"
+        is_attempt = event.type == "start" and place.shape.kind in WORK and not place.phase
+        if is_attempt or event.facts.get("probe") or event.seq in self.jobs:
+            self._attempted(event, place, self.jobs.pop(event.seq, None))
+        if event.actor and event.type in ("resolve", "wake"):
+            place.doubt = None
+            if event.type == "resolve":  # a person vouches that nothing happened
+                place.effect = None
+        if handler := getattr(self, f"_on_{event.type}", None):
+            handler(event, place)
+        if event.type in ("fail", "excuse", "cancel", "fallback"):
+            assert place.doubt is None or event.actor, "an unknown outcome was taken for a failure"
+        if event.target in ("SUCCEEDED", "SKIPPED", "FAILED", "CANCELLED"):
+            left = [child.path for child in place.children.values() if child.state in OPEN]
+            assert not left, f"it ended while {left} had not"
+        place.state = event.target or place.state
+        if place is self.root and event.target in ("FAILED", "CANCELLED"):
+            owed = [each.path for each in place.subtree() if each.owes_undoing()]
+            assert not owed, f"the run ended without undoing {owed}"
+
+    # Attempts
+
+    def _attempted(self, event, place, job):
+        assert not self.paused, "work started in a paused run"
+        arguments = place.arguments(self.input)
+        if event.type == "start":
+            place.tickets = []
+            if arguments != place.inputs:
+                place.inputs, place.identity, place.licence = arguments, place.identity + 1, place.licence + 1
+        place.tickets.append(event.seq)
+        if job is None:  # its worker died before launching it
+            return
+        assert job.command.task == place.path and job.command.check_only == (event.type != "start")
+        assert job.args == arguments, f"the step was given {job.args}, not {arguments}"
+        id, known = job.command.request_id, self.request_ids
+        assert known.setdefault(id, (place, place.identity)) == (place, place.identity), "a request id was reused"
+        assert known.setdefault((place, place.licence), id) == id, "the request id changed for no reason"
+        if job.kind in UNSAFE and job.began:
+            self._began_unsafe(place, job)
+
+    def _began_unsafe(self, place, job):
+        assert place.doubt is None, f"an unsafe step began again after attempt {place.doubt.command.ticket}"
+        assert place.effect is None or not job.effect, f"the effect of {place.effect.value} happened twice"
+        status = job.outcome.status if job.outcome and not job.overlapped else None
+        guarded = job.kind == "checked" or {"/fallback", "/compensate"} & place.shape.children.keys()
+        if status in ("transient", "permanent") or (status == "error" and not guarded):
+            return  # the step's own word, so only a person can run it again after a failure
+        if job.effect:
+            place.effect = job
+        if job.effect or job.overlapped or job.kind != "checked":
+            place.doubt = job
+
+    # Values
+
+    def _on_review(self, event, place):
+        self._completed(event, place)
+        place.phase = "/review"
+
+    def _on_stop(self, event, place):
+        if "output" in event.facts:  # a race's loser that was left to finish
+            self._completed(event, place)
+
+    def _on_succeed(self, event, place):
+        if place.phase == "/review" and not event.actor:
+            assert self._output(event) == place.child("/review").result()["value"] == place.value
+        else:
+            self._completed(event, place)
+        if place.key == "/compensate":
+            for undone in place.parent.subtree():
+                if undone is not place:
+                    undone.identity += undone.state != "CREATED"
+                    undone.licence += 1
+                    undone.effect = None
+        if place is self.root:
+            self._check_current(place)
+
+    def _completed(self, event, place):
+        value, kind = self._output(event), place.shape.kind
+        if kind in ("approval", "review"):
+            vote = self.messages[event.actor].original.input
+            assert vote.approve and vote.task == place.path, "it passed without an approval"
+            assert value["value"] == (place.parent.value if kind == "review" else place.shape.tag)
+        elif event.actor and isinstance(self.messages[event.actor].original.input, inputs.Resolve):
+            assert value == event.actor
+            place.phase = "resolved"
+        elif place.phase == "/fallback" or kind in (*CONTAINERS, "set"):
+            assert value == self._derived(place), f"the join gave {value}, not {self._derived(place)}"
+        elif kind == "wait":
+            assert value in self.messages and self.signalled.setdefault(value, place) is place, "a signal was reused"
+        elif kind in WORK:
+            jobs = [self.cluster.world.jobs.get((self.run, ticket)) for ticket in place.tickets]
+            answers = [json.loads(job.outcome.output) for job in jobs if job and job.outcome and job.outcome.output]
+            assert value in answers, f"the result {value} is not that of the current attempt"
+        place.value, place.done, place.doubt = value, event.seq, None
+        if undo := place.children.get("/compensate"):
+            undo.licence += 1
+            undo.identity += undo.effect is not None
+            undo.effect = undo.doubt = None
+
+    def _derived(self, place):
+        if place.phase == "/fallback":
+            return place.child("/fallback").result()
+        return place.arguments(self.input) if place.shape.kind == "set" else place.joined()
+
+    def _check_current(self, place):
+        """After retries, nothing that the result rests on is undone or was computed from a value since replaced."""
+        if place.state != "SUCCEEDED" or place.phase == "resolved":
+            return
+        undo = place.children.get("/compensate")
+        assert undo is None or undo.state != "SUCCEEDED", f"the run succeeded on '{place.path}', which was undone"
+        fallback = place.children.get("/fallback")
+        if fallback and fallback.state in PASSED:
+            self._check_current(fallback)
+        elif place.shape.kind in WORK:
+            assert place.inputs in (None, place.arguments(self.input)), f"'{place.path}' kept a stale result"
+        elif place.shape.kind in CONTAINERS and place.shape.kind != "race":
+            for child in list(place.children.values()):
+                if not str(child.key).startswith("/"):
+                    self._check_current(child)
+
+    def _output(self, event):
+        return json.loads(self.payloads[event.facts["output"]])
+
+    # Policies
+
+    def _on_skip(self, event, place):
+        assert place.shape.skipped, "it was skipped although its condition held"
+
+    def _on_excuse(self, event, place):
+        assert place.shape.optional or event.actor, "a required task was skipped"
+        place.value, place.excused = None, True
+
+    def _on_fallback(self, event, place):
+        place.phase, place.fell_back = "/fallback", True
+
+    def _on_pause(self, event, place):
+        self.paused = True
+
+    def _on_resume(self, event, place):
+        self.paused = False
+
+    def _on_undo(self, event, place):
+        self.undoer = place
+
+    def _on_ready(self, event, place):
+        assert not place.shape.skipped, "it ran although its condition was false"
+        if place.key == "/compensate" and place.parent.owes_undoing() and self.undoer is not None:
+            scope, self.undoer = list(self.undoer.subtree()), None
+            last = max((each for each in scope if each.owes_undoing()), key=lambda each: each.done)
+            assert last is place.parent, f"it was undone before '{last.path}', which finished later"
+            busy = [each.path for each in scope[1:] if each.state in OPEN]
+            assert not busy, f"undoing began while {busy} had not ended"
+        elif place.key == "/compensate":
+            assert place.parent.done, "work that was never done was undone"
+
+    def _on_reopen(self, event, place):
+        assert event.actor, "a task ran again although nobody asked"
+        place.phase, place.excused = event.facts.get("phase"), False
+        if place.phase != "/review":
+            place.value, place.done, place.fell_back = None, 0, place.phase == "/fallback"
+        if place.key == "/compensate" and place.state == "SUCCEEDED":
+            place.identity, place.licence, place.effect = place.identity + 1, place.licence + 1, None
+        if place is self.root:
+            self.paused = False

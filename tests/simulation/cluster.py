@@ -1,0 +1,273 @@
+"""Workers and clients around one database, moved one random action at a time: first with faults, then without."""
+
+import math
+from collections import Counter
+from random import Random
+
+from callsheet.config import Config
+from callsheet.core import inputs
+from callsheet.core.commands import Outcome
+from callsheet.engine import inspection
+from callsheet.engine.catalog import Catalog
+from callsheet.engine.requests import Request
+from callsheet.errors import StoreError
+from callsheet.executors.threads import Threads
+from callsheet.store.workers import WorkerStore
+from callsheet.testing.stepped import SteppedProcess
+from tests.simulation.database import StrictStore
+from tests.simulation.flows import TIMEOUT, RandomFlow
+from tests.simulation.people import People
+from tests.simulation.world import World
+
+MOST_CALM_TURNS = 3000
+LIMITS = ({}, {}, {}, {"concurrency": 1}, {"concurrency": 2}, {"rate": 1}, {"breaker": {"min_calls": 2}})
+
+
+class Process(SteppedProcess):
+    def __init__(self, store, catalog):
+        super().__init__(store, catalog)
+        self.inbox = []  # on their way, in no order
+        self.echoes = []  # second copies of outcomes, which come much later
+        self.jobs = []
+        self.unlaunched = []  # committed just before it froze
+        self.frozen = False
+        self.taken_for_gone = False
+
+    def has_mail(self):
+        return bool(self.inbox or self.echoes or self.pending)
+
+
+class Cluster:
+    def __init__(self, seed, db, trace):
+        random = self.random = Random(seed)
+        self.db, self.trace, self.now = db, trace, 1e9
+        self.store, self.register = StrictStore(db), WorkerStore(db)
+        self.flow = RandomFlow(random)
+        resources = {f"step:{name}": random.choice(LIMITS) for name in ("safe", "unsafe", "checked")}
+        self.catalog = Catalog([self.flow.definition], Config.parse({"resources": resources}), Threads())
+        self.world = World(random, self.flow.shapes, random.choice((0.1, 0.3, 0.6)))
+        self.people = People(random, db, self.flow.definition)
+        self.fault_rate = random.choice((0.02, 0.1, 0.25))
+        self.counts = Counter()
+        self.results = []  # the run, its seq and the command, for each success that a commit acknowledged
+        self.unburied = []  # crashed workers that nobody has noticed yet
+        self.workers = [self._new_worker() for _ in range(random.randint(1, 3))]
+        self.clients = [Process(self.store, self.catalog) for _ in range(2)]
+
+    def storm(self):
+        random = self.random
+        faults = (self._crash, self._freeze, self._resend, self._meddle, self._jump)
+        weights = {self._work: 60, self._attend: 8, self._tick: 5, self._notice: 4, self._thaw: 2}
+        weights |= {fault: random.choice((0, 10, 20)) * self.fault_rate for fault in faults}
+        for _ in range(random.randint(1, 2)):
+            self._send(self.people.start(self.now))
+        for action in random.choices(list(weights), list(weights.values()), k=random.choice((100, 250, 500))):
+            action()
+
+    def calm(self):
+        """Once faults stop, every run must end, helped only with what it says that it waits for."""
+        self.fault_rate = self.world.failure_rate = 0
+        while self.unburied or any(worker.frozen for worker in self.workers):
+            self._thaw()
+            self._notice()
+        self._retire()
+        for _ in range(MOST_CALM_TURNS):
+            if sum(self._finish_work(process) for process in (*self.workers, *self.clients)):
+                continue
+            if not self._answer_waits():
+                soonest = min(worker.next_wake() for worker in self.workers)
+                if soonest == math.inf:
+                    break
+                self.now = max(self.now, soonest)
+        stuck = self.db.query("select id, state from runs where state in ('RUNNING', 'BLOCKED')")
+        assert not stuck, f"no progress after the faults stopped: {stuck}"
+
+    def _finish_work(self, process):
+        for job in list(process.jobs):
+            while job in process.jobs:
+                self._advance(process, job)
+        return self._turn(process)
+
+    def _answer_waits(self):
+        blocked = self.db.query("select id from runs where state = 'BLOCKED' order by id")
+        for (run,) in blocked:
+            view = inspection.run_view(self.store, self.catalog, run, None, self.now)
+            waits = [wait for wait in view.waiting if wait.command]
+            assert waits, f"{run} is blocked with no stated reason: {view.status}"
+            for wait in waits:
+                event = wait.command.split()[-1]
+                self._send(self.people.answer(run, wait.task, wait.reason, event, wait.round, kindly=True))
+        return bool(blocked)
+
+    # Ordinary life
+
+    def _new_worker(self):
+        worker = Process(self.store, self.catalog)
+        self._enrol(worker)
+        return worker
+
+    def _enrol(self, worker):
+        self.counts["workers"] += 1
+        worker.register(f"w{self.counts['workers']}")
+        worker.taken_for_gone = False
+
+    def _work(self):
+        process = self.random.choice([*self.workers, *(client for client in self.clients if client.has_mail())])
+        if process.frozen:
+            return
+        for job in [job for job in process.jobs if self.random.random() < 0.7]:
+            self._advance(process, job)
+        self._turn(process)
+
+    def _advance(self, worker, job):
+        if not job.timed_out and self.now > job.launched + TIMEOUT:
+            job.timed_out = True
+            self.counts["timeouts"] += 1
+            error = {"type": "Timeout", "message": "simulated"}
+            self._report(worker, job.attempt, Outcome("unknown", error=error, over=False))
+        elif outcome := self.world.advance(job):
+            worker.jobs.remove(job)
+            self._report(worker, job.attempt, outcome)
+
+    def _report(self, worker, attempt, outcome):
+        command = attempt.command
+        report = inputs.Report(command.task, command.ticket, outcome)
+        worker.inbox.append(Request(command.run, report, attempt=attempt))
+        if self._strikes("doubled outcomes"):
+            self.random.choice([*self.workers, *self.clients]).echoes.append(Request(command.run, report))
+
+    def _turn(self, process):
+        """False if the process had nothing to do."""
+        self.random.shuffle(process.inbox)
+        held = self.random.randint(0, len(process.inbox)) if process.inbox and self._strikes("delays") else 0
+        process.pending += process.inbox[held:]
+        del process.inbox[held:]
+        if process.echoes and (not self.fault_rate or self.random.random() < 0.2):
+            process.pending.append(process.echoes.pop(0))
+        if not (self.fault_rate and self.random.random() < 0.3):  # a lost hint leaves the owner's copy stale
+            process.sweep(self.now)
+        if not process.has_work(self.now):
+            return False
+        requests = process.pending
+        self.db.fault = self.random.choice(("lost", "landed", "landed", "read")) if self._strikes(None) else None
+        self.trace(self.now, process.ledger.worker, "commits", [(r.run, r.input) for r in requests], self.db.fault)
+        try:
+            batch = process.commit(self.now)
+        except StoreError as error:
+            self.counts[str(error)] += 1
+            return True
+        finally:
+            self.db.fault = None
+        self._after_commit(process, requests, batch)
+        return True
+
+    def _after_commit(self, process, requests, batch):
+        self.counts["commits"] += 1
+        for request in requests:
+            given = request.input
+            if request.refusal is not None:
+                assert not isinstance(given, inputs.Report | inputs.Tick), f"{given} was refused: {request.refusal}"
+            elif isinstance(given, inputs.Report):
+                if given.outcome.status == "succeeded":
+                    self.results.append((request.run, batch.runs[request.run].head.seq, given))
+            elif not isinstance(given, inputs.Tick):
+                self.people.messages[given.user].acknowledged = True
+        if batch.gates_changed and not self._strikes("lost hints"):
+            for other in self.workers:
+                if other is not process:
+                    other.ledger.dispatcher.gates.look_again()
+        process.unlaunched = batch.started
+        if batch.started and self.random.random() < self.fault_rate / 2:
+            self.random.choice((self._crash, self._freeze, self._freeze_in_mid_step))(process)
+        else:
+            self._launch(process)
+
+    def _launch(self, worker):
+        for attempt in worker.unlaunched:
+            self.trace(self.now, worker.ledger.worker, "launches", attempt.command.task, attempt.command.ticket)
+            if worker.taken_for_gone and self.random.random() < 0.5:  # else it froze after looking at its lease
+                self._report(worker, attempt, Outcome("unstarted"))
+            else:
+                worker.jobs.append(self.world.launch(attempt, self.now))
+        worker.unlaunched = []
+
+    def _send(self, message):
+        if message is not None:
+            self.random.choice([*self.workers, *self.clients]).inbox.append(message.copy())
+
+    def _attend(self):
+        self._send(self.people.attend())
+
+    def _tick(self):
+        self.now += self.random.choice((0.1, 1, 3))
+
+    # Faults
+
+    def _strikes(self, name):
+        struck = self.random.random() < self.fault_rate
+        if struck and name:
+            self.counts[name] += 1
+        return struck
+
+    def _meddle(self):
+        self._send(self.people.meddle())
+
+    def _resend(self):
+        """The caller never heard back, or the network doubled its message."""
+        self.counts["resends"] += 1
+        self._send(self.random.choice(list(self.people.messages.values())))
+
+    def _jump(self):
+        self.now += self.random.choice((TIMEOUT + 1, TIMEOUT + 1, 101, 3 * 86400))
+
+    def _crash(self, worker=None):
+        worker = worker or self.random.choice(self.workers)
+        self.counts["crashes"] += 1
+        self.trace(self.now, worker.ledger.worker, "crashes")
+        for job in worker.jobs:
+            job.killed = True
+        self.unburied.append(worker.ledger.worker)
+        self.workers[self.workers.index(worker)] = self._new_worker()
+
+    def _freeze(self, worker=None):
+        worker = worker or self.random.choice(self.workers)
+        self.trace(self.now, worker.ledger.worker, "freezes")
+        worker.frozen = True
+
+    def _freeze_in_mid_step(self, worker):
+        self._launch(worker)
+        for job in list(worker.jobs):
+            self._advance(worker, job)
+        self._freeze(worker)
+
+    def _notice(self):
+        """A worker is proved dead by its lock, or only falls silent."""
+        if self.unburied:
+            self._retire(**{self.random.choice(("dead", "dead", "left")): [self.unburied.pop(0)]})
+        for worker in self.workers:
+            if worker.frozen and not worker.taken_for_gone:
+                self.counts["takeovers"] += 1
+                worker.taken_for_gone = True
+                self.now += self.random.choice((10, TIMEOUT + 1))  # a lease or more of silence
+                self._retire(left=[worker.ledger.worker])
+
+    def _retire(self, **whom):
+        self.trace(self.now, "retired", whom)
+        self.register.retire(**whom, lease=1e9, now=self.now)
+
+    def _thaw(self):
+        worker = self.random.choice(self.workers)
+        if not worker.frozen:
+            return
+        self.trace(self.now, worker.ledger.worker, "wakes")
+        worker.frozen = False
+        self._launch(worker)
+        if worker.taken_for_gone:
+            # It may have frozen between looking at its lease and committing.
+            worker.ledger.may_start = self.random.random() < 0.5
+            for job in list(worker.jobs):
+                self._advance(worker, job)
+            self._turn(worker)
+            if worker in self.workers and not worker.frozen:
+                self._enrol(worker)
+                self._retire()

@@ -1,0 +1,49 @@
+"""The real SQLite store, not synced, with failures on demand."""
+
+from contextlib import contextmanager
+
+from callsheet.store.dialect import Unavailable
+from callsheet.store.runs import RunStore
+from callsheet.store.schema import migrate
+from callsheet.store.sqlite import Sqlite
+
+
+class FaultyDatabase(Sqlite):
+    """One connection serves every process, since they take turns and none holds a transaction between turns."""
+
+    fault = None  # "lost", "landed" or "read", for the next transaction or query that it applies to
+
+    def __init__(self, path):
+        super().__init__(path, create=True)
+        self.query("pragma journal_mode = memory; pragma synchronous = off; pragma locking_mode = exclusive")
+        migrate(self)
+        self._tables = self.query("select name from sqlite_schema where type = 'table' and name <> 'migrations'")
+
+    def empty(self):
+        self.fault = None
+        with self.transaction(write=True):
+            for (table,) in self._tables:
+                self.query(f"delete from {table}")
+
+    def query(self, sql, *params):
+        if self.fault == "read" and ("from tasks" in sql or "from payloads" in sql):
+            self._fail()
+        return super().query(sql, *params)
+
+    @contextmanager
+    def transaction(self, *, write):
+        with super().transaction(write=write):
+            yield
+            if self.fault == "lost":
+                self._fail()
+        if self.fault == "landed":
+            self._fail()
+
+    def _fail(self):
+        fault, self.fault = self.fault, None
+        raise Unavailable(f"simulated fault: {fault}")
+
+
+class StrictStore(RunStore):
+    def park(self, run, reason, now):
+        raise AssertionError(f"deciding {run} raised {reason}")

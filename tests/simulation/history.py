@@ -1,0 +1,94 @@
+"""A run's tree as its log tells it, and the values that the flow's shape says each task must have.
+
+Nothing here comes from the core: the log is read as plain rows.
+"""
+
+import re
+from dataclasses import dataclass, field
+
+OPEN = ("READY", "RUNNING", "BLOCKED")
+PASSED = ("SUCCEEDED", "SKIPPED")
+
+
+@dataclass(eq=False)
+class Place:
+    path: str
+    shape: object
+    parent: "Place | None" = None
+    key: object = ""
+    children: dict = field(default_factory=dict)
+    state: str = "CREATED"
+    value: object = None
+    phase: str | None = None
+    fell_back: bool = False
+    excused: bool = False
+    done: int = 0  # the seq at which its own work was done, while that work stands
+    tickets: list = field(default_factory=list)  # of its last attempt, and of the checks since
+    inputs: object = None  # of its last attempt
+    doubt: object = None  # a job that may have had an effect which nothing has accounted for
+    effect: object = None  # a job whose effect stands
+    # The request id must change when `identity` does, and may change only when `licence` does.
+    identity: int = 0
+    licence: int = 0
+
+    def child(self, key):
+        if key not in self.children:
+            step = f"[{key}]" if isinstance(key, int) else key if key[0] == "/" or not self.path else f".{key}"
+            self.children[key] = Place(self.path + step, self.shape.child(key), self, key)
+        return self.children[key]
+
+    def at(self, path):
+        place = self
+        for index, name in re.findall(r"\[(\d+)\]|(/?\w+)", path):
+            place = place.child(int(index) if index else name)
+        return place
+
+    def subtree(self):
+        yield self
+        for child in self.children.values():
+            yield from child.subtree()
+
+    def result(self):
+        assert self.state in PASSED, f"'{self.path}' was read while it was {self.state}"
+        return self.value
+
+    def arguments(self, run_input):
+        return [self._read(name, run_input) for name in self.shape.reads]
+
+    def _read(self, name, run_input):
+        if name == "result":
+            return self.parent.value
+        parent, kind = self.parent, self.parent.shape.kind
+        if isinstance(self.key, int):
+            if (kind, name) == ("map", "item"):
+                return f"i{self.key}"
+            if (kind, name) == ("loop", "previous"):
+                return parent.child(self.key - 1).result() if self.key else None
+        elif self.key[0] != "/":
+            if name in parent.shape.children:
+                return parent.child(name).result()
+            if (kind, name) == ("flow", "input"):
+                return {"args": parent.arguments(run_input)} if parent.parent else run_input
+        return parent._read(name, run_input)
+
+    def joined(self):
+        """What a container must give, from what its children gave."""
+        shape = self.shape
+        if shape.kind in ("block", "flow"):
+            return [self.child(name).result() for name in shape.children if name[0] != "/"]
+        if shape.kind == "branch":
+            return self.child(shape.size).result() if shape.size in shape.children else None
+        if shape.kind == "race":
+            winners = [c for c in self.children.values() if isinstance(c.key, int) and c.state == "SUCCEEDED"]
+            assert winners, f"race '{self.path}' has no winner"
+            return min(winners, key=lambda winner: winner.done).value
+        results = [self.child(index).result() for index in range(shape.size)]
+        excused = sum(self.child(index).excused for index in range(shape.size))
+        assert shape.size - excused >= shape.min_success * shape.size, f"too few items of '{self.path}' succeeded"
+        return results if shape.kind == "map" else results[-1]
+
+    def owes_undoing(self):
+        children = self.shape.children
+        if not self.done or "/compensate" not in children or self.child("/compensate").state != "CREATED":
+            return False
+        return not (self.fell_back and "/compensate" in children["/fallback"].children)

@@ -1,0 +1,132 @@
+import os
+import re
+import subprocess
+import sys
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from callsheet.core import attempts, compensation
+from callsheet.core.run import Run
+from callsheet.flow.nodes import Block
+from callsheet.store import runs
+from callsheet.store.schema import EVENTS, RUNS
+from tests.simulation.flows import CONTAINERS
+from tests.simulation.seeds import SeedFailed, scratch_database, simulate
+
+SEEDS = 300
+MUST_HAPPEN = (
+    *("crashes", "takeovers", "timeouts", "resends", "delays", "doubled outcomes"),
+    *(f"simulated fault: {fault}" for fault in ("landed", "lost", "read")),
+    *(f"kind: {kind}" for kind in (*CONTAINERS, "call", "agent", "http", "set", "sleep", "wait", "approval")),
+    *(f"event: {type}" for type in ("late", "undone", "fallback", "review", "excuse", "resolve", "reopen", "pause")),
+    *(f"runs: {state}" for state in ("SUCCEEDED", "FAILED", "CANCELLED")),
+)
+
+
+@pytest.fixture
+def database():
+    with scratch_database() as db:
+        yield db
+
+
+def test_the_guarantees_hold_under_every_kind_of_fault(database):
+    counts = sum((simulate(seed, database) for seed in range(SEEDS)), Counter())
+    assert [name for name in MUST_HAPPEN if not counts[name]] == []
+
+
+def test_a_seed_replays_exactly_in_another_process():
+    script = (
+        "from tests.simulation.seeds import *\n"
+        "with scratch_database() as db:\n"
+        "    for seed in range(20): simulate(seed, db, verbose=True)"
+    )
+    root = Path(__file__).parents[2]
+    first, second = (
+        subprocess.check_output([sys.executable, "-c", script], cwd=root, env=os.environ | {"PYTHONHASHSEED": salt})
+        for salt in "12"
+    )
+    assert b"launches" in first and first.splitlines() == second.splitlines()
+
+
+def stale_copies_may_write(monkeypatch):
+    unfenced = RUNS.on_conflict.partition("version = case")[0] + "version = excluded.version"
+    monkeypatch.setattr(runs, "RUNS", replace(RUNS, on_conflict=unfenced))
+    monkeypatch.setattr(runs, "EVENTS", replace(EVENTS, on_conflict="on conflict do nothing"))
+
+
+def any_attempt_may_report(monkeypatch):
+    settle = attempts.settle
+
+    def unfenced(d, task, ticket, outcome):
+        settle(d, task, task.ticket if task.probe is None and not task.in_doubt else ticket, outcome)
+
+    monkeypatch.setattr(attempts, "settle", unfenced)
+
+
+def unknown_is_reported_as(status):
+    def plant(monkeypatch):
+        settle = attempts.settle
+
+        def guessing(d, task, ticket, outcome):
+            settle(d, task, ticket, replace(outcome, status=status) if outcome.status == "unknown" else outcome)
+
+        monkeypatch.setattr(attempts, "settle", guessing)
+
+    return plant
+
+
+def a_silent_worker_is_taken_for_dead(monkeypatch):
+    lose = attempts.lose
+    monkeypatch.setattr(attempts, "lose", lambda d, task, *, dead, **rest: lose(d, task, dead=True, **rest))
+
+
+def a_map_joins_in_order_of_completion(monkeypatch):
+    outputs = Run.outputs
+    monkeypatch.setattr(Run, "outputs", lambda run, tasks: outputs(run, sorted(tasks, key=lambda t: t.completed or 0)))
+
+
+def a_join_waits_for_only_one_of_its_needs(monkeypatch):
+    finish = Block.__post_init__
+
+    def forgetful(block):
+        block.needs = {name: needs[:1] for name, needs in block.needs.items()}
+        finish(block)
+
+    monkeypatch.setattr(Block, "__post_init__", forgetful)
+
+
+def undoing_goes_first_to_last(monkeypatch):
+    monkeypatch.setattr(compensation, "sorted", lambda tasks, key: sorted(tasks, key=key)[::-1], raising=False)
+
+
+@pytest.mark.parametrize(
+    ("plant", "symptom"),
+    [
+        (stale_copies_may_write, "acknowledged|launched twice|the log of|without being committed|the task was"),
+        (any_attempt_may_report, "not that of the current attempt"),
+        (unknown_is_reported_as("transient"), "an unsafe step began again"),
+        (unknown_is_reported_as("permanent"), "an unknown outcome was taken for a failure"),
+        (a_silent_worker_is_taken_for_dead, "began again|happened twice|taken for a failure"),
+        (a_map_joins_in_order_of_completion, "the join gave"),
+        (a_join_waits_for_only_one_of_its_needs, "was read while it was"),
+        (undoing_goes_first_to_last, "which finished later"),
+    ],
+)
+def test_a_planted_bug_is_caught_and_its_seed_is_named(plant, symptom, database, monkeypatch):
+    with monkeypatch.context() as patches:
+        plant(patches)
+        seed, failure = next(failures(database, symptom), (None, None))
+    assert f"Replay it with: python -m bench.simulate --seed {seed}" in str(failure)
+    simulate(seed, database)  # the planted bug was the cause
+
+
+def failures(database, symptom):
+    for seed in range(SEEDS):
+        try:
+            simulate(seed, database)
+        except SeedFailed as failure:
+            if re.search(symptom, str(failure)):
+                yield seed, failure
