@@ -1,0 +1,38 @@
+"""The `callsheet` command. Its modules import the engine inside each command, which keeps start-up short."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+import typer
+
+from callsheet.cli.app import app
+from callsheet.cli.statuses import INTERRUPTED, REFUSED
+from callsheet.cli.terminal import write
+from callsheet.errors import Refused, StoreError
+
+# Importing a module registers its commands. The help lists them in this order.
+COMMAND_MODULES = (
+    "demo",
+    "authoring",
+    "running",
+    "reading",
+    "steering",
+)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    for module in COMMAND_MODULES:
+        import_module(f"{__name__}.{module}")
+    try:
+        return int(typer.main.get_command(app).main(argv, "callsheet", standalone_mode=False) or 0)
+    except typer.TyperException as misuse:
+        context = getattr(misuse, "ctx", None)
+        write(sys.stderr, f"{misuse.format_message()}\nSee: {context.command_path if context else 'callsheet'} --help")
+    except (Refused, StoreError) as refusal:
+        write(sys.stderr, str(refusal))
+    except typer.Abort:
+        return INTERRUPTED
+    return REFUSED

@@ -1,0 +1,109 @@
+"""From what was typed to flows and JSON values."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from callsheet.errors import Refused, did_you_mean
+
+if TYPE_CHECKING:
+    from callsheet.flow.definition import Definition
+
+
+def load_flow(name: str) -> Definition:
+    """A flow file, `module:name` or `file.py:name`. A Python file that has only one flow needs no name."""
+    from callsheet.flow.documents import SUFFIXES
+    from callsheet.flow.loader import load_file
+
+    if name.endswith(".py"):
+        return _flow_in_module(name, None)
+    module, _, attribute = name.rpartition(":")
+    if not module or os.path.exists(name) or name.lower().endswith(SUFFIXES):
+        return load_file(name)
+    return _flow_in_module(module, attribute)
+
+
+def _flow_in_module(written: str, name: str | None) -> Definition:
+    from callsheet.flow.faults import FlowError, Source
+    from callsheet.flow.modules import import_modules
+
+    folder, module = (Path(written).parent, Path(written).stem) if written.endswith(".py") else (Path(), written)
+    if written.endswith(".py") and not os.path.isfile(written):
+        raise Refused(f"There is no file {written}.")
+    source = Source()
+    flows = import_modules(module, folder, source).flows
+    if source.imports_failed:
+        # These faults are worded for the `modules` key of a flow file.
+        raise FlowError(
+            replace(fault, message=fault.message.removeprefix("modules[0]: ").replace("beside this file", "here"))
+            for fault in source.faults
+        )
+    distinct = {flow.hash: flow for flow in flows.values()}
+    if name is None and len(distinct) == 1:
+        return distinct.popitem()[1]
+    if name is not None and name in flows:
+        return flows[name]
+    if not flows:
+        raise Refused(f"{written} has no flow. Define one with @cs.flow or cs.load(path).")
+    choices = f" Name one of: {', '.join(f'{written}:{each}' for each in flows)}"
+    if name is None:
+        raise Refused(f"{written} has several flows.{choices}")
+    raise Refused(f"{written} has no flow '{name}'.{did_you_mean(name, flows) or choices}")
+
+
+def json_option(written: str, option: str) -> Any:
+    """JSON, or `@FILE` for a file that holds it."""
+    if written.startswith("@"):
+        return parse_json(read_bytes(written[1:]), written[1:])
+    try:
+        return parse_json(os.fsencode(written), option)
+    except Refused as refusal:
+        if os.path.isfile(written):
+            raise Refused(f"{option} takes JSON. To read a file, write {option} @{written}") from None
+        if written.lstrip()[:1] not in '{["':
+            raise Refused(f"""{refusal} Text needs double quotes inside the shell's: '"like this"'.""") from None
+        raise
+
+
+def read_bytes(path: str) -> bytes:
+    """`-` is standard input."""
+    try:
+        return sys.stdin.buffer.read() if path == "-" else Path(path).expanduser().read_bytes()
+    except OSError as error:
+        raise Refused(f"{path} cannot be read: {error.strerror}.") from None
+
+
+def parse_json(data: bytes, subject: str) -> Any:
+    """Refuses what Python's parser would let through: a repeated key, NaN and Infinity."""
+    try:
+        return json.loads(data.decode("utf-8-sig"), object_pairs_hook=_without_repeats, parse_constant=_no_constant)
+    except UnicodeDecodeError:
+        problem = "is not UTF-8 text. Save it as UTF-8."
+    except json.JSONDecodeError as error:
+        line = f"line {error.lineno}, " if error.lineno > 1 else ""
+        problem = f"is not valid JSON: {error.msg.removesuffix(' at')} at {line}column {error.colno}."
+    except RecursionError:
+        problem = "is nested too deeply."
+    except Refused as refusal:
+        problem = str(refusal)
+    except ValueError:
+        problem = "has a number with too many digits. Write it as text."
+    raise Refused(f"{subject} {problem}")
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    value = dict(pairs)
+    if len(value) < len(pairs):
+        ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
+        raise Refused(f"has the duplicate key {key!r:.80}. Rename or remove one.")
+    return value
+
+
+def _no_constant(name: str) -> None:
+    raise Refused(f"holds {name}, which JSON does not have. Use null or text.")

@@ -1,0 +1,120 @@
+"""Driving one run for each line of a file."""
+
+from __future__ import annotations
+
+import asyncio
+import shlex
+import sys
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from callsheet.cli.report import outcome_lines
+from callsheet.cli.session import Session
+from callsheet.cli.starting import Line, start_missing
+from callsheet.cli.statuses import DONE, INTERRUPTED, status_of
+from callsheet.cli.terminal import counted, one_line
+from callsheet.cli.tree import tally
+from callsheet.core.states import BLOCKED, FAILED, SUCCEEDED
+from callsheet.engine.engine import Engine
+from callsheet.flow.definition import Definition
+
+MOST_EXAMPLES = 3
+PLAIN_PROGRESS_SECONDS = 2.0
+
+
+async def run_lines(session: Session, flow: Definition, lines: list[Line], priority: int, user: str | None) -> int:
+    async with session.worker([flow], only=[line.id for line in lines]) as engine:
+        _announce(session, lines, await start_missing(engine, flow, lines, priority, user))
+        states = await _settle(session, engine, lines)
+        if session.json:
+            await _answer_each(session, engine, lines)
+        session.say(f"{counted(len(lines), 'run')}: {tally(states)}")
+        for state in sorted(set(states) - {SUCCEEDED}):
+            troubled = [line for line, reached in zip(lines, states, strict=True) if reached == state]
+            await _explain(session, engine, flow, state, troubled)
+        return status_of(states)
+    session.note("Repeat the command to continue.")
+    return INTERRUPTED
+
+
+async def start_lines(session: Session, flow: Definition, lines: list[Line], priority: int, user: str | None) -> int:
+    async with session.client(create=True) as engine:
+        _announce(session, lines, await start_missing(engine, flow, lines, priority, user))
+        if session.json:
+            await _answer_each(session, engine, lines)
+        else:
+            session.say(*(line.id for line in lines))
+    return DONE
+
+
+def _announce(session: Session, lines: list[Line], new: int) -> None:
+    known = f" {len(lines) - new:,} had been started before; --id NAME would run them afresh as another batch."
+    session.note(f"Started {counted(new, 'run')}.{known if new < len(lines) else ''}")
+
+
+async def _settle(session: Session, engine: Engine, lines: list[Line]) -> list[str]:
+    counts: Counter[str] = Counter()
+
+    async def settle(id: str) -> str:
+        state = await engine.run(id).wait()
+        counts[state] += 1
+        return state
+
+    everything = asyncio.gather(*(settle(line.id) for line in lines))
+    try:
+        with _bar(len(lines)) if sys.stderr.isatty() else _plain_progress(session, len(lines)) as draw:
+            while not everything.done():
+                await asyncio.wait([everything], timeout=0.1)
+                draw(counts.total(), tally(counts.elements()))
+        return everything.result()
+    finally:
+        everything.cancel()
+        await asyncio.gather(everything, return_exceptions=True)
+
+
+async def _answer_each(session: Session, engine: Engine, lines: list[Line]) -> None:
+    for line in lines:
+        session.answer({"line": line.number, **session.localize(await engine.run(line.id).show()).to_json()})
+
+
+async def _explain(session: Session, engine: Engine, flow: Definition, state: str, lines: list[Line]) -> None:
+    session.say("")
+    for line in lines[:MOST_EXAMPLES]:
+        view = session.localize(await engine.run(line.id).show())
+        if state == FAILED and line is lines[0]:
+            session.say(f"Line {line.number}, run {line.id}:", *outcome_lines(session, view))
+            continue
+        session.say(f"Line {line.number}, run {line.id}: {one_line(view.status)}")
+        if view.waiting and view.waiting[0].command:
+            session.say(f"  {view.waiting[0].command}")
+    if len(lines) > MOST_EXAMPLES:
+        command = shlex.join(["callsheet", "ls", "--flow", flow.name, "--state", state])
+        session.say(f"And {len(lines) - MOST_EXAMPLES:,} more: {session.suggest(command)}")
+    if state == BLOCKED:
+        session.say("Once they are moved on, repeat this command to continue them.")
+
+
+@contextmanager
+def _bar(total: int) -> Iterator[Callable[[int, str], None]]:
+    from rich.console import Console
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+
+    parts = (BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), TextColumn("{task.description}"))
+    with Progress(*parts, console=Console(stderr=True), auto_refresh=False, redirect_stdout=sys.stdout.isatty()) as bar:
+        task = bar.add_task("", total=total)
+        yield lambda done, words: bar.update(task, completed=done, description=words, refresh=True)
+
+
+@contextmanager
+def _plain_progress(session: Session, total: int) -> Iterator[Callable[[int, str], None]]:
+    told, told_at = 0, time.monotonic()
+
+    def draw(done: int, words: str) -> None:
+        nonlocal told, told_at
+        if told < done < total and time.monotonic() - told_at >= PLAIN_PROGRESS_SECONDS:
+            told, told_at = done, time.monotonic()
+            session.note(f"{done:,}/{total:,}: {words}")
+
+    yield draw

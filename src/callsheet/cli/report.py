@@ -1,0 +1,106 @@
+"""Runs, tasks and events, in words."""
+
+from __future__ import annotations
+
+import json
+import shlex
+from collections.abc import Iterator
+from datetime import datetime
+from textwrap import indent
+
+from callsheet.cli.session import Session
+from callsheet.cli.terminal import counted, one_line
+from callsheet.cli.tree import duration, tokens
+from callsheet.core.states import FAILED, SUCCEEDED
+from callsheet.engine.views import EventView, RunView, TaskDetail, Waiting
+from callsheet.flow.values import Json, JsonObject
+
+MOST_LISTED = 10
+
+
+def heading(view: RunView) -> str:
+    return f"Run {view.id} of {view.flow}: {view.state}"
+
+
+def outcome_lines(session: Session, view: RunView) -> Iterator[str]:
+    """How the run ended, or why it waits and what moves it on."""
+    if view.state != SUCCEEDED and not (view.state == "BLOCKED" and view.waiting):
+        yield view.status
+    if view.state == FAILED:
+        yield from _traceback(view.error)
+        yield "To go on from the failure: " + session.suggest(f"callsheet retry {shlex.quote(view.id)}")
+    errors = {task.path: task.error for task in view.tasks}
+    for wait in view.waiting[:MOST_LISTED]:
+        yield from _wait_lines(wait, errors.get(wait.task))
+    yield from (f"Note on {note.task}: {one_line(note.text, 300)}" for note in view.notes[:MOST_LISTED])
+    for listed, noun in ((len(view.waiting), "more waiting task"), (len(view.notes), "more note")):
+        if listed > MOST_LISTED:
+            yield f"--json lists {counted(listed - MOST_LISTED, noun)}."
+    if view.usage.model_calls or view.usage.input_tokens or view.usage.output_tokens:
+        yield f"{counted(view.usage.model_calls, 'model call')}, {tokens(view.usage)}"
+
+
+def output_lines(view: RunView) -> list[str]:
+    return [f"Output: {pretty(view.output)}"] if view.state == SUCCEEDED else []
+
+
+def task_lines(detail: TaskDetail, waits: list[Waiting]) -> Iterator[str]:
+    task = detail.task
+    yield f"Task {task.path} ({task.kind}): {task.state}"
+    if task.attempts:
+        yield f"{counted(task.attempts, 'attempt')}, request id {detail.request_id}"
+    if task.started is not None:
+        took = "" if task.ended is None else f", took {duration(task.ended - task.started)}"
+        yield f"Started {local_time(task.started)}{took}"
+    if task.usage:
+        yield tokens(task.usage)
+    if detail.inputs is not None:
+        yield f"Inputs: {pretty(detail.inputs)}"
+    if task.state == SUCCEEDED:
+        yield f"Output: {pretty(detail.output)}"
+    if detail.rejected_output is not None:
+        yield f"Rejected output: {pretty(detail.rejected_output)}"
+    if task.error:
+        yield f"Error: {task.error.get('type')}: {task.error.get('message')}"
+        yield from _traceback(task.error)
+    for wait in waits:
+        yield from _wait_lines(wait, None)
+
+
+def event_cells(event: EventView) -> tuple[str, ...]:
+    return (
+        str(event.seq),
+        local_time(event.time, "milliseconds"),
+        event.task or "(run)",
+        event.type,
+        f"{event.source} -> {event.target}" if event.target else "",
+        "" if event.duration_ms is None else duration(event.duration_ms / 1000),
+        f"by {event.actor}" if event.actor else "",
+    )
+
+
+def local_time(seconds: float, precision: str = "seconds") -> str:
+    return datetime.fromtimestamp(min(seconds, 2.5e11)).isoformat(" ", precision)
+
+
+def pretty(value: Json) -> str:
+    return json.dumps(value, indent=2, ensure_ascii=False)
+
+
+def quoted(value: Json) -> str:
+    """Set off in the margin, so that a run's data cannot pass for Callsheet's own advice."""
+    return indent(value if isinstance(value, str) else pretty(value), "  | ", lambda line: True)
+
+
+def _wait_lines(wait: Waiting, error: JsonObject | None) -> Iterator[str]:
+    until = f" (until {local_time(wait.until)})" if wait.until else ""
+    yield f"{wait.task or 'The run'} {one_line(wait.text, 1000)}{until}."
+    if wait.show is not None:
+        yield quoted(wait.show)
+    yield from _traceback(error)
+    if wait.command:
+        yield f"  {wait.command}"
+
+
+def _traceback(error: JsonObject | None) -> list[str]:
+    return [error["traceback"].rstrip()] if error and error.get("traceback") else []

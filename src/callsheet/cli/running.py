@@ -1,0 +1,97 @@
+"""The commands that start and drive runs."""
+
+from __future__ import annotations
+
+import asyncio
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from callsheet.cli.app import Actor, FlowName, command
+from callsheet.cli.arguments import json_option, load_flow
+from callsheet.cli.session import Session, actor
+from callsheet.errors import Refused
+
+if TYPE_CHECKING:
+    from callsheet.flow.definition import Definition
+
+Input = Annotated[str | None, typer.Option("--input", metavar="JSON|@FILE", help="The flow's input.")]
+Inputs = Annotated[
+    str | None, typer.Option("--inputs", metavar="FILE", help="JSON Lines: one run for each line. - is standard input.")
+]
+Id = Annotated[
+    str | None, typer.Option("--id", metavar="ID", help="The same id continues that run. With --inputs: a batch's id.")
+]
+Priority = Annotated[int, typer.Option(metavar="N", help="From -100 to 100. Higher goes first.")]
+
+
+@command()
+def run(
+    session: Session,
+    flow: FlowName,
+    input: Input = None,
+    inputs: Inputs = None,
+    id: Id = None,
+    priority: Priority = 0,
+    user: Actor = None,
+) -> int:
+    """Start a run, and drive it until it ends or is BLOCKED."""
+    from callsheet.cli import batch, single, starting
+
+    value, definition, user = _one_input(input, inputs), load_flow(flow), actor(user)
+    if inputs is None:
+        return asyncio.run(single.run_one(session, definition, flow, value, id, priority, user))
+    lines = starting.read_lines(definition, inputs, id, priority, user)
+    return asyncio.run(batch.run_lines(session, definition, lines, priority, user))
+
+
+@command()
+def start(
+    session: Session,
+    flow: FlowName,
+    input: Input = None,
+    inputs: Inputs = None,
+    id: Id = None,
+    priority: Priority = 0,
+    user: Actor = None,
+) -> int:
+    """Store a run for a worker to drive, and print its id."""
+    from callsheet.cli import batch, single, starting
+
+    value, definition, user = _one_input(input, inputs), load_flow(flow), actor(user)
+    if inputs is None:
+        return asyncio.run(single.start_one(session, definition, value, id, priority, user))
+    lines = starting.read_lines(definition, inputs, id, priority, user)
+    return asyncio.run(batch.start_lines(session, definition, lines, priority, user))
+
+
+@command()
+def worker(
+    session: Session,
+    flows: Annotated[list[str], typer.Argument(metavar="FLOW...", help="Flow files, or module:name.")],
+    grace: Annotated[str, typer.Option(metavar="DURATION", help="How long steps get to finish on a stop.")] = "10s",
+) -> None:
+    """Drive all runs of these flows, until Ctrl-C or SIGTERM."""
+    from callsheet.flow.durations import seconds
+
+    try:
+        grace_seconds = seconds(float(grace) if grace.replace(".", "", 1).isdecimal() else grace)
+    except ValueError as error:
+        raise Refused(f"--grace: {error}") from None
+    asyncio.run(_work(session, [load_flow(flow) for flow in flows], grace_seconds))
+
+
+async def _work(session: Session, flows: list[Definition], grace: float) -> None:
+    names = list(dict.fromkeys(flow.name for flow in flows))
+    async with session.worker(flows, grace=grace) as engine:
+        session.note(f"Working on {', '.join(names)} in {engine.config.redact(engine.db)}. Ctrl-C stops.")
+        session.answer({"flows": names})
+        await engine.serve_forever()
+
+
+def _one_input(input: str | None, inputs: str | None) -> Any:
+    from callsheet.cli.single import OMITTED
+
+    if input is not None and inputs is not None:
+        raise Refused("Give --input for one run or --inputs for a file of them, not both.")
+    return OMITTED if input is None else json_option(input, "--input")

@@ -1,0 +1,77 @@
+"""The runs that a command line asks for, checked before the database is opened."""
+
+from __future__ import annotations
+
+import codecs
+import json
+import time
+from collections import Counter
+from dataclasses import dataclass
+
+from callsheet.cli.arguments import parse_json, read_bytes
+from callsheet.cli.terminal import counted
+from callsheet.engine.engine import Engine
+from callsheet.engine.starts import check_name, start_request
+from callsheet.errors import Refused
+from callsheet.flow.definition import Definition
+from callsheet.flow.values import Json, digest
+
+LONGEST_PREFIX = 100
+
+
+@dataclass(frozen=True, slots=True)
+class Line:
+    number: int
+    id: str
+    input: Json
+
+
+def vet(flow: Definition, input: Json, id: str | None = None, priority: int = 0, user: str | None = None) -> str:
+    """Refuses what the engine would. Gives the run's id, which is new unless one was given."""
+    return start_request(flow, input, id, priority, None, user, time.time()).run
+
+
+def read_lines(flow: Definition, path: str, batch: str | None, priority: int, user: str | None) -> list[Line]:
+    """An id comes from the line's value and how many lines above it had that value, so edits elsewhere keep it."""
+    prefix = flow.name[:LONGEST_PREFIX] if batch is None else check_name(batch, "A batch's id")
+    lines: list[Line] = []
+    faults: list[str] = []
+    seen: Counter[str] = Counter()
+    for number, text in enumerate(_split(path), 1):
+        if not text.strip():
+            continue
+        try:
+            value = parse_json(text, f"line {number}")
+            try:
+                vet(flow, value)
+            except Refused as refusal:
+                raise Refused(f"line {number}: {refusal}") from None
+        except Refused as refusal:
+            faults.append(f"{path}: {refusal}")
+            continue
+        fingerprint = digest(json.dumps([flow.name, value], sort_keys=True).encode(), 10)
+        seen[fingerprint] += 1
+        lines.append(Line(number, f"{prefix}-{fingerprint}-{seen[fingerprint]}", value))
+    if faults:
+        verdict = f"{counted(len(faults), 'bad line')}, so no run was started. Each line must hold one whole input."
+        raise Refused("\n".join([*faults, verdict]))
+    if not lines:
+        raise Refused(f"{path} has no inputs. Put one JSON value on each line.")
+    longest = max(lines, key=lambda line: len(line.id))
+    vet(flow, longest.input, longest.id, priority, user)
+    return lines
+
+
+async def start_missing(engine: Engine, flow: Definition, lines: list[Line], priority: int, user: str | None) -> int:
+    """Gives the number that were new. The others keep the input that their own version of the flow admitted."""
+    stored = await engine.read(lambda store: store.heads([line.id for line in lines]))
+    missing = {line.id: line.input for line in lines if line.id not in stored}
+    await engine.start_many(flow, missing, priority=priority, user=user)
+    return len(missing)
+
+
+def _split(path: str) -> list[bytes]:
+    data = read_bytes(path)
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):  # or every line would get a fault of its own
+        raise Refused(f"{path} is UTF-16 text. Save it as UTF-8.")
+    return data.removeprefix(codecs.BOM_UTF8).splitlines()
