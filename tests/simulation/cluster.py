@@ -57,12 +57,16 @@ class Cluster:
     def storm(self):
         random = self.random
         faults = (self._crash, self._freeze, self._resend, self._meddle, self._jump)
-        weights = {self._work: 60, self._attend: 8, self._tick: 5, self._notice: 4, self._thaw: 2}
+        weights = {self._work: 60, self._attend: random.choice((3, 20)), self._tick: 8, self._notice: 8}
+        weights[self._thaw] = random.choice((1, 5))
         weights |= {fault: random.choice((0, 10, 20)) * self.fault_rate for fault in faults}
         for _ in range(random.randint(1, 2)):
             self._send(self.people.start(self.now))
-        for action in random.choices(list(weights), list(weights.values()), k=random.choice((100, 250, 500))):
-            action()
+        for _ in range(random.choice((3, 6, 12))):
+            for action in random.choices(list(weights), list(weights.values()), k=25):
+                action()
+            if self.db.query("select count(*) from runs where state = 'SUCCEEDED'") == [(len(self.people.runs),)]:
+                return
 
     def calm(self):
         """Once faults stop, every run must end, helped only with what it says that it waits for."""

@@ -50,6 +50,7 @@ class RandomFlow:
         self.rates = {
             policy: random.choice((0, 0.15, 0.4)) for policy in ("fallback", "skip", "human", "review", "compensate")
         }
+        self.leaves = LEAVES + random.choice(((), (), ("checked",) * 20))
         self.root = self._shape("flow", [])
         self.document = {"flow": "main", **self._block(self.root, ["input"], random.choice((1, 2, 2, 3)), False)}
         self.definition = define(self.document, steps=STEPS, flows=self.sub_flows)
@@ -63,11 +64,11 @@ class RandomFlow:
 
     def _node(self, scope, depth, racing):
         random = self.random
-        kinds = CONTAINERS if depth > 0 and len(self.shapes) < 14 and random.random() < 0.5 else LEAVES
+        kinds = CONTAINERS if depth > 0 and len(self.shapes) < 14 and random.random() < 0.5 else self.leaves
         shape = self._shape(random.choice([kind for kind in kinds if not (racing and kind in UNSAFE)]), scope)
         if shape.kind in WORK:
             node = self._work(shape)
-        elif kinds is LEAVES:
+        elif kinds is self.leaves:
             node = self._leaf(shape)
         else:
             node = getattr(self, f"_{shape.kind}")(shape, scope, depth - 1, racing)

@@ -124,7 +124,7 @@ def test_a_planted_bug_is_caught_and_its_seed_is_named(plant, symptom, database,
 
 
 def failures(database, symptom):
-    for seed in range(SEEDS):
+    for seed in range(5 * SEEDS):
         try:
             simulate(seed, database)
         except SeedFailed as failure:
