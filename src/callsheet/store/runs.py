@@ -79,7 +79,13 @@ class RunStore:
         return rows
 
     def tasks(self, run: str, paths: Collection[str]) -> list[TaskRow]:
-        return self._tasks(f"path {self.db.among}", run, self.db.listed(paths))
+        rows = self._by_key("tasks", "path", "state || ' ' || facts", run, paths)
+        return [(path, state, from_json(facts)) for path, both in rows for state, facts in [both.split(" ", 1)]]
+
+    def _by_key(self, table: str, key: str, wanted: str, run: str, keys: Collection[str]) -> list[Row]:
+        """One look-up per key. Given a list, PostgreSQL reads all of a run's rows if it takes runs to be small."""
+        sql = f"select value, (select {wanted} from {table} where run = ? and {key} = value) from {self.db.each}"
+        return [row for row in self.db.query(sql, run, self.db.listed(sorted(set(keys)))) if row[1] is not None]
 
     def tasks_below(self, run: str, path: str) -> list[TaskRow]:
         if not path:
@@ -93,8 +99,7 @@ class RunStore:
         return [(path, state, from_json(facts)) for path, state, facts in rows]
 
     def payloads(self, run: str, refs: Collection[str]) -> dict[str, bytes]:
-        sql = f"select hash, body from payloads where run = ? and hash {self.db.among}"
-        return {row[0]: row[1] for row in self.db.query(sql, run, self.db.listed(refs))}
+        return {row[0]: row[1] for row in self._by_key("payloads", "hash", "body", run, refs)}
 
     def events(self, run: str, after: int = 0, until: int = 2**62) -> list[Event]:
         sql = "select entries from events where run = ? and seq > ? and seq < ? order by seq"
@@ -107,7 +112,7 @@ class RunStore:
     def statuses(self, ids: Collection[str]) -> list[Row]:
         """Id, state and output of each run."""
         return self.db.query(
-            "select id, state, body from runs left join payloads on run = id and hash = output "
+            "select id, state, (select body from payloads where run = id and hash = output) from runs "
             f"where id {self.db.among}",
             self.db.listed(ids),
         )
@@ -140,8 +145,9 @@ class RunStore:
     def blocked_for(self, reasons: Collection[str], flows: Collection[str]) -> list[str]:
         db = self.db
         rows = db.query(
-            "select distinct run from tasks join runs on id = run "
-            f"where reason is not null and reason {db.among} and flow {db.among}",
+            # Not a join, which a planner with stale statistics may begin from the runs.
+            f"select distinct run from tasks where reason is not null and reason {db.among} "
+            f"and (select flow from runs where id = run) {db.among}",
             *(db.listed(reasons), db.listed(flows)),
         )
         return [run for (run,) in rows]

@@ -28,7 +28,7 @@ class Sqlite:
     now = "unixepoch('subsec')"
     for_update = ""  # a write transaction holds the whole file
     skip_locked = ""
-    each = "json_each(?)"
+    each = "(select value from json_each(?))"
     among = "in (select value from json_each(?))"
 
     def __init__(self, path: Path, *, create: bool) -> None:
