@@ -101,7 +101,8 @@ class Gates:
                 subject = f"The breaker of '{row.name}'" if row.name else "The global breaker"
                 log.warning("%s %s", subject, "has closed" if row.state == CLOSED else f"has opened: {row.cause}")
         for name, gate in list(self.watched.items()):
-            tell |= gate.made_way and any(other != worker for other in gate.switch.row.queue)
+            if gate.made_way:  # who waits is known only under the lock
+                tell |= not gate.switch.locked or any(other != worker for other in gate.switch.row.queue)
             gate.made_way = False
             if not (gate.needs_row or gate.switch.has_news):
                 del self.watched[name]

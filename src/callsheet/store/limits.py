@@ -84,6 +84,10 @@ class GateStore:
     def holds_slot(self, resource: str, run: str, path: str) -> bool:
         return bool(self.db.query(f"select 1 {_HELD_SLOTS} and run = ? and path = ?", resource, run, path))
 
+    def present(self, workers: Collection[str]) -> set[str]:
+        sql = f"select id from workers where gone = 0 and id {self.db.among}"
+        return {id for (id,) in self.db.query(sql, self.db.listed(workers))}
+
     def held_runs(self) -> dict[str, set[str]]:
         """The runs that wait for a person to reset each breaker."""
         held: dict[str, set[str]] = {}

@@ -64,13 +64,12 @@ class Gate:
             return 0
         if switch.row.state == OPEN:
             if not self._may_probe(now):
-                switch.look_at = max(switch.row.probe_at, now + POLL_SECONDS * (switch.row.probe_at <= now))
+                switch.look_at = switch.row.probe_at if now < switch.row.probe_at else now + POLL_SECONDS
                 return 0
             room = 1
         if not self.is_shared:
             return room
-        elsewhere = self._store.slots_used(self.name, but=worker) if self.limits.concurrency else 0
-        self._turn = Turn(switch.row, self.limits, worker, elsewhere + len(self.in_flight), now)
+        self._turn = Turn(self._store, switch.row, self.limits, worker, len(self.in_flight), now)
         return min(room, self._turn.room())
 
     def took(self, starts: int, retries: int, now: float) -> None:

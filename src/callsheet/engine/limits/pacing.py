@@ -8,6 +8,7 @@ from collections import deque
 # Commits take time, so starts that fell due this recently may share one. The spacing is stretched to match,
 # which keeps every second within the rate.
 SLACK = 0.02
+IDLE = 0.25  # a start that has been due this long was not kept waiting by a commit
 
 LOWEST_NORMAL_RATE = 20.0
 CATCH_UP = 1.6  # times the normal rate, which leaves room to clear the backlog without doubling the load
@@ -22,11 +23,16 @@ def spacing(rate: float) -> float:
 
 
 def starts_due(next_start: float, rate: float, now: float) -> int:
-    return 0 if now < next_start else 1 + int(min(now - next_start, SLACK) / spacing(rate))
+    return 0 if now < next_start else 1 + int(_credit(next_start, now) / spacing(rate))
 
 
 def after_starts(next_start: float, rate: float, starts: int, now: float) -> float:
-    return max(next_start, now - SLACK) + starts * spacing(rate)
+    return now - _credit(next_start, now) + starts * spacing(rate)
+
+
+def _credit(next_start: float, now: float) -> float:
+    overdue = now - next_start
+    return min(overdue, SLACK) if overdue < IDLE else 0.0
 
 
 class Traffic:

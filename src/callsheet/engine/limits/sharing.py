@@ -7,7 +7,7 @@ import sys
 
 from callsheet.config import Limits
 from callsheet.engine.limits import pacing
-from callsheet.store.limits import GateRow
+from callsheet.store.limits import GateRow, GateStore
 
 POLL_SECONDS = 0.5  # the backstop for a lost hint
 PLACE_SECONDS = 2.0  # how long a worker that has stopped asking keeps its place
@@ -16,13 +16,18 @@ PLACE_SECONDS = 2.0  # how long a worker that has stopped asking keeps its place
 class Turn:
     """One worker's look at a locked row. Waiting workers form a queue, and each start sends one to the back."""
 
-    def __init__(self, row: GateRow, limits: Limits, worker: str, slots_used: int, now: float) -> None:
+    def __init__(self, store: GateStore, row: GateRow, limits: Limits, worker: str, in_flight: int, now: float) -> None:
         self._row = row
         self._rate = limits.rate
         self._worker = worker
         self._now = now
-        self.free_slots = (limits.concurrency or sys.maxsize) - slots_used
-        row.queue = {other: lapses for other, lapses in row.queue.items() if lapses > now or other == worker}
+        self.free_slots = sys.maxsize
+        if limits.concurrency is not None:
+            # This worker's own marks may be about to be cleared by the batch in hand.
+            self.free_slots = limits.concurrency - in_flight - store.slots_used(row.name, but=worker)
+        others = [other for other, lapses in row.queue.items() if lapses > now and other != worker]
+        waiting = {worker, *(store.present(others) if others else ())}
+        row.queue = {other: lapses for other, lapses in row.queue.items() if other in waiting}
         self._keep_place()
 
     def room(self) -> int:
