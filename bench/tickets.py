@@ -37,7 +37,7 @@ class Desk:
 
     def ask(self, *words):
         done = subprocess.run([*CALLSHEET, *words], capture_output=True, **self.options)
-        if done.returncode not in (0, 1, 3):
+        if done.returncode not in (0, 1, 3) or not done.stdout:
             sys.exit(done.stderr)
         return [json.loads(line) for line in done.stdout.splitlines()]
 

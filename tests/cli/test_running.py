@@ -65,6 +65,14 @@ def test_a_batch_continues_with_twins_and_new_lines(cli, db, project):
     assert "Started 5 runs" in cli(*words, "--id", "second").err
 
 
+def test_respelling_a_line_keeps_its_run(cli, project):
+    (project / "a.jsonl").write_text('{"n": 1, "text": "e"}\n')
+    (project / "b.jsonl").write_text('{"text":"\\u0065","n":1.0}\n{"n": 1.5, "text": "e"}\n')
+    first = cli("start", "paid.yaml", "--inputs", "a.jsonl").out.split()
+    respelt, other = cli("start", "paid.yaml", "--inputs", "b.jsonl").out.split()
+    assert first == [respelt] and other != respelt
+
+
 def test_a_batchs_status_is_its_worst_runs(cli, project):
     (project / "in.jsonl").write_text('{"text": "ok"}\n{"text": "bad"}\n')
     failed = cli("run", "desk:echo", "--inputs", "in.jsonl")

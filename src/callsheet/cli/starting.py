@@ -49,7 +49,7 @@ def read_lines(flow: Definition, path: str, batch: str | None, priority: int, us
         except Refused as refusal:
             faults.append(f"{path}: {refusal}")
             continue
-        fingerprint = digest(json.dumps([flow.name, value], sort_keys=True).encode(), 10)
+        fingerprint = _fingerprint([flow.name, value])
         seen[fingerprint] += 1
         lines.append(Line(number, f"{prefix}-{fingerprint}-{seen[fingerprint]}", value))
     if faults:
@@ -68,6 +68,12 @@ async def start_missing(engine: Engine, flow: Definition, lines: list[Line], pri
     missing = {line.id: line.input for line in lines if line.id not in stored}
     await engine.start_many(flow, missing, priority=priority, user=user)
     return len(missing)
+
+
+def _fingerprint(value: Json) -> str:
+    """The same for 1 and 1.0, since tools that rewrite JSON turn one into the other."""
+    plain = json.loads(json.dumps(value), parse_float=lambda text: int(n) if (n := float(text)).is_integer() else n)
+    return digest(json.dumps(plain, sort_keys=True).encode(), 10)
 
 
 def _split(path: str) -> list[bytes]:
