@@ -13,6 +13,7 @@ from callsheet.store.connect import connect
 from callsheet.store.dialect import Conflict, Unavailable
 from callsheet.store.postgres_hints import Coalescer
 from callsheet.store.schema import RECEIPTS
+from callsheet.store.workers import WorkerStore
 from tests.support.servers import free_port
 
 
@@ -143,3 +144,15 @@ def test_a_listener_that_is_cut_off_polls(postgres, postgres_url, opened):
     postgres.execute(f"alter database {name_of(postgres_url)} allow_connections false")
     disconnect(postgres, postgres_url)
     assert all(woken.acquire(timeout=10) for _ in range(3))
+
+
+def test_a_listener_that_hears_its_probes_wakes_only_for_hints_meant_for_it(postgres_url, opened, monkeypatch):
+    monkeypatch.setattr("callsheet.store.postgres_hints.PROBE_SECONDS", 0.02)
+    monkeypatch.setattr("callsheet.store.postgres_hints.ECHO_SECONDS", 0.01)
+    store, woken = opened(postgres_url), threading.Semaphore(0)
+    WorkerStore(store).register("w", "host", 1, store.listen(woken.release), {})
+    assert woken.acquire(timeout=10)  # once, on starting to listen
+    store.hint(but="w")
+    assert not woken.acquire(timeout=0.5)
+    store.hint(but="another")
+    assert woken.acquire(timeout=10)

@@ -35,6 +35,8 @@ class Claims:
         self, worker: str, flows: Collection[str], only: Collection[str] | None, now: float, before: float, limit: int
     ) -> list[tuple[str, float]]:
         """Runs and when to take each, soonest first. Others' overdue shares come once this worker's own is done."""
+        if not self._store.due(worker, flows, only, before, 1):  # an idle worker's sweep is this one query
+            return []
         takers = self._read_takers(now)
         foreign = {version for taker in takers for version in taker.flows} - self._catalog.flows.keys()
 

@@ -16,8 +16,8 @@ from callsheet.store.workers import WorkerStore
 BATCH_ROWS = 5000
 BATCH_BYTES = 8 << 20
 STALL_SECONDS = 600.0
-# Rows of these tables that share a key mean the same thing. In any other table they are a clash.
-_MERGED = ("flows", "migrations", "workers")
+# Where both sides have a key in one of these tables, the target's row does as well. In any other table it is a clash.
+_MERGED = ("flows", "migrations", "workers", "gates", "cached_results")
 _SEAL = "moved_"
 
 

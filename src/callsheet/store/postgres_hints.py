@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import secrets
+import selectors
 import threading
 import time
 from collections.abc import Callable
@@ -16,7 +17,9 @@ from callsheet.store.postgres_link import Link
 
 CHANNEL = "callsheet"
 POLL_SECONDS = 0.1
-PROBE_SECONDS = 3.0
+PROBE_SECONDS = 30.0
+ECHO_SECONDS = 0.5
+CLOSE_CHECK_SECONDS = 0.25
 RELISTEN_SECONDS = 1.0
 HINT_GAP = 0.01  # a commit that notifies takes a lock on the whole cluster
 
@@ -41,6 +44,7 @@ class Listener:
                 self._link.connection()
                 if self._link.direct:
                     self._listen_while_probes_return()
+                    poll_for = PROBE_SECONDS
                 else:  # LISTEN would stay behind on a server session that the pooler lends to others
                     poll_for = math.inf
             self._link.close()
@@ -49,19 +53,22 @@ class Listener:
                 self._on_hint()
 
     def _listen_while_probes_return(self) -> None:
-        connection, probe = self._link.connection(), f"{CHANNEL}_{self.address}"
-        self._link.run(f"listen {CHANNEL}; listen {probe}".encode())
+        pgconn, probe = self._link.connection().pgconn, f"{CHANNEL}_{self.address}".encode()
+        self._link.run(b"listen %b; listen %b" % (CHANNEL.encode(), probe))
         self._on_hint()  # for whatever was sent before
-        heard = True
-        while heard:
-            self._link.run(f"set local synchronous_commit = off; notify {probe}".encode())
-            heard, until = False, time.monotonic() + PROBE_SECONDS
-            while time.monotonic() < until:
-                if self._closed.is_set():
-                    return
-                notes = list(connection.notifies(timeout=0.25, stop_after=1))
-                heard |= any(note.channel == probe for note in notes)
-                if any(note.channel == CHANNEL and note.payload != self.address for note in notes):
+        probed, heard = -math.inf, True
+        with selectors.DefaultSelector() as selector:
+            selector.register(pgconn.socket, selectors.EVENT_READ)
+            while not self._closed.is_set() and (heard or time.monotonic() - probed < ECHO_SECONDS):
+                if time.monotonic() - probed >= PROBE_SECONDS:
+                    self._link.run(b"set local synchronous_commit = off; notify %b" % probe)
+                    probed, heard = time.monotonic(), False
+                elif selector.select(CLOSE_CHECK_SECONDS):
+                    pgconn.consume_input()
+                # From libpq's own queue: psycopg's `notifies` misses those that came with a statement's reply.
+                notes = list(iter(pgconn.notifies, None))
+                heard |= any(note.relname == probe for note in notes)
+                if any(note.relname != probe and note.extra != self.address.encode() for note in notes):
                     self._on_hint()
 
 
