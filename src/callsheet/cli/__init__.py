@@ -20,6 +20,9 @@ COMMAND_MODULES = (
     "running",
     "reading",
     "steering",
+    "breaker",
+    "workers",
+    "copy",
 )
 
 

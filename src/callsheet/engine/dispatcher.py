@@ -19,7 +19,7 @@ from callsheet.executors.runner import Attempt
 from callsheet.flow.nodes import Work
 from callsheet.store.limits import GLOBAL, OPEN, STOPPED, GateStore
 
-MOST_STARTS = 512  # per lane and commit
+SUSPECTS_WAIT = 5.0  # seconds for which work that one more crash would block lets other work go first
 
 
 class Dispatcher:
@@ -30,17 +30,23 @@ class Dispatcher:
         self._waiting: dict[str, Lane] = {}  # the lanes that may have work
         self._queued: dict[Run, int] = {}
         self._in_flight: dict[tuple[str, int], Attempt] = {}
-        # Work that one more crash would block runs one at a time, so that the blame falls on the step that crashes.
+        # Work that one more crash would block runs one at a time, and alone if that comes about soon: the blame then
+        # falls on the step that crashes, and not on one that was in flight each time the worker was killed.
+        self._suspects_due = math.inf
         self._suspect: Attempt | None = None
         self._suspects: list[tuple[Run, Task, Lane]] = []
 
     def enqueue(self, run: Run, task: Task, node: Work, binding: Binding) -> None:
         lane = self._lanes.get(node.resource)
         if lane is None:
-            gate = self.gates.open(node.resource, self._now, in_threads=binding.in_thread)
+            gate = self.gates.open(node.resource, self._now, in_threads=binding.in_thread, unsafe=not node.idempotent)
             lane = self._lanes[node.resource] = Lane(gate)
-        lane.add(run, task)
-        self._waiting[node.resource] = lane
+        if task.crashes >= MAX_CRASHES - 1:
+            self._suspects.append((run, task, lane))
+            self._suspects_due = min(self._suspects_due, self._now + SUSPECTS_WAIT)
+        else:
+            lane.add(run, task)
+            self._waiting[node.resource] = lane
         self._queued[run] = self._queued.get(run, 0) + 1
         self.gates.overall.look_at = 0.0
         if lane.gate.switch.row.state == STOPPED:
@@ -58,6 +64,8 @@ class Dispatcher:
     def next_dispatch(self) -> float:
         """When a gate next opens for waiting work. Infinite if only an outcome can open one."""
         soonest = math.inf
+        if self._suspects and self._suspect is None:
+            soonest = self._suspects_due if self._in_flight else self._now
         for lane in self._waiting.values():
             if lane:
                 if self.gates.is_stale:
@@ -93,7 +101,16 @@ class Dispatcher:
         return bool(lane) and self.gates.overall.is_closed and lane.opens_here_at() <= self._now
 
     def catch_up(self, may_start: bool) -> None:
+        if self._suspects and self._suspect is None and (self._is_idle() or self._now >= self._suspects_due):
+            run, task, lane = self._suspects.pop(0)
+            lane.add(run, task)
+            self._waiting[lane.gate.name] = lane
+            if not self._suspects:
+                self._suspects_due = math.inf
         self.gates.catch_up(self._now, starting=may_start and bool(self._waiting))
+
+    def _is_idle(self) -> bool:
+        return not self._in_flight and not any(lane and lane.opens_at() <= self._now for lane in self._waiting.values())
 
     def stopped(self) -> list[tuple[Run, Task | None, str]]:
         """Takes out the work that waits for a person, each with its breaker's name. None is as in `choose`.
@@ -125,7 +142,7 @@ class Dispatcher:
             before = len(gate.in_flight)
             if lane:
                 take = lane.take_probe if gate.switch.row.state == OPEN else lane.take
-                for _ in range(min(gate.room(worker, now), MOST_STARTS)):
+                for _ in range(min(gate.room(worker, now), gate.most_starts)):
                     if (taken := take(now)) is None:
                         break
                     run, task = taken
@@ -173,7 +190,3 @@ class Dispatcher:
             self.gates.watched[gate.name] = gate
         if attempt is self._suspect:
             self._suspect = None
-            for run, task, lane in self._suspects:
-                lane.add(run, task)
-                self._waiting[lane.gate.name] = lane
-            self._suspects = []

@@ -33,8 +33,10 @@ class Gates:
         self._refreshed = 0.0
         self._locked: list[tuple[Switch, GateRow]] = []  # each with its row as stored
 
-    def open(self, name: str, now: float, *, in_threads: bool) -> Gate:
-        gate = self._gates[name] = Gate(name, self._config.limits(name), self._store, in_threads=in_threads)
+    def open(self, name: str, now: float, *, in_threads: bool, unsafe: bool) -> Gate:
+        gate = self._gates[name] = Gate(
+            name, self._config.limits(name), self._store, in_threads=in_threads, unsafe=unsafe
+        )
         if name in self._rows:
             gate.switch.see(self._rows[name], now)
         if gate.needs_row:

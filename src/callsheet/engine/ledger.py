@@ -10,7 +10,7 @@ import json
 import logging
 import math
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from callsheet.core import attempts, inputs
@@ -56,6 +56,7 @@ class Ledger:
         self.may_start = False  # false for a client, while draining, and once the lease has lapsed
         self.owned: dict[str, Run] = {}
         self.attempts: dict[str, dict[int, Attempt]] = {}  # launched here, with no outcome committed yet
+        self.observers: list[Callable[[Run], None]] = []  # see each run just after a commit, and must not raise
         self._deps = deps
         self._owned_per_flow: Counter[str] = Counter()
         self._dropped: set[str] = set()  # owned runs that a failed commit put out of memory
@@ -287,6 +288,8 @@ class Ledger:
                 self._interrupt_unwanted(batch, run, of_run)
             if of_run is not None and not of_run:
                 del launched[id]
+            for observer in self.observers:
+                observer(run)
             run.committed()
             if run.head.owner is None or run.head.owner != self.worker:
                 self._evict(run)

@@ -7,14 +7,14 @@ import os
 import traceback
 from collections.abc import Callable, Iterator
 
-import callsheet
+from callsheet import errors
 from callsheet.core.commands import Outcome, Status
 from callsheet.errors import Permanent, Transient, Unknown
 
 MAX_MESSAGE = 4_000
 MAX_TRACEBACK = 20_000
 
-_OURS = tuple(os.path.dirname(module.__file__ or "") + os.sep for module in (callsheet, asyncio))
+_OURS = tuple(os.path.dirname(module.__file__ or "") + os.sep for module in (errors, asyncio))
 _DEMO = f"{_OURS[0]}demo{os.sep}"
 # By name, since each client library has classes of its own and none of them is imported here.
 _LOST_CONTACT = (

@@ -44,7 +44,7 @@ class RunStore:
                 events.append((id, *entries[-1][:2], to_json(entries)))
             for ref, body in run.new_payloads.items():
                 payloads.append((id, ref, body))
-        applied = [(run, id) for run, ids in receipts.items() for id in ids]
+        applied: list[Row] = [(run, id) for run, ids in receipts.items() for id in ids]
         batches: list[tuple[Table, list[Row]]] = [
             (RUNS, heads),
             (TASKS, tasks),

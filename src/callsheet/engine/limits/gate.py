@@ -14,12 +14,16 @@ from callsheet.store.limits import OPEN, STOPPED, GateStore
 
 DEFAULT_CONCURRENCY = 1000
 DEFAULT_THREADS = 200
+DEFAULT_UNSAFE_THREADS = 32  # a crash leaves each of them for a person to settle
+# Per commit. Threads take turns at the interpreter, so starting more at once only leaves more in flight at a crash.
+MOST_STARTS = 512
+MOST_THREAD_STARTS = 64
 
 
 class Gate:
     """With no configured limit and a closed breaker it decides from memory. Otherwise it needs its row locked."""
 
-    def __init__(self, name: str, limits: Limits, store: GateStore, *, in_threads: bool) -> None:
+    def __init__(self, name: str, limits: Limits, store: GateStore, *, in_threads: bool, unsafe: bool) -> None:
         self.name = name
         self.limits = limits
         self.is_shared = limits.concurrency is not None or limits.rate is not None
@@ -28,7 +32,9 @@ class Gate:
         self.in_flight: dict[Attempt, tuple[bool, float]] = {}  # whether each is a retry, and when it began
         self.made_way = False  # a worker that waits here could now start something
         self._store = store
-        self._concurrency = limits.concurrency or (DEFAULT_THREADS if in_threads else DEFAULT_CONCURRENCY)
+        self.most_starts = MOST_THREAD_STARTS if in_threads else MOST_STARTS
+        threads = DEFAULT_UNSAFE_THREADS if unsafe else DEFAULT_THREADS
+        self._concurrency = limits.concurrency or (threads if in_threads else DEFAULT_CONCURRENCY)
         self._turn: Turn | None = None
 
     @property
