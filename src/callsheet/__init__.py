@@ -6,11 +6,13 @@ from typing import TYPE_CHECKING
 from callsheet.errors import NotFound, Permanent, Refused, RunBlocked, RunFailed, StoreError, Transient, Unknown
 
 if TYPE_CHECKING:
+    from callsheet.adapters import adapt, mcp_tools
     from callsheet.config import Config
     from callsheet.engine.engine import Engine
     from callsheet.engine.handle import RunHandle
     from callsheet.executors.context import Context, context
-    from callsheet.flow.builder.agents import agent
+    from callsheet.flow.artifact import Artifact
+    from callsheet.flow.builder.agents import agent, planner, supervisor
     from callsheet.flow.builder.containers import block, branch, loop, race
     from callsheet.flow.builder.containers import map as map
     from callsheet.flow.builder.expressions import (
@@ -31,28 +33,75 @@ if TYPE_CHECKING:
     from callsheet.flow.builder.expressions import len as len
     from callsheet.flow.builder.leaves import Decision, approval, http, sleep, wait
     from callsheet.flow.builder.leaves import set as set
+    from callsheet.flow.builder.members import tool
     from callsheet.flow.faults import FlowError
     from callsheet.flow.steps import Step, step
     from callsheet.runnable import Flow, flow, load
 
 # `map`, `set`, `len` and `format` are left out, so that a star import keeps Python's own.
 __all__ = [
-    "Config", "Context", "Decision", "Engine", "Flow", "FlowError", "NotFound", "Permanent", "Refused", "RunBlocked",
-    "RunFailed", "RunHandle", "Step", "StoreError", "Transient", "Unknown", "agent", "and_", "approval", "block",
-    "branch", "contains", "context", "expr", "feedback", "flow", "http", "if_else", "index", "is_none", "is_not_none",
-    "load", "loop", "not_", "or_", "present", "race", "shared", "sleep", "step", "wait",
+    "Artifact",
+    "Config",
+    "Context",
+    "Decision",
+    "Engine",
+    "Flow",
+    "FlowError",
+    "NotFound",
+    "Permanent",
+    "Refused",
+    "RunBlocked",
+    "RunFailed",
+    "RunHandle",
+    "Step",
+    "StoreError",
+    "Transient",
+    "Unknown",
+    "adapt",
+    "agent",
+    "and_",
+    "approval",
+    "block",
+    "branch",
+    "contains",
+    "context",
+    "expr",
+    "feedback",
+    "flow",
+    "http",
+    "if_else",
+    "index",
+    "is_none",
+    "is_not_none",
+    "load",
+    "loop",
+    "mcp_tools",
+    "not_",
+    "or_",
+    "planner",
+    "present",
+    "race",
+    "shared",
+    "sleep",
+    "step",
+    "supervisor",
+    "tool",
+    "wait",
 ]  # fmt: skip
 
 _NAMES_BY_MODULE = {
+    "adapters": "adapt mcp_tools",
     "config": "Config",
     "engine.engine": "Engine",
     "engine.handle": "RunHandle",
     "executors.context": "Context context",
-    "flow.builder.agents": "agent",
+    "flow.artifact": "Artifact",
+    "flow.builder.agents": "agent planner supervisor",
     "flow.builder.containers": "block branch loop map race",
     "flow.builder.expressions": "and_ contains expr feedback format if_else index is_none is_not_none len not_ or_ "
     "present shared",
     "flow.builder.leaves": "Decision approval http set sleep wait",
+    "flow.builder.members": "tool",
     "flow.faults": "FlowError",
     "flow.steps": "Step step",
     "runnable": "Flow flow load",

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, Literal
 from urllib.parse import quote, unquote
 
+from callsheet.config_mcp import McpConfig, mcp_servers
 from callsheet.config_table import ConfigError, Setting, Table
 
 __all__ = ["Breaker", "Config", "ConfigError", "GlobalBreaker", "Limits", "ModelConfig", "Price", "ResourceConfig"]
@@ -23,6 +24,7 @@ SHORTEST_SECRET = 6  # hiding shorter text, such as a local server's key "x", wo
 _LIMIT_KEYS = ("concurrency", "rate", "retry_budget", "breaker")
 _MODEL_KEYS = ("model", "base_url", "api_key", "price", "output", "temperature", *_LIMIT_KEYS)
 _RESOURCE_KEYS = ("base_url", "headers", "max_response_bytes", *_LIMIT_KEYS)
+_BUCKET_KEYS = ("url", "endpoint", "region", "access_key", "secret_key")
 _URL_PASSWORD = r"(://[^\s:/@]*:)([^\s/]+)(?=@)|([?&]password=)([^\s&]+)"
 _CREDENTIAL_HEADER = r"(?i)auth|key|token|secret|cookie|pass|sign|credential|session"
 
@@ -90,10 +92,24 @@ class ResourceConfig:
 
 
 @dataclass(frozen=True)
+class ArtifactsConfig:
+    """Without `url`, artifacts are kept in the database."""
+
+    url: Setting | None = None
+    endpoint: Setting | None = None
+    region: Setting | None = None
+    access_key: Setting | None = None
+    secret_key: Setting | None = None
+    max_bytes: int = 2**30
+
+
+@dataclass(frozen=True)
 class Config:
     models: dict[str, ModelConfig] = field(default_factory=dict)
     resources: dict[str, ResourceConfig] = field(default_factory=dict)
     breaker: GlobalBreaker = GlobalBreaker()
+    mcp: dict[str, McpConfig] = field(default_factory=dict)
+    artifacts: ArtifactsConfig = ArtifactsConfig()
     _db: Setting | None = None
     _broker: Setting | None = None
     _deps: Setting | None = None
@@ -117,12 +133,14 @@ class Config:
 
     @classmethod
     def parse(cls, mapping: Mapping[str, Any], *, source: str = FILE_NAME) -> Config:
-        top = Table(mapping, ("db", "broker", "deps", "models", "resources", "breaker"), source)
+        top = Table(mapping, ("db", "broker", "deps", "models", "resources", "mcp", "artifacts", "breaker"), source)
         models, resources = top.table("models"), top.table("resources")
         return cls(
             models={name: _model(models.table(name, _MODEL_KEYS)) for name in models.values},
             resources={name: _resource(resources.table(name, _RESOURCE_KEYS)) for name in resources.values},
             breaker=_global_breaker(top.table("breaker", ("enabled", "failure_rate", "min_calls", "window"))),
+            artifacts=_artifacts(top.table("artifacts", (*_BUCKET_KEYS, "max_bytes"))),
+            mcp=mcp_servers(top.table("mcp")),
             _db=top.setting("db"),
             _broker=top.setting("broker"),
             _deps=top.setting("deps"),
@@ -156,10 +174,12 @@ class Config:
     def _secrets(self) -> list[str]:
         secrets = [model.api_key.peek() for model in self.models.values() if model.api_key]
         urls = [self._db, self._broker, *(model.base_url for model in self.models.values())]
+        secrets += (secret for server in self.mcp.values() for secret in server.secrets())
         for resource in self.resources.values():
             secrets += resource.credentials()
             secrets += (value.peek() for value in resource.headers.values() if value.variable)
             urls.append(resource.base_url)
+        secrets += (key.peek() for key in (self.artifacts.access_key, self.artifacts.secret_key) if key)
         for url in filter(None, urls):
             secrets += (unquote(match[2] or match[4]) for match in re.finditer(_URL_PASSWORD, url.peek()))
         return secrets
@@ -202,6 +222,15 @@ def _resource(table: Table) -> ResourceConfig:
         max_response_bytes=table.count("max_response_bytes", ResourceConfig.max_response_bytes),
         limits=_limits(table),
     )
+
+
+def _artifacts(table: Table) -> ArtifactsConfig:
+    bucket = {key: table.setting(key) for key in _BUCKET_KEYS}
+    if any(bucket.values()) and not bucket["url"]:
+        raise table.wrong("url", 'set to a bucket, such as "s3://BUCKET/PREFIX", for the other keys to apply to')
+    if bool(bucket["access_key"]) != bool(bucket["secret_key"]):
+        raise table.wrong("access_key", "set together with secret_key")
+    return ArtifactsConfig(**bucket, max_bytes=table.count("max_bytes", ArtifactsConfig.max_bytes))
 
 
 def _limits(table: Table) -> Limits:

@@ -12,6 +12,7 @@ from inspect import isfunction
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, cast, overload
 
+from callsheet.adapters.mcp_tools import ConfiguredTools
 from callsheet.errors import RunBlocked
 from callsheet.flow.builder.flows import build
 from callsheet.flow.builder.misuse import Misuse
@@ -121,9 +122,9 @@ def _is_loop_running() -> bool:
         return False
 
 
-def load(path: str | os.PathLike[str]) -> Flow:
-    """Reads and checks a YAML or JSON flow file. Raises FlowError with every fault in it."""
-    return Flow(load_file(Path(path)))
+def load(path: str | os.PathLike[str], *, config: Config | None = None) -> Flow:
+    """Reads and checks a YAML or JSON flow file. Raises FlowError with every fault in it. `config` has MCP servers."""
+    return Flow(load_file(Path(path), ConfiguredTools(config)))
 
 
 @overload

@@ -99,7 +99,7 @@ def test_a_late_result_beats_the_check_that_was_in_flight():
 def test_a_refused_input_leaves_no_event():
     run = started(flow(a=call(safe("a"))))
     before = list(run.events)
-    for given in (inputs.Retry(), inputs.Resolve("a", "skip"), inputs.Vote("b", "u", True), inputs.Signal("x", 1)):
+    for given in (inputs.Retry(), inputs.Resolve("a", "skip"), inputs.Vote("b", "u", "approve"), inputs.Signal("x", 1)):
         with pytest.raises(cs.Refused):
             decide(run, given, 1)
     assert run.events == before

@@ -54,7 +54,7 @@ class People:
     def answer(self, run, task, reason, event, round, *, kindly):
         user = self._user()
         if reason == "approval":
-            given = inputs.Vote(task, user, kindly or self.random.random() < 0.85, round=round)
+            given = inputs.Vote(task, user, "approve" if kindly or self.random.random() < 0.85 else "reject", round=round)
         elif reason == "event":
             given = inputs.Signal(event, user, user)
         elif reason == "paused":

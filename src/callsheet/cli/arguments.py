@@ -19,13 +19,14 @@ if TYPE_CHECKING:
 def load_flow(name: str) -> Definition:
     """A flow file, `module:name` or `file.py:name`. A Python file that has only one flow needs no name."""
     from callsheet.flow.documents import SUFFIXES
+    from callsheet.adapters.mcp_tools import ConfiguredTools
     from callsheet.flow.loader import load_file
 
     if name.endswith(".py"):
         return _flow_in_module(name, None)
     module, _, attribute = name.rpartition(":")
     if not module or os.path.exists(name) or name.lower().endswith(SUFFIXES):
-        return load_file(name)
+        return load_file(name, ConfiguredTools(None))
     return _flow_in_module(module, attribute)
 
 

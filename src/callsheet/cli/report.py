@@ -58,6 +58,8 @@ def task_lines(detail: TaskDetail, waits: list[Waiting]) -> Iterator[str]:
         yield f"Inputs: {pretty(detail.inputs)}"
     if task.state == SUCCEEDED:
         yield f"Output: {pretty(detail.output)}"
+    for made in detail.artifacts:
+        yield f"Artifact: {made['name']} ({made['media_type']}, {counted(made['size'], 'byte')}) {made['hash']}"
     if detail.rejected_output is not None:
         yield f"Rejected output: {pretty(detail.rejected_output)}"
     if task.error:

@@ -44,7 +44,7 @@ async def approve(
     round: Round = None,
 ) -> None:
     """Approve a task that waits for a decision."""
-    from callsheet.engine.handle import UNEDITED
+    from callsheet.engine.deciding import UNEDITED
 
     edited = UNEDITED if value is None else json_option(value, "--value")
     async with steer(session, run, f"Approved {task} as {user}.") as handle:

@@ -6,9 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 from callsheet.core import failure, scope
 from callsheet.core.commands import Command, Outcome
+from callsheet.core.memory import namespaces_of
 from callsheet.core.run import Run
 from callsheet.core.states import BLOCKED, READY, RUNNING
 from callsheet.core.task import Task
+from callsheet.core.teams import rounds
 from callsheet.flow.nodes import Agent, Call, Work
 from callsheet.flow.template import ExpressionError
 from callsheet.flow.values import Json, JsonObject, Violation, decode, digest, encode
@@ -39,6 +41,7 @@ def start(d: Decision, task: Task, worker: str, *, idempotent: bool) -> Command 
     run, node = d.run, task.node
     assert isinstance(node, Work)
     try:
+        memory = namespaces_of(run, task)
         inputs = encode(scope.evaluate(run, task, node.args), "input")
     except (ExpressionError, Violation) as error:
         d.move(task, "start")
@@ -74,13 +77,19 @@ def start(d: Decision, task: Task, worker: str, *, idempotent: bool) -> Command 
         task.epoch,
     )
     command.check_only = task.probe == ticket
+    command.memory = memory
+    if node.cache is not None:
+        command.cache = {**node.cache, "flow": head.flow}
     if task.undos:
         command.undos = task.undos
     if task.violation:
         command.violation = run.read(task.error)["message"]
+    elif node.decides:
+        assert task.parent is not None and isinstance(task.key, int)
+        command.violation = rounds.refusal(run, task.parent, task.key)
     if isinstance(node, Agent):
         command.target = node.model
-        command.options = {"max_output_tokens": node.max_output_tokens}
+        command.options = {"max_output_tokens": node.max_output_tokens, **node.brief}
     return command
 
 
@@ -97,7 +106,7 @@ def settle(d: Decision, task: Task, ticket: int, outcome: Outcome) -> None:
         _add_usage(d, task, ticket, outcome.usage)
     is_live = task.path in d.run.live
     if outcome.borrowed and is_live and ticket == (task.probe or task.ticket):
-        d.note(task, "borrow", borrowed=True)
+        d.note(task, "borrow", borrowed=True, cached_by=outcome.cached_by)
     if is_live and ticket == task.probe:
         _settle_check(d, task, outcome)
     elif ticket != task.ticket:
@@ -173,6 +182,7 @@ def _settle_check(d: Decision, task: Task, outcome: Outcome) -> None:
     assert isinstance(node, Work) and task.error is not None
     if outcome.status == "succeeded":
         assert outcome.output is not None
+        d.run.writes.update(outcome.writes or {})
         d.complete(task, decode(outcome.output), outcome.output, in_doubt=False, probe=None, error=None)
     elif outcome.status == "unstarted":
         d.move(task, "block", reason="unknown", probe=None, wake_at=d.now + (outcome.retry_after or 0.0))

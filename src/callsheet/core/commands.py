@@ -43,6 +43,8 @@ class Command:
     options: JsonObject | None = None
     check_only: bool = False
     undos: int = 0
+    memory: dict[str, str] | None = None  # the namespace of each declared name
+    cache: JsonObject | None = None  # the node's, and the name of its flow
     keyed_id: str | None = None  # set by the executor, for a step with a business key
 
     @property
@@ -73,6 +75,7 @@ class Outcome:
     over: bool = True
     writes: dict[tuple[str, str], list[Json]] | None = None  # rows by table and key, stored only along with `output`
     borrowed: bool = False  # `output` is that of another task with the same business key
+    cached_by: str | None = None  # the run whose cached result `output` is
 
 
 def span_id(run_span: str, task: str, round: int) -> str:

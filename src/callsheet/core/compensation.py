@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from callsheet.core.paths import COMPENSATE
+from callsheet.core.run import Run
 from callsheet.core.states import CREATED, OPEN, SUCCEEDED
 from callsheet.core.structure import may_compensate
 from callsheet.core.task import Task
@@ -21,7 +22,7 @@ def continue_undoing(d: Decision, top: Task) -> bool:
     if not may_compensate(top.node):
         return False
     if top.path not in run.owed:
-        subjects = [task for task in (top, *run.below(top)) if _is_owed(d, task)]
+        subjects = [task for task in (top, *run.below(top)) if is_owed(run, task)]
         run.owed[top.path] = sorted(subjects, key=lambda task: task.completed or 0)
     if not run.owed[top.path]:
         del run.owed[top.path]
@@ -39,9 +40,9 @@ def on_finished(d: Decision, task: Task, subject: Task) -> None:
         d.note(subject, "undone", undone=True)
 
 
-def _is_owed(d: Decision, task: Task) -> bool:
+def is_owed(run: Run, task: Task) -> bool:
     if task.node.compensate is None or task.completed is None or task.borrowed:
         return False
     if task.fell_back and task.node.fallback and task.node.fallback.compensate:
         return False  # the work was the fallback's, and so is the undoing
-    return d.run.child(task, COMPENSATE).state == CREATED
+    return run.child(task, COMPENSATE).state == CREATED

@@ -6,8 +6,9 @@ from collections.abc import Callable
 from typing import Any
 
 from callsheet.core import attempts, failure, fork, inputs, rerun, resolution
+from callsheet.core.approvals import votes
 from callsheet.core.decision import Decision
-from callsheet.core.kinds import KINDS, approval, wait
+from callsheet.core.kinds import KINDS, wait
 from callsheet.core.run import Run
 from callsheet.core.states import CREATED, FINISHED, SUCCEEDED
 from callsheet.core.task import Task
@@ -37,6 +38,8 @@ def _start(d: Decision, given: inputs.Start) -> None:
     d.run.new_payloads[d.run.head.input] = given.input
     d.move(d.run.root, "ready", input=d.run.head.input)
     d.actor = None
+    if given.user is not None:
+        d.note(d.run.root, "starter", started_by=given.user)
     if given.parent is not None:
         mailbox = [[event, d.run.keep(data)] for event, data in given.mailbox]
         d.note(d.run.root, "fork", forked_from=given.parent, mailbox=mailbox)
@@ -126,7 +129,7 @@ _HANDLERS: dict[type, Callable[[Decision, Any], None]] = {
     inputs.Tick: lambda d, given: None,
     inputs.Release: _release,
     inputs.Signal: _signal,
-    inputs.Vote: lambda d, given: approval.vote(d, _find(d.run, given.task), given),
+    inputs.Vote: lambda d, given: votes.cast(d, _find(d.run, given.task), given),
     inputs.Resolve: lambda d, given: resolution.resolve(d, _find(d.run, given.task), given),
     inputs.Cancel: _cancel,
     inputs.Pause: _pause,

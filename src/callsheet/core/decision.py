@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from callsheet.core import compensation, failure, scope
+from callsheet.core.approvals import routes
 from callsheet.core.kinds import KINDS, approval
 from callsheet.core.paths import COMPENSATE, FALLBACK, REVIEW
 from callsheet.core.run import Run
@@ -65,13 +66,14 @@ class Decision:
             return
         node = task.node
         try:
-            if node.when is not None and not scope.evaluate(self.run, task, node.when):
+            is_jumped = task.jumped is not None and routes.is_jumped(self.run, task)
+            if is_jumped or (node.when is not None and not scope.evaluate(self.run, task, node.when)):
                 self.skip(task)
                 return
         except (ExpressionError, Violation) as error:
             self.move(task, "ready")
             self.move(task, "start")
-            failure.fail(self, task, failure.describe(self, task, error))
+            failure.fail(self, task, failure.describe(self, task, error), fatal=isinstance(node, Approval))
             return
         self.move(task, "ready")
         if task.phase or not task.is_work:
@@ -145,12 +147,12 @@ class Decision:
             compensation.on_finished(self, task, parent)
             for waiter in task.ancestors():
                 if waiter.undoing == parent.path:
-                    failure.wind_down(self, waiter)
+                    (routes.continue_redo if waiter.redo and not waiter.stop else failure.wind_down)(self, waiter)
         elif parent.state != RUNNING:
             return
         elif parent.stop:
             failure.wind_down(self, parent)
-        elif parent.phase and task.key != parent.phase:
+        elif parent.redo or (parent.phase and task.key != parent.phase):
             return
         elif task.key == FALLBACK:
             self.complete(parent, self.run.output(task))

@@ -15,6 +15,7 @@ from callsheet.core.structure import child_node
 from callsheet.core.task import Task
 from callsheet.flow.contract import Contract
 from callsheet.flow.nodes import Block, Case, FlowBlock, Node, StepSpec
+from callsheet.flow.teams import Member
 from callsheet.flow.template import ExpressionError, Template
 from callsheet.flow.values import Json, JsonObject, Violation, encode
 
@@ -22,7 +23,9 @@ if TYPE_CHECKING:
     from callsheet.core.decision import Decision
 
 # How a node is run, as opposed to what it gives. A change to these spoils no result.
-_POLICY = frozenset({"label", "on_failure", "retry", "timeout", "resource", "queue", "concurrency", "idempotent"})
+_POLICY = frozenset(
+    {"label", "on_failure", "retry", "timeout", "resource", "queue", "concurrency", "idempotent", "max_rounds"}
+)
 
 
 @dataclass
@@ -134,6 +137,8 @@ def _meaning(part: object, *, top: bool = True) -> object:
         return part.schema
     if isinstance(part, StepSpec):
         return part.name, part.returns
+    if isinstance(part, Member):
+        return part.params.schema, part.gives, part.fixed, part.max_calls, part.phase
     if isinstance(part, Case):
         return _meaning(part.when)
     if isinstance(part, dict):

@@ -10,6 +10,8 @@ from callsheet.core.commands import Outcome
 from callsheet.flow.values import Json, JsonObject
 
 Resolution: TypeAlias = Literal["retry", "skip", "fail", "output"]
+Action: TypeAlias = Literal["approve", "reject", "send_back", "jump", "transfer", "delegate", "add_signer", "nudge"]
+Position: TypeAlias = Literal["before", "beside", "after"]
 
 
 @dataclass(slots=True)
@@ -73,11 +75,15 @@ class Signal:
 class Vote:
     task: str
     user: str
-    approve: bool
+    action: Action
     comment: str | None = None
     edited: bool = False
     value: Json = None
     round: int | None = None
+    seen: str | None = None
+    to: str | None = None
+    position: Position = "beside"
+    channel: str = "python"
 
 
 @dataclass(slots=True)

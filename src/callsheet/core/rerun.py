@@ -6,12 +6,14 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from callsheet.core.paths import COMPENSATE, FALLBACK, REVIEW
+from callsheet.core.paths import ATTACHMENTS, COMPENSATE, FALLBACK, REVIEW
 from callsheet.core.run import Run
 from callsheet.core.states import CANCELLED, CREATED, OPEN, SKIPPED, SUCCEEDED
 from callsheet.core.task import Task
+from callsheet.core.teams import rounds
 from callsheet.errors import Refused
 from callsheet.flow.nodes import Block, Loop, Map, Work
+from callsheet.flow.teams import Team
 from callsheet.flow.values import JsonObject
 
 if TYPE_CHECKING:
@@ -27,6 +29,8 @@ _CARRIED_OVER = (
     "epoch",
     "signal",
     "shown",
+    "jumped",
+    "started_by",
     "shown_before",
     "previous",
 )
@@ -48,7 +52,7 @@ class Plan:
         self._reset(run, target)
         task = target
         while task is not top and task.parent is not None:
-            for dependant in _dependants(task, task.parent):
+            for dependant in _dependants(run, task, task.parent):
                 self._reset(run, dependant)
             below, task = task, task.parent
             if task.path in self.stale:
@@ -107,6 +111,8 @@ def plan_revival(run: Run, top: Task) -> Plan:
                 plan.reset[child.path] = child  # it did not succeed, so it is still owed
             elif task.fell_back and task.path not in plan.first_choice and child.key not in (FALLBACK, REVIEW):
                 continue
+            elif unfinished and child.decision and child.decision["action"] == "stop":
+                plan.add(run, child, child)  # kept, this round would only stop its team again
             elif child.state == SUCCEEDED:
                 stack.append((child, False))
             elif unfinished and (child.state != SKIPPED or _counted_against(task, child)):
@@ -164,7 +170,9 @@ def _counted_against(parent: Task, child: Task) -> bool:
     return child.state == SKIPPED and child.error is not None and not child.in_doubt
 
 
-def _dependants(task: Task, parent: Task) -> list[Task]:
+def _dependants(run: Run, task: Task, parent: Task) -> list[Task]:
+    if isinstance(parent.node, Team) and task.key not in ATTACHMENTS:
+        return rounds.dependants(run, parent, task)
     if isinstance(parent.node, Loop) and isinstance(task.key, int):
         return [child for key, child in parent.children.items() if isinstance(key, int) and key > task.key]
     if not isinstance(parent.node, Block) or task.key not in parent.node.nodes:

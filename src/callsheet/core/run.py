@@ -31,6 +31,9 @@ class History(Protocol):
 
     def payloads(self, run: str, refs: Collection[str]) -> Mapping[str, bytes]: ...
 
+    def members(self, name: str) -> Sequence[str]:
+        """A group's people, or just `name` if it is no group."""
+
 
 @dataclass(slots=True)
 class RunHead:

@@ -8,7 +8,10 @@ from functools import partial
 from callsheet.core.paths import ATTACHMENTS, FALLBACK, Key
 from callsheet.core.run import Run
 from callsheet.core.task import Task
+from callsheet.core.teams import rounds
+from callsheet.core.teams.arguments import arguments
 from callsheet.flow.nodes import Block, FlowBlock, Loop, Map
+from callsheet.flow.teams import ARGS, BRIEFING, Gate, Team
 from callsheet.flow.template import ExpressionError, Template
 from callsheet.flow.values import Json, JsonObject, Violation
 
@@ -70,6 +73,11 @@ def _look_up(run: Run, reader: Task, parent: Task | None, key: Key, name: str) -
         if key in ATTACHMENTS:
             if name == "result" and key != FALLBACK:
                 return run.output(parent)
+        elif type(node) is Gate:
+            if not key:
+                return run.output(run.child(parent, name))
+            if name == ARGS and key == "call":
+                return run.output(run.child(parent, "approval"))["value"]
         elif isinstance(node, Block):
             if name in node.nodes:
                 return run.output(run.child(parent, name))
@@ -87,6 +95,13 @@ def _look_up(run: Run, reader: Task, parent: Task | None, key: Key, name: str) -
                 if key:
                     return run.output(run.child(parent, key - 1))
                 return evaluate(run, parent, node.start) if node.start else None
+        elif isinstance(node, Team):
+            if isinstance(key, int):
+                if name == BRIEFING:
+                    return rounds.briefing(run, parent, node, key)
+                reader = parent  # a round reads the team's own `with`
+            elif name == ARGS:
+                return arguments(rounds.team_memo(run, parent).record, rounds.assignment_at(run, parent, key))
         key = parent.key
         parent = parent.parent
     if name == "previous":

@@ -8,6 +8,7 @@ from functools import lru_cache
 from callsheet.core.paths import COMPENSATE, FALLBACK, REVIEW, Key
 from callsheet.flow.contract import Contract
 from callsheet.flow.nodes import Approval, Block, Branch, Loop, Map, Node, Race, Work
+from callsheet.flow.teams import Team
 from callsheet.flow.template import Template
 
 _RESULT = Template("${result}")
@@ -17,6 +18,8 @@ def child_node(node: Node, key: Key) -> Node | None:
     if isinstance(key, int):
         if isinstance(node, Map | Loop):
             return node.do
+        if isinstance(node, Team):
+            return node.decider
         listed = _listed(node)
         return listed[key] if key < len(listed) else None
     if key == FALLBACK:
@@ -25,12 +28,15 @@ def child_node(node: Node, key: Key) -> Node | None:
         return node.compensate
     if key == REVIEW:
         return Approval(show=_RESULT, editable=output_contract(node)) if node.review_if else None
-    return node.nodes.get(key) if isinstance(node, Block) else None
+    if isinstance(node, Block):
+        return node.nodes.get(key)
+    member = node.member_at(key) if isinstance(node, Team) else None
+    return member.node if member else None
 
 
 def output_contract(node: Node) -> Contract:
     """What a value from a person must meet to stand in for this node's output."""
-    return node.returns if isinstance(node, Work) else Contract(node.output_schema)
+    return node.returns if isinstance(node, Work | Team) else Contract(node.output_schema)
 
 
 def walk(node: Node) -> Iterator[Node]:
@@ -48,6 +54,8 @@ def may_compensate(node: Node) -> bool:
 
 
 def _listed(node: Node) -> list[Node]:
+    if isinstance(node, Team):
+        return [node.decider, *(member.node for member in node.members.values())]
     if isinstance(node, Branch):
         return [case.do for case in node.cases]
     return list(node.entrants) if isinstance(node, Race) else []

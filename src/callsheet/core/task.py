@@ -57,6 +57,7 @@ class Task:
     undoing: str | None = None  # the task whose compensation it waits for
     undone: bool = False
     undos: int = 0  # in earlier rounds
+    cached_by: str | None = None  # the run whose result it reused
     borrowed: bool = False  # another run did the work, so this one never undoes it
 
     # Attempts
@@ -82,15 +83,22 @@ class Task:
     excused: int = 0
     reentered: bool = False  # children from an earlier round may be stored
 
+    # A decider's rounds
+    decision: JsonObject | None = None  # what was made of its output, for people to read
+
     # Waits and approvals
     signal: tuple[str, str] | None = None
     shown: str | None = None
     shown_before: bool = False  # an earlier round showed something else
     approvers: list[str] | None = None
     decided_by: str | None = None
+    ballot: JsonObject | None = None
+    jumped: Sequence[Any] | None = None  # the key and round of the approval that jumped past it
+    redo: Sequence[str] | None = None  # a send-back's target and feedback, while the block undoes what will run again
 
     # The root
     input: str | None = None
+    started_by: str | None = None
     forked_from: str | None = None
     paused: bool = False
     mailbox: tuple[tuple[str, str], ...] = ()

@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+from callsheet.adapters.mcp_sessions import Sessions
+from callsheet.adapters.mcp_tools import McpTool
 from callsheet.config import Config
 from callsheet.core.run import RunHead
 from callsheet.executors.function import FunctionExecutor
@@ -47,6 +49,7 @@ class Catalog:
     def __init__(self, flows: Iterable[Definition], config: Config, threads: Threads) -> None:
         self.config = config
         self._threads = threads
+        self._mcp = Sessions(config.mcp)
         self._versions: dict[str, Version] = {}
         self._executors: dict[str, Executor] = {}
         # Replaced, never changed in place, because other threads read them.
@@ -78,6 +81,7 @@ class Catalog:
         return binding
 
     async def close(self) -> None:
+        await self._mcp.close()
         for executor in self._executors.values():
             await executor.close()
 
@@ -89,6 +93,7 @@ class Catalog:
             return Unbound("missing_step", f"the worker has no step '{stored.name}'")
         for step in steps:
             if _breaking_change(stored, step) is None:
+                step = step.using(self._mcp) if isinstance(step, McpTool) else step
                 return Binding(FunctionExecutor(step, self._threads), step.spec.idempotent, not step.is_async)
         return Unbound("changed_step", f"step '{stored.name}' has changed: {_breaking_change(stored, steps[0])}")
 
@@ -117,6 +122,8 @@ def _breaking_change(stored: StepSpec, step: Step[..., Any]) -> str | None:
         return f"its input: {problem}"
     if problem := mismatch(current.returns, stored.returns):
         return f"its output: {problem}"
+    if stored.resumable and not current.resumable:
+        return "it no longer runs in turns"
     if stored.has_check and not current.has_check:
         return "it has lost its check"
     return "it has lost its key" if stored.has_key and not current.has_key else None

@@ -181,7 +181,7 @@ class Dispatcher:
             return
         del self._in_flight[key]
         outcome: Outcome | None = None
-        if type(report) is inputs.Report and report.outcome.status != "unstarted":
+        if type(report) is inputs.Report and report.outcome.status != "unstarted" and not report.outcome.cached_by:
             outcome = report.outcome
             self.gates.overall.observe(outcome, self._now)
         gate = self._lanes[attempt.resource].gate

@@ -8,15 +8,16 @@ import time
 from collections.abc import Callable, Collection, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from callsheet.config import Config
 from callsheet.core import inputs
 from callsheet.core.states import RUN_STATES
-from callsheet.engine import breakers, bulk
+from callsheet.engine import approvals, breakers, bulk
 from callsheet.engine.catalog import Catalog
 from callsheet.engine.handle import RunHandle
 from callsheet.engine.ledger import Ledger, refuse_another_start
+from callsheet.engine.memory import named_memory
 from callsheet.engine.presence import LEASE, Presence
 from callsheet.engine.requests import Request
 from callsheet.engine.scheduler import Scheduler
@@ -26,6 +27,7 @@ from callsheet.engine.streams import Streams
 from callsheet.engine.views import RunSummary
 from callsheet.engine.watchers import Watch
 from callsheet.errors import NotFound, Refused, did_you_mean
+from callsheet.executors.memory import Memory
 from callsheet.executors.threads import Threads
 from callsheet.flow.definition import Definition
 from callsheet.flow.values import Json
@@ -33,6 +35,9 @@ from callsheet.store.connect import connect
 from callsheet.store.dialect import Dialect
 from callsheet.store.pool import Pool
 from callsheet.store.runs import RunStore
+
+if TYPE_CHECKING:
+    from callsheet.executors.artifacts import Artifacts
 
 T = TypeVar("T")
 
@@ -98,7 +103,7 @@ class Engine:
                 stack.push_async_callback(asyncio.to_thread, presence.close)
             pool = Pool(self._connect)
             stack.push_async_callback(asyncio.to_thread, pool.close)
-            scheduler.runner.services = StoreServices(pool, self.catalog, self.streams)
+            scheduler.runner.services = StoreServices(pool, self.catalog, self.streams, self.clock)
             stack.push_async_callback(scheduler.runner.close)
             scheduler.start(presence)
             self._scheduler, self._resources = scheduler, stack.pop_all()
@@ -208,6 +213,27 @@ class Engine:
         """Resolves what `blocked` listed. Gives those that were refused, with why."""
         return await bulk.resolve_all(self, tasks, action, output, user)
 
+    async def inbox(self, user: str | None, limit: int = 200) -> list[approvals.OpenApproval]:
+        """The approvals in which it is this person's turn, oldest first. With None, everyone's."""
+        name = None if user is None else check_name(user, "A user")
+        return await self.read(lambda store: approvals.inbox(store, self.catalog, name, limit))
+
+    async def audit(
+        self,
+        *,
+        run: str | None = None,
+        flow: str | None = None,
+        actor: str | None = None,
+        since: float = 0.0,
+        until: float = 1e18,
+        after: approvals.AuditRecord | None = None,
+        limit: int = 1000,
+    ) -> list[approvals.AuditRecord]:
+        """What was done to approvals, oldest first. Pass the last record as `after` for the next page."""
+        given = {"run": run, "flow": flow, "actor": actor}
+        filters = {column: check_name(value, f"`{column}`") for column, value in given.items() if value is not None}
+        return await self.read(lambda store: approvals.audit(store, filters, since, until, after, limit))
+
     async def breakers(self) -> list[breakers.BreakerView]:
         return await breakers.list_breakers(self)
 
@@ -215,7 +241,23 @@ class Engine:
         """Closes a resource's breaker, or the global one. Gives the number of runs that it had held."""
         return await breakers.reset_breaker(self, resource, user=user)
 
+    def memory(self, kind: str, *parts: str | int) -> Memory:
+        """`memory("user", 42)` is what a node declares as `user:${...}`. Writes are stored at once."""
+        return named_memory(self.services.memory, kind, parts)
+
+    @property
+    def artifacts(self) -> Artifacts:
+        from callsheet.executors.artifacts import Artifacts  # Pydantic's models are slow to import
+
+        return Artifacts(self.services.artifacts)
+
     # For handles and the layers above
+
+    @property
+    def services(self) -> StoreServices:
+        services = self.scheduler.runner.services
+        assert isinstance(services, StoreServices)
+        return services
 
     def submit(self, request: Request) -> asyncio.Future[None]:
         request.reply = reply = asyncio.get_running_loop().create_future()

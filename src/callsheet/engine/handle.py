@@ -5,13 +5,14 @@ from __future__ import annotations
 import asyncio
 import uuid
 from collections.abc import AsyncIterator, Collection
-from typing import TYPE_CHECKING, Any, Final, get_args
+from typing import TYPE_CHECKING, get_args
 
 from callsheet.core import inputs
 from callsheet.core.states import SUCCEEDED
-from callsheet.engine import forks, inspection
+from callsheet.engine import approvals, forks, inspection
+from callsheet.engine.deciding import UNEDITED, Deciding
 from callsheet.engine.requests import Request
-from callsheet.engine.starts import as_json, check_name
+from callsheet.engine.starts import as_json, check_name, check_path
 from callsheet.engine.streams import Token
 from callsheet.engine.views import EventView, ForkPlan, RunView, TaskDetail
 from callsheet.errors import Refused, RunFailed
@@ -21,10 +22,8 @@ from callsheet.flow.values import Json, decode
 if TYPE_CHECKING:
     from callsheet.engine.engine import Engine
 
-UNEDITED: Final[Any] = object()
 
-
-class RunHandle:
+class RunHandle(Deciding):
     """Each command returns once it is stored, whether or not a worker is alive, or raises `Refused`."""
 
     __slots__ = ("_engine", "id")
@@ -64,7 +63,9 @@ class RunHandle:
 
     async def task(self, path: str, at: int | None = None) -> TaskDetail:
         catalog = self._engine.catalog
-        return await self._engine.read(lambda store: inspection.task_detail(store, catalog, self.id, _path(path), at))
+        return await self._engine.read(
+            lambda store: inspection.task_detail(store, catalog, self.id, check_path(path), at)
+        )
 
     async def events(self, after: int = 0) -> list[EventView]:
         return await self._engine.read(lambda store: inspection.event_views(store, self.id, after))
@@ -74,18 +75,10 @@ class RunHandle:
         receipt = None if id is None else f"signal:{check_name(id, 'A signal id')}"
         await self._apply(inputs.Signal(check_name(event, "An event"), as_json(data, "data"), _user(user)), receipt)
 
-    async def approve(
-        self, task: str, *, user: str, comment: str | None = None, value: Json = UNEDITED, round: int | None = None
-    ) -> None:
-        """`value` replaces what was shown."""
-        edited = value is not UNEDITED
-        value = as_json(value, "value") if edited else None
-        comment = as_json(comment, "comment")
-        await self._apply(inputs.Vote(_path(task), check_name(user, "A user"), True, comment, edited, value, round))
-
-    async def reject(self, task: str, *, user: str, comment: str | None = None, round: int | None = None) -> None:
-        comment = as_json(comment, "comment")
-        await self._apply(inputs.Vote(_path(task), check_name(user, "A user"), False, comment, round=round))
+    async def approval(self, task: str) -> approvals.OpenApproval:
+        """What an open approval shows, and whose turn it is."""
+        catalog, path = self._engine.catalog, check_path(task)
+        return await self._engine.read(lambda store: approvals.open_approval(store, catalog, self.id, path))
 
     async def resolve(
         self,
@@ -102,7 +95,7 @@ class RunHandle:
         """
         if action not in get_args(inputs.Resolution):
             raise Refused(f"A task is resolved by one of {', '.join(get_args(inputs.Resolution))}, not {action!r}.")
-        await self._apply(inputs.Resolve(_path(task), action, as_json(output, "output"), _user(user), attempts))
+        await self._apply(inputs.Resolve(check_path(task), action, as_json(output, "output"), _user(user), attempts))
 
     async def cancel(self, *, user: str | None = None) -> None:
         await self._apply(inputs.Cancel(_user(user)))
@@ -168,9 +161,3 @@ class RunHandle:
 
 def _user(user: str | None) -> str | None:
     return None if user is None else check_name(user, "A user")
-
-
-def _path(path: str) -> str:
-    if not isinstance(path, str) or not path.isprintable():
-        raise Refused(f"{path!r} is not a task's path.")
-    return path

@@ -14,6 +14,7 @@ from callsheet.core.run import Run, RunHead
 from callsheet.core.states import BLOCKED, CANCELLED, CREATED, FAILED, FINISHED, RUNNING, SKIPPED, SUCCEEDED
 from callsheet.core.task import Task
 from callsheet.engine import reasons
+from callsheet.engine.artifacts import artifacts_of_task
 from callsheet.engine.catalog import Catalog
 from callsheet.engine.presence import LEASE
 from callsheet.engine.views import EventView, Note, RunView, TaskDetail, TaskView, Usage
@@ -21,6 +22,7 @@ from callsheet.errors import NotFound, Refused, did_you_mean
 from callsheet.flow.nodes import Block, Call
 from callsheet.flow.template import ExpressionError
 from callsheet.flow.values import JsonObject, Violation
+from callsheet.store.artifacts import ArtifactStore
 from callsheet.store.limits import GateStore
 from callsheet.store.runs import RunStore
 from callsheet.store.workers import WorkerStore
@@ -88,6 +90,7 @@ def task_detail(store: RunStore, catalog: Catalog, id: str, path: str, at: int |
         task=_task_view(run, task, with_output=False),
         inputs=inputs if task.shown is None else run.read(task.shown),
         output=run.output(task),
+        artifacts=artifacts_of_task(ArtifactStore(store.db), id, path, task.round) if task.completed else [],
         rejected_output=run.read(task.kept),
         request_id=request_id(run.head.span_id, id, path, task.epoch) if task.attempts and not keyed else None,
     )
@@ -173,6 +176,8 @@ def _task_view(run: Run, task: Task, *, with_output: bool) -> TaskView:
 
 
 def _note(run: Run, task: Task) -> str | None:
+    if task.cached_by is not None:
+        return f"Not run: it reused the cached result of run {task.cached_by}"
     if task.borrowed and task.ticket is not None:
         return "Not run: another task with the same key had done it"
     if task.state == SKIPPED and task.error is not None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -9,7 +10,10 @@ from callsheet.core import keys, paths
 from callsheet.core.commands import Command
 from callsheet.core.run import Run
 from callsheet.core.task import Task
+from callsheet.engine.artifacts import StoredArtifacts
+from callsheet.engine.cache import StoredCache
 from callsheet.engine.catalog import Catalog
+from callsheet.engine.memory import StoredMemory
 from callsheet.engine.streams import Streams
 from callsheet.executors.services import KeyAnswer
 from callsheet.flow.values import digest, encode
@@ -19,10 +23,13 @@ from callsheet.store.runs import RunStore
 
 
 class StoreServices:
-    def __init__(self, pool: Pool, catalog: Catalog, streams: Streams) -> None:
+    def __init__(self, pool: Pool, catalog: Catalog, streams: Streams, clock: Callable[[], float] = time.time) -> None:
         self._pool = pool
         self._catalog = catalog
         self._streams = streams
+        self.memory = StoredMemory(pool, clock)
+        self.artifacts = StoredArtifacts(pool, catalog.config.artifacts, clock)
+        self.cache = StoredCache(pool, catalog.config, clock)
 
     def stream_for(self, command: Command) -> Callable[[str], None] | None:
         return self._streams.sink(command)

@@ -64,3 +64,9 @@ def check_name(name: object, subject: str) -> str:
             f"{subject} is 1 to {MAX_NAME} printable characters with no space at either end, not {name!r:.220}."
         )
     return name
+
+
+def check_path(path: str) -> str:
+    if not isinstance(path, str) or not path.isprintable():
+        raise Refused(f"{path!r:.220} is not a task's path.")
+    return path

@@ -77,6 +77,7 @@ class TaskDetail(View):
     task: TaskView
     inputs: Json
     output: Json
+    artifacts: list[JsonObject]
     rejected_output: Json
     request_id: str | None
 

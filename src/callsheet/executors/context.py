@@ -2,20 +2,26 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable
 from contextvars import ContextVar
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from callsheet.core.attempts import add_usage
 from callsheet.core.commands import Command
+from callsheet.executors.memory import Memories
 from callsheet.executors.services import Services
 from callsheet.flow.values import Json, JsonObject
 
+if TYPE_CHECKING:
+    from callsheet.executors.artifacts import Artifacts
+
+_first_use = threading.RLock()  # a step may share its context among threads
 current: ContextVar[Context] = ContextVar("callsheet.context")
 
 
 class Context:
-    __slots__ = ("cancelled", "command", "deps", "services", "usage", "writes")
+    __slots__ = ("_memory", "cancelled", "command", "deps", "services", "usage", "writes")
 
     def __init__(self, command: Command, deps: Any = None) -> None:
         self.command = command
@@ -23,6 +29,7 @@ class Context:
         self.services: Services | None = None
         self.cancelled = False  # the attempt was cancelled or is past its deadline, so a long sync step should stop
         self.usage: JsonObject | None = None
+        self._memory: Memories | None = None
         self.writes: dict[tuple[str, str], list[Json]] | None = None  # see Outcome.writes
 
     @property
@@ -55,6 +62,36 @@ class Context:
     def stream(self) -> Callable[[str], None] | None:
         """Takes text as it is produced, for `run.stream()`. None when nobody is listening."""
         return self.services.stream_for(self.command) if self.services else None
+
+    @property
+    def memory(self) -> Memories:
+        """The declared namespaces, by name. Writes are stored with the task's result, and not otherwise."""
+        with _first_use:
+            if self._memory is None:
+                self._memory = Memories(self._store().memory, self.command, self.staged())
+            return self._memory
+
+    @property
+    def artifacts(self) -> Artifacts:
+        from callsheet.executors.artifacts import Artifacts  # Pydantic's models are slow to import
+
+        return Artifacts(self._store().artifacts, self)
+
+    @property
+    def has_written_memory(self) -> bool:
+        return self._memory is not None and any(self._memory.staged.values())
+
+    def staged(self) -> dict[tuple[str, str], list[Json]]:
+        """`writes`, to add to."""
+        with _first_use:
+            if self.writes is None:
+                self.writes = {}
+            return self.writes
+
+    def _store(self) -> Services:
+        if self.services is None:
+            raise RuntimeError("Memory and artifacts need the database, which this worker does not have.")
+        return self.services
 
     def report_usage(
         self, *, model_calls: int = 0, input_tokens: int = 0, output_tokens: int = 0, cost: float | None = None

@@ -16,7 +16,7 @@ from callsheet.executors.context import Context
 from callsheet.executors.threads import Threads
 from callsheet.flow.contract import Contract
 from callsheet.flow.steps import Step
-from callsheet.flow.values import MAX_VALUE_BYTES, Violation, decode, encode
+from callsheet.flow.values import MAX_VALUE_BYTES, TooLarge, Violation, decode, encode
 
 LONGEST_KEY_WAIT = 60.0
 
@@ -97,6 +97,8 @@ class FunctionExecutor:
         try:
             return Outcome("succeeded", self.step.dump_output(result))
         except Violation as violation:
+            if isinstance(violation, TooLarge) and self.step.idempotent:  # an unsafe step's effect still needs settling
+                return Outcome("permanent", error={"type": "Violation", "message": str(violation)})
             return Outcome("invalid", _as_far_as_possible(result), {"type": "Violation", "message": str(violation)})
 
 

@@ -11,9 +11,11 @@ from functools import partial
 from typing import Any, Protocol
 
 from callsheet.core.commands import Command, Outcome
+from callsheet.executors.cache import execute_or_reuse
 from callsheet.executors.context import Context, current
 from callsheet.executors.failures import outcome_of
 from callsheet.executors.function import FunctionExecutor
+from callsheet.executors.logs import tag_log_records
 from callsheet.executors.services import Services
 from callsheet.executors.threads import Threads
 
@@ -56,6 +58,7 @@ class Runner:
         self._tasks: set[asyncio.Task[None]] = set()  # the loop holds tasks only weakly
         self.services: Services | None = None
         self.next_deadline = math.inf  # on the monotonic clock
+        tag_log_records()
 
     def launch(self, attempts: Iterable[Attempt]) -> None:
         on_loop, shortest = [], math.inf
@@ -63,7 +66,7 @@ class Runner:
             self._running[attempt] = None
             shortest = min(shortest, attempt.command.timeout)
             executor = attempt.executor
-            if type(executor) is FunctionExecutor and executor.needs_no_loop:
+            if type(executor) is FunctionExecutor and executor.needs_no_loop and attempt.command.cache is None:
                 self._threads.submit(partial(contextvars.Context().run, self._run_in_thread, attempt, executor))
             else:
                 on_loop.append(attempt)
@@ -113,7 +116,9 @@ class Runner:
 
     async def _run_on_loop(self, attempt: Attempt) -> None:
         try:
-            outcome = self._begin(attempt) or await attempt.executor.execute(attempt.command, attempt.context)
+            executor = attempt.executor
+            execute = executor.execute if attempt.command.cache is None else partial(execute_or_reuse, executor)
+            outcome = self._begin(attempt) or await execute(attempt.command, attempt.context)
         except (KeyboardInterrupt, GeneratorExit):
             raise
         except BaseException as error:  # a step's sys.exit() or stray cancel must not take the worker down

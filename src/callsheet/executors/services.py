@@ -4,10 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from callsheet.core.commands import Command
 from callsheet.core.keys import Standing
+from callsheet.executors.memory import MemoryService
+from callsheet.flow.values import Json
+
+if TYPE_CHECKING:
+    from callsheet.executors.artifacts import ArtifactService
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,7 +25,25 @@ class KeyAnswer:
     output: bytes | None = None
 
 
+class CacheService(Protocol):
+    def key(self, command: Command, step: Json) -> str: ...
+
+    def fresh(self, key: str) -> tuple[str, bytes] | None:
+        """The run that worked the result out, and the result."""
+
+    def rows(self, key: str, command: Command, output: bytes) -> dict[tuple[str, str], list[Json]]: ...
+
+
 class Services(Protocol):
+    @property
+    def memory(self) -> MemoryService: ...
+
+    @property
+    def artifacts(self) -> ArtifactService: ...
+
+    @property
+    def cache(self) -> CacheService: ...
+
     def claim_key(self, command: Command, key: bytes) -> KeyAnswer: ...
 
     def stream_for(self, command: Command) -> Callable[[str], None] | None:

@@ -1,8 +1,8 @@
 """Turns a spec into the nodes that the core walks. It needs no live step, so any process can read a stored run.
 
 A spec is shaped like a flow file, with types as JSON Schema, durations in seconds, and keys at their default left
-out. The checker adds `needs` to blocks, `editable` to nodes whose value a person may supply, and `returns`, `unsafe`,
-`steps`, `flows` and `format` to flows.
+out. The checker adds `needs` to blocks, `editable` to nodes whose value a person may supply, `params` and `gives` to
+a team's members, and `returns`, `unsafe`, `steps`, `flows` and `format` to flows.
 """
 
 from __future__ import annotations
@@ -14,7 +14,10 @@ from typing import Any, TypeAlias
 from callsheet.errors import Refused
 from callsheet.flow import nodes
 from callsheet.flow.contract import Contract
+from callsheet.flow.namespaces import parts_of
 from callsheet.flow.nodes import DEFAULT_TIMEOUT, FlowBlock, Node, Retry, StepSpec
+from callsheet.flow.resumable import lower
+from callsheet.flow.team_compiler import compile_team, takes_turns
 from callsheet.flow.template import Template
 from callsheet.flow.values import Json, JsonObject
 
@@ -64,6 +67,8 @@ class _Compiler:
 
     def node(self, spec: JsonObject) -> Node:
         common = {key: build(self, spec[key]) for key, build in _COMMON.items() if key in spec}
+        if "cache" in spec:
+            common["cache"] = {"seconds": spec["cache"], "settings": spec.get("agent")}
         if "editable" in spec and "approval" not in spec:
             common["output_schema"] = spec["editable"]
         return next(_KINDS[key] for key in spec if key in _KINDS)(self, spec, common)
@@ -85,18 +90,20 @@ def _policy(spec: JsonObject, resource: str, timeout: float = DEFAULT_TIMEOUT) -
 
 def _call(compiler: _Compiler, spec: JsonObject, common: Fields) -> Node:
     step = compiler.steps[spec["call"]]
-    return nodes.Call(
+    call = nodes.Call(
         step=step,
         args=Template(spec.get("with", {})),
         returns=Contract(step.returns),
         idempotent=step.idempotent,
         **_policy(spec, f"step:{step.name}", step.timeout),
-        **common,
     )
+    return lower(call, common)
 
 
 def _agent(compiler: _Compiler, spec: JsonObject, common: Fields) -> Node:
     agent = spec["agent"]
+    if takes_turns(agent):
+        return _team(compiler, spec, common)
     return nodes.Agent(
         args=Template({"instructions": agent["instructions"], "inputs": spec.get("with", {})}),
         returns=Contract(spec["returns"]),
@@ -105,6 +112,10 @@ def _agent(compiler: _Compiler, spec: JsonObject, common: Fields) -> Node:
         **_policy(spec, f"model:{agent.get('model', 'default')}"),
         **common,
     )
+
+
+def _team(compiler: _Compiler, spec: JsonObject, common: Fields) -> Node:
+    return compile_team(spec, common, compiler.node, compiler.steps)
 
 
 def _http(compiler: _Compiler, spec: JsonObject, common: Fields) -> Node:
@@ -172,11 +183,20 @@ def _wait(compiler: _Compiler, spec: JsonObject, common: Fields) -> Node:
 
 def _approval(compiler: _Compiler, spec: JsonObject, common: Fields) -> Node:
     approval = spec["approval"]
+    escalate = approval.get("escalate")
     return nodes.Approval(
         show=Template(approval.get("show")),
         editable=Contract(spec["editable"]),
+        levels=tuple(
+            nodes.Level(**_templates(level, "approvers", "when"), **_given(level, "need"))
+            for level in approval.get("levels", ())
+        ),
+        escalate=escalate and nodes.Escalation(escalate["after"], Template(escalate["to"])),
+        send_back_to=tuple(approval.get("send_back_to", ())),
+        jump_to=tuple(approval.get("jump_to", ())),
+        notify=tuple(approval.get("notify", ())),
         **_templates(approval, "approvers"),
-        **_given(approval, "on_reject", "timeout"),
+        **_given(approval, "need", "allow_starter", "on_reject", "timeout", "remind"),
         **common,
     )
 
@@ -184,6 +204,8 @@ def _approval(compiler: _Compiler, spec: JsonObject, common: Fields) -> Node:
 _KINDS: dict[str, Callable[[_Compiler, JsonObject, Fields], Node]] = {
     "call": _call,
     "agent": _agent,
+    "supervisor": _team,
+    "planner": _team,
     "http": _http,
     "set": _set,
     "nodes": _block,
@@ -204,4 +226,5 @@ _COMMON: dict[str, Callable[[_Compiler, Json], object]] = {
     "fallback": _Compiler.node,
     "review_if": lambda _, condition: Template(condition),
     "compensate": _Compiler.node,
+    "memory": lambda _, declared: Template({name: parts_of(written) for name, written in declared.items()}),
 }

@@ -27,6 +27,8 @@ class Options(TypedDict, total=False):
     compensate: Callable[[Any], object]
     resource: str
     queue: str
+    memory: Mapping[str, object]
+    cache: str | float
 
 
 class Tracer(Protocol):

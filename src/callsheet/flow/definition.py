@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import cached_property
 from types import MappingProxyType
 from typing import Any
 
+from callsheet.errors import Refused
 from callsheet.flow.checker import Catalog, check
 from callsheet.flow.compiler import compile_spec
 from callsheet.flow.faults import Source
@@ -42,4 +44,10 @@ def define(
 ) -> Definition:
     """Checks a document shaped like a flow file. Raises FlowError with every fault in it."""
     catalog = Catalog(steps, models, flows, source or Source())
-    return Definition(check(document, catalog), catalog.used_steps)
+    spec = check(document, catalog)
+    # Steps that this version does not call are kept too, for the runs of older versions.
+    spare = {}
+    for step in steps.values():
+        with suppress(Refused):
+            spare[step.spec.name] = step
+    return Definition(spec, spare | catalog.used_steps)

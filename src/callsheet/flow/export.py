@@ -14,11 +14,12 @@ from ruamel.yaml.representer import SafeRepresenter
 
 from callsheet.flow.builder.written_types import written_schema
 from callsheet.flow.definition import Definition
+from callsheet.flow.teams import ROSTERS
 from callsheet.flow.types import TypeSpellingError, describe, parse_type
 from callsheet.flow.values import Json, JsonObject, encode
 
 _DERIVED_IN_FLOW = ("returns", "unsafe", "steps", "flows", "format")
-_DERIVED_IN_NODE = ("needs", "editable")
+_DERIVED_IN_NODE = ("needs", "editable", "params", "gives")
 
 
 class _Representer(SafeRepresenter):
@@ -68,7 +69,9 @@ def _written(key: str, value: Json) -> Json:
             return _node(value)
         case "branch" | "race":
             return [_node(each) for each in value]
-        case "input" | "returns":
+        case "agent" | "supervisor" | "planner" if ROSTERS[key] in value:
+            return value | {ROSTERS[key]: {name: _node(member) for name, member in value[ROSTERS[key]].items()}}
+        case "input" | "returns" | "takes":
             return _type(value)
     return value
 

@@ -3,24 +3,28 @@
 from __future__ import annotations
 
 import os
+from collections import ChainMap
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 from callsheet.flow.definition import Definition, define
 from callsheet.flow.documents import SUFFIXES, read_document
 from callsheet.flow.faults import FlowError, Malformed
 from callsheet.flow.modules import import_modules
+from callsheet.flow.steps import Step
 
 MAX_FLOW_NESTING = 16
 
 
-def load_file(path: str | os.PathLike[str]) -> Definition:
-    """Raises FlowError with every fault in the file and in its sub-flows."""
-    return _Loader().load(Path(path))
+def load_file(path: str | os.PathLike[str], tools: Mapping[str, Step[..., Any]] | None = None) -> Definition:
+    """Raises FlowError with every fault in the file and in its sub-flows. `tools` are steps from outside `modules`."""
+    return _Loader({} if tools is None else tools).load(Path(path))
 
 
 class _Loader:
-    def __init__(self) -> None:
+    def __init__(self, tools: Mapping[str, Step[..., Any]]) -> None:
+        self._tools: Any = tools
         self._open: list[Path] = []
         self._done: dict[Path, Definition | FlowError] = {}
 
@@ -47,7 +51,9 @@ class _Loader:
         document, source = read_document(path)
         found = import_modules(document.get("modules"), path.parent, source)
         flows = _FlowsBeside(self, path.parent, found.flows)
-        return define(document, steps=found.steps, models=found.models, flows=flows, source=source)
+        return define(
+            document, steps=ChainMap(found.steps, self._tools), models=found.models, flows=flows, source=source
+        )
 
 
 class _FlowsBeside(Mapping[str, Definition]):

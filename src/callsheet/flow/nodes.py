@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import ClassVar, Literal
 
 from callsheet.flow.contract import Contract
+from callsheet.flow.cycles import reachable
 from callsheet.flow.template import Template
 from callsheet.flow.values import JsonObject
 
@@ -23,6 +24,7 @@ class StepSpec:
     timeout: float = DEFAULT_TIMEOUT
     has_check: bool = False
     has_key: bool = False
+    resumable: JsonObject | None = None  # how its turns are run; see flow/resumable.py
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +44,7 @@ class Node:
     fallback: Node | None = None
     review_if: Template | None = None
     compensate: Call | None = None
+    memory: Template | None = None  # gives each declared name the parts of its namespace
     output_schema: JsonObject = field(default_factory=dict)  # as the checker inferred it, where a person may supply it
 
 
@@ -56,6 +59,8 @@ class Work(Node):
     retry: Retry
     resource: str
     queue: str | None = None
+    cache: JsonObject | None = None  # `seconds`, and the node's fixed `settings`, which the result depends on
+    decides: bool = False  # a `decide` step, which is told why its last plan was refused
 
 
 @dataclass(kw_only=True, eq=False)
@@ -67,12 +72,16 @@ class Call(Work):
 
 @dataclass(kw_only=True, eq=False)
 class Agent(Work):
-    """`args` gives `{"instructions": text, "inputs": {the node's with}}`."""
+    """`args` gives `{"instructions": text, "inputs": {the node's with}}`.
+
+    As a round of a team, it also gives `history`, and `brief` has the `role`, the `members` and the team's `returns`.
+    """
 
     kind = "agent"
 
     model: str = "default"
     max_output_tokens: int | None = None
+    brief: JsonObject = field(default_factory=dict)
 
 
 @dataclass(kw_only=True, eq=False)
@@ -108,6 +117,11 @@ class Block(Node):
         for name, needs in self.needs.items():
             for need in needs:
                 self.dependants[need].append(name)
+
+    def between(self, first: str, last: str) -> list[str]:
+        """The nodes that run after `first` and before `last`."""
+        before = reachable(self.needs, last)
+        return [name for name in reachable(self.dependants, first) if name in before]
 
 
 @dataclass(kw_only=True, eq=False)
@@ -184,14 +198,41 @@ class Wait(Node):
     timeout: float | None = None
 
 
+@dataclass(frozen=True, slots=True)
+class Level:
+    """`approvers` gives a list of people and groups; without it anyone may sign."""
+
+    approvers: Template | None = None
+    need: Literal["any", "all"] | int = "any"
+    when: Template | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Escalation:
+    after: float
+    to: Template
+
+
 @dataclass(kw_only=True, eq=False)
 class Approval(Node):
-    """`approvers` gives a list of names; without it anyone may decide. An edited value must meet `editable`."""
+    """It has either `levels`, or `approvers` and `need`. An edited value must meet `editable`."""
 
     kind = "approval"
 
     show: Template
     editable: Contract
     approvers: Template | None = None
+    need: Literal["any", "all"] | int = "any"
+    levels: tuple[Level, ...] = ()
+    allow_starter: bool = True
     on_reject: Literal["fail", "continue"] = "fail"
     timeout: float | None = None
+    remind: float | None = None
+    escalate: Escalation | None = None
+    send_back_to: tuple[str, ...] = ()
+    jump_to: tuple[str, ...] = ()
+    notify: tuple[str, ...] = ()
+
+    @property
+    def ladder(self) -> tuple[Level, ...]:
+        return self.levels or (Level(self.approvers, self.need),)

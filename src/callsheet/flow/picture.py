@@ -12,6 +12,7 @@ from typing import Any
 
 from callsheet.errors import missing_extra
 from callsheet.flow import nodes
+from callsheet.flow.teams import Team
 from callsheet.flow.template import Template
 
 LONGEST_LINE = 60
@@ -78,6 +79,9 @@ def _fill(box: Box, node: nodes.Node, ids: Iterator[int]) -> None:
         case nodes.Race():
             for entrant in node.entrants:
                 _place(box, "", entrant, ids)
+        case Team():
+            for member in node.members.values():
+                _place(box, member.name, member.node, ids)
 
 
 def _what(node: nodes.Node) -> str:

@@ -10,7 +10,10 @@ from callsheet.flow.expression_operators import Frame, Run, as_text, kind
 from callsheet.flow.expression_syntax import Expression, ExpressionError, split
 from callsheet.flow.values import MAX_DEPTH, Json
 
-__all__ = ["ExpressionError", "Template"]
+__all__ = ["SPREAD", "ExpressionError", "Template"]
+
+SPREAD = ...
+"""A key whose value's fields join the mapping, under its other keys. Only the compiler can write it."""
 
 
 class Template:
@@ -42,6 +45,10 @@ def _compile(value: Json, names: set[str], url_path: bool, depth: int) -> Run:
         return lambda frame: [item(frame) for item in items]
     if not isinstance(value, dict):
         return lambda frame: value
+    if SPREAD in value:
+        spread = _compile(value[SPREAD], names, False, depth)
+        rest = _compile({key: item for key, item in value.items() if key is not SPREAD}, names, False, depth)
+        return lambda frame: spread(frame) | rest(frame)
     fields = [(key, _compile(item, names, url_path and key == "path", depth + 1)) for key, item in value.items()]
 
     def build(frame: Frame) -> Json:

@@ -22,6 +22,10 @@ class Violation(ValueError):
     """A value breaks a contract or cannot be stored. The message names the field."""
 
 
+class TooLarge(Violation):
+    """Trying again would not make it fit."""
+
+
 def encode(value: Json, name: str = "value") -> bytes:
     """The bytes that are stored for `value`, which is certain to decode again."""
     try:
@@ -29,7 +33,8 @@ def encode(value: Json, name: str = "value") -> bytes:
     except (PydanticSerializationError, ValueError) as error:
         raise Violation(find_unstorable(value, name) or f"{name} is not JSON: {error}") from None
     if len(data) > MAX_VALUE_BYTES:
-        raise Violation(f"{name} is {len(data) / 2**20:.0f} MiB; the limit is {MAX_VALUE_BYTES // 2**20} MiB")
+        size = f"{name} is {len(data) / 2**20:.0f} MiB; the limit is {MAX_VALUE_BYTES // 2**20} MiB"
+        raise TooLarge(f"{size}. Pass bulk data as a cs.Artifact")
     if len(data) > _SHORT or b"NaN" in data or b"Infinity" in data:
         try:
             from_json(data, allow_inf_nan=False)

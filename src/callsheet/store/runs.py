@@ -12,6 +12,7 @@ from callsheet.core import paths
 from callsheet.core.events import Event
 from callsheet.core.run import Run, RunHead, TaskRow
 from callsheet.flow.values import JsonObject
+from callsheet.store.approvals import AUDIT, NOTICES
 from callsheet.store.dialect import Dialect, Row, Table
 from callsheet.store.schema import EVENTS, IS_OPEN, PAYLOADS, RECEIPTS, RUNS, TASKS
 from callsheet.store.step_tables import STEP_TABLES
@@ -19,6 +20,7 @@ from callsheet.store.step_tables import STEP_TABLES
 HEAD = ", ".join(RUNS.columns)
 _head_row = attrgetter(*RUNS.columns)
 EVENTS_PER_ROW = 256
+_BESIDE = STEP_TABLES | {table.name: table for table in (AUDIT, NOTICES)}  # the tables that Run.writes may name
 
 
 class RunStore:
@@ -52,7 +54,7 @@ class RunStore:
             (PAYLOADS, payloads),
             (RECEIPTS, applied),
         ]
-        batches += [(STEP_TABLES[name], [rows[key] for key in sorted(rows)]) for name, rows in sorted(beside.items())]
+        batches += [(_BESIDE[name], [rows[key] for key in sorted(rows)]) for name, rows in sorted(beside.items())]
         self.db.insert(batches)
 
     def park(self, run: str, reason: str, now: float) -> None:
@@ -105,6 +107,9 @@ class RunStore:
         sql = "select entries from events where run = ? and seq > ? and seq < ? order by seq"
         rows = self.db.query(sql, run, after, until + EVENTS_PER_ROW)
         return [Event(*entry) for (entries,) in rows for entry in from_json(entries) if after < entry[0] <= until]
+
+    def members(self, name: str) -> list[str]:
+        return [name]
 
     def has_receipt(self, run: str, id: str) -> bool:
         return bool(self.db.query("select 1 from receipts where run = ? and id = ?", run, id))

@@ -14,14 +14,14 @@ IS_OPEN = "state in ('READY', 'RUNNING', 'BLOCKED')"
 MIGRATIONS = sorted(Path(__file__).with_name("migrations").glob("[0-9]*"))
 
 
-def _columns(written: str) -> dict[str, str]:
+def columns(written: str) -> dict[str, str]:
     return {name: kind or "text" for name, _, kind in (column.partition(":") for column in written.split())}
 
 
 # The fence: a version that does not follow the stored one becomes null, which fails the whole write.
 RUNS = Table(
     "runs",
-    _columns(
+    columns(
         "id flow flow_hash trace_id span_id parent_span_id priority:int input created:real updated:real "
         "state output parked owner wake_at:real seq:int version:int"
     ),
@@ -32,14 +32,14 @@ RUNS = Table(
 # Writing a task frees its slot. The owner marks it again if the attempt is still live.
 TASKS = Table(
     "tasks",
-    _columns("run path state reason facts"),
+    columns("run path state reason facts"),
     "on conflict (run, path) do update set state = excluded.state, reason = excluded.reason, facts = excluded.facts, "
     "slot = null, holder = null",
 )
 # A row holds consecutive events of one commit as a JSON array, under the seq of the last: a third of the rows or fewer.
-EVENTS = Table("events", _columns("run seq:int time:real entries:blob"))
-PAYLOADS = Table("payloads", _columns("run hash body:blob"), "on conflict do nothing")
-RECEIPTS = Table("receipts", _columns("run id"))
+EVENTS = Table("events", columns("run seq:int time:real entries:blob"))
+PAYLOADS = Table("payloads", columns("run hash body:blob"), "on conflict do nothing")
+RECEIPTS = Table("receipts", columns("run id"))
 
 
 def migrate(db: Dialect) -> None:

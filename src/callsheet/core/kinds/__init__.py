@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from callsheet.core.kinds import approval, block, branch, loop, map, race, set, sleep, wait
+from callsheet.core.kinds import approval, block, branch, loop, map, race, set, sleep, team, wait
 
 
 def _never(*_: object) -> None:
@@ -23,14 +23,17 @@ class Kind:
 
 
 KINDS: dict[str, Kind] = {
+    "agent": Kind(team.enter, team.child_finished),
     "approval": Kind(approval.enter, on_timer=approval.on_timer),
     "block": Kind(block.enter, block.child_finished),
     "branch": Kind(branch.enter, branch.child_finished),
     "flow": Kind(block.enter, block.child_finished),
     "loop": Kind(loop.enter, loop.child_finished),
     "map": Kind(map.enter, map.child_finished),
+    "planner": Kind(team.enter, team.child_finished),
     "race": Kind(race.enter, race.child_finished),
     "set": Kind(set.enter),
     "sleep": Kind(sleep.enter, on_timer=sleep.on_timer),
+    "supervisor": Kind(team.enter, team.child_finished),
     "wait": Kind(wait.enter, on_timer=wait.on_timer),
 }

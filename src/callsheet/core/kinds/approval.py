@@ -1,15 +1,15 @@
-"""A person's decision. A rejection or an expiry fails closed: no policy above absorbs it."""
+"""A decision by people. A rejection or an expiry fails closed: no policy above absorbs it."""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
 from callsheet.core import failure, scope
-from callsheet.core.inputs import Vote
-from callsheet.core.paths import REVIEW
+from callsheet.core.approvals import levels, records
+from callsheet.core.approvals.ballot import Ballot
 from callsheet.core.task import Task
-from callsheet.errors import Refused
 from callsheet.flow.nodes import Approval
+from callsheet.flow.template import ExpressionError
 from callsheet.flow.values import JsonObject, Violation
 
 if TYPE_CHECKING:
@@ -17,25 +17,15 @@ if TYPE_CHECKING:
 
 
 def enter(d: Decision, task: Task, node: Approval) -> None:
-    value = scope.evaluate(d.run, task, node.show)
+    try:
+        value = scope.evaluate(d.run, task, node.show)
+        shown = d.keep(value, "show")
+    except (ExpressionError, Violation) as error:
+        levels.fail_closed(d, task, failure.describe(d, task, error))
+        return
     differs = task.shown is not None and d.run.read(task.shown) != value
-    shown = d.keep(value, "show")
-    approvers = scope.evaluate(d.run, task, node.approvers) if node.approvers else None
-    if isinstance(approvers, str):
-        approvers = [approvers]
-    if node.approvers and not (
-        isinstance(approvers, list) and approvers and all(isinstance(name, str) for name in approvers)
-    ):
-        raise Violation(f"approvers must be a list of one or more names, not {approvers!r}")
-    d.move(
-        task,
-        "block",
-        reason="approval",
-        shown=shown,
-        shown_before=task.shown_before or differs,
-        approvers=approvers,
-        wake_at=None if node.timeout is None else d.now + node.timeout,
-    )
+    d.note(task, "show", shown=shown, shown_before=task.shown_before or differs)
+    levels.advance(d, task, node, None, None)
 
 
 def unasked(d: Decision, task: Task, node: Approval) -> JsonObject:
@@ -43,47 +33,23 @@ def unasked(d: Decision, task: Task, node: Approval) -> JsonObject:
 
 
 def on_timer(d: Decision, task: Task, node: Approval) -> None:
-    _refuse(d, task, node, "Expired", f"nobody decided within {node.timeout:g} s", by=[], comment=None)
-
-
-def vote(d: Decision, task: Task, given: Vote) -> None:
-    if task.phase == REVIEW:
-        task = d.run.child(task, REVIEW)
-    node = task.node
-    if not isinstance(node, Approval):
-        raise Refused(f"Task '{task.path}' is not an approval.")
-    _check_may_vote(task, given)
-    if not given.approve:
-        d.move(task, "wake", decided_by=given.user)
-        message = f"{given.user} rejected it" + (f": {given.comment}" if given.comment else "")
-        _refuse(d, task, node, "Rejected", message, by=[given.user], comment=given.comment)
+    ballot = Ballot.of(task)
+    if ballot.expires is not None and d.now >= ballot.expires:
+        records.audit(d, task, "expire", ballot.level)
+        levels.refuse(d, task, node, "Expired", f"nobody decided within {node.timeout:g} s", [], None)
         return
-    try:
-        value = node.editable.admit(given.value, "value", extra="refuse") if given.edited else d.run.read(task.shown)
-    except Violation as violation:
-        raise Refused(f"The edited value does not fit: {violation}") from None
-    d.move(task, "wake", decided_by=given.user)
-    d.complete(task, {"approved": True, "by": [given.user], "comment": given.comment, "value": value})
-
-
-def _check_may_vote(task: Task, given: Vote) -> None:
-    if task.reason != "approval":
-        why = f"{task.decided_by} has already decided" if task.decided_by else f"it is {task.state}"
-        raise Refused(f"Task '{task.path}' is not waiting for approval: {why}.")
-    if task.approvers is not None and given.user not in task.approvers:
-        raise Refused(f"'{given.user}' may not decide '{task.path}'. Its approvers: {', '.join(task.approvers)}.")
-    if given.round is None and task.shown_before:
-        raise Refused(
-            f"'{task.path}' has changed since it was first shown. Name the round you saw; it is in {task.round}."
-        )
-    if given.round not in (None, task.round):
-        raise Refused(f"The decision is for round {given.round}, but '{task.path}' is in round {task.round}.")
-
-
-def _refuse(
-    d: Decision, task: Task, node: Approval, type: str, message: str, by: list[str], comment: str | None
-) -> None:
-    if node.on_reject == "continue":
-        d.complete(task, {"approved": False, "by": by, "comment": comment, "value": d.run.read(task.shown)})
-    else:
-        failure.fail(d, task, failure.keep_error(d, task, {"type": type, "message": message}), fatal=True)
+    if node.remind is not None and ballot.remind_at is not None and d.now >= ballot.remind_at:
+        ballot.remind_at = d.now + node.remind  # from now, so that an outage is followed by one reminder
+        records.audit(d, task, "remind", ballot.level)
+        records.notify(d, task, node, "reminder", ballot.asked())
+    if node.escalate is not None and ballot.escalate_at is not None and d.now >= ballot.escalate_at:
+        ballot.escalate_at = None
+        try:
+            named = levels.people(d, task, node.escalate.to)
+        except (ExpressionError, Violation) as error:
+            levels.fail_closed(d, task, failure.describe(d, task, error))
+            return
+        ballot.escalated = [name for name in named if name != ballot.barred and name not in ballot.signed]
+        records.audit(d, task, "escalate", ballot.level)
+        records.notify(d, task, node, "escalated", ballot.escalated)
+    levels.post(d, task, ballot)

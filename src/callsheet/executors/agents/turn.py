@@ -6,10 +6,18 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from pydantic_ai import ModelRequest, ModelResponse, ModelSettings, ToolDefinition
+from pydantic_ai import (
+    ModelResponse,
+    ModelSettings,
+    PartDeltaEvent,
+    PartStartEvent,
+    TextPart,
+    TextPartDelta,
+    ToolDefinition,
+)
 
 # Unlike `Agent.run`, a direct request prints no banner and starts no check for updates.
-from pydantic_ai.direct import model_request
+from pydantic_ai.direct import model_request, model_request_stream
 from pydantic_ai.exceptions import ModelConnectionError, ModelHTTPError, UserError
 from pydantic_ai.models import Model, ModelRequestParameters
 from pydantic_ai.output import OutputObjectDefinition
@@ -17,19 +25,15 @@ from pydantic_ai.output import OutputObjectDefinition
 from callsheet.config import ModelConfig
 from callsheet.core.commands import Command, Outcome
 from callsheet.errors import Permanent, Transient, Unknown
-from callsheet.executors.agents.answers import asked_schema, is_text, judge
+from callsheet.executors.agents.answers import asked_schema, is_text
+from callsheet.executors.agents.conversation import next_turn
 from callsheet.executors.agents.models import cost
-from callsheet.executors.replies import error_status, invalid
-from callsheet.flow.values import Json, decode, encode
+from callsheet.executors.agents.planning import next_plan
+from callsheet.executors.agents.questions import Question, single_answer
+from callsheet.executors.replies import error_status
 
 if TYPE_CHECKING:
     from callsheet.executors.context import Context
-
-_ANSWER = "answer"
-_UNFINISHED = {
-    "length": "The answer was cut off at the token limit (max_output_tokens). It must be shorter.",
-    "content_filter": "The provider's content filter stopped the answer.",
-}
 
 
 @dataclass(frozen=True)
@@ -40,14 +44,9 @@ class Respondent:
     redact: Callable[[str], str]
 
     async def answer(self, command: Command, context: Context) -> Outcome:
-        subject = f"Model '{self.name}'"
+        subject, question = f"Model '{self.name}'", _question(command)
         try:
-            response = await model_request(
-                self.model,
-                [_prompt(command)],
-                model_settings=self._settings(command),
-                model_request_parameters=self._output(command),
-            )
+            response = await self._request(question, self._settings(command), context.stream)
         except ModelHTTPError as error:
             message = self.redact(f"{subject} answered {error.status_code}: {error.body}")
             return error_status(error.status_code, message, (error.headers or {}).get("retry-after"))
@@ -63,10 +62,22 @@ class Respondent:
             output_tokens=response.usage.output_tokens,
             cost=cost(response, self.settings),
         )
-        text = _answer_text(response)
-        if problem := _UNFINISHED.get(response.finish_reason or ""):
-            return invalid(text, problem)
-        return judge(text, command.returns)
+        return question.outcome(response)
+
+    async def _request(
+        self, question: Question, settings: ModelSettings, stream: Callable[[str], None] | None
+    ) -> ModelResponse:
+        model, messages, parameters = self.model, question.messages, self._parameters(question)
+        if stream is None:
+            return await model_request(model, messages, model_settings=settings, model_request_parameters=parameters)
+        request = model_request_stream(model, messages, model_settings=settings, model_request_parameters=parameters)
+        async with request as events:
+            async for event in events:
+                if isinstance(event, PartStartEvent) and isinstance(event.part, TextPart) and event.part.content:
+                    stream(event.part.content)
+                elif isinstance(event, PartDeltaEvent) and isinstance(event.delta, TextPartDelta):
+                    stream(event.delta.content_delta)
+            return events.get()
 
     def _settings(self, command: Command) -> ModelSettings:
         settings = ModelSettings(max_retries=0, timeout=command.timeout)
@@ -76,40 +87,27 @@ class Respondent:
             settings["temperature"] = self.settings.temperature
         return settings
 
-    def _output(self, command: Command) -> ModelRequestParameters:
-        if is_text(command.returns):
-            return ModelRequestParameters()
-        schema = asked_schema(command.returns)
+    def _parameters(self, question: Question) -> ModelRequestParameters:
+        if is_text(question.returns):
+            return ModelRequestParameters(function_tools=question.tools)
+        schema, name = asked_schema(question.returns), question.answer
         # Both forms are offered, and the model keeps the one that its mode uses.
         return ModelRequestParameters(
+            function_tools=question.tools,
             output_mode=self.settings.output,
-            output_object=OutputObjectDefinition(schema, name=_ANSWER),
+            output_object=OutputObjectDefinition(schema, name=name),
             output_tools=[
-                ToolDefinition(
-                    name=_ANSWER, description="Give the answer.", parameters_json_schema=schema, kind="output"
-                )
+                ToolDefinition(name=name, description="Give the answer.", parameters_json_schema=schema, kind="output")
             ],
             allow_text_output=self.settings.output != "tool",
         )
 
 
-def _prompt(command: Command) -> ModelRequest:
-    """Inputs go as JSON in the user message, so that no text of theirs can pass for another input or an instruction."""
-    args = decode(command.inputs)
-    instructions = _text(args["instructions"])
-    prompt = _text(args["inputs"]) if args.get("inputs") else "Follow the instructions."
-    if command.violation:
-        prompt += f"\n\nYour last answer was refused: {command.violation}\nAnswer again, and correct that."
-    return ModelRequest.user_text_prompt(prompt, instructions=instructions)
-
-
-def _text(value: Json) -> str:
-    return value if isinstance(value, str) else encode(value).decode()
-
-
-def _answer_text(response: ModelResponse) -> str:
-    calls = (call.args for call in response.tool_calls if call.tool_name == _ANSWER)
-    return _text(next(calls, response.text or ""))
+def _question(command: Command) -> Question:
+    brief = command.options or {}
+    if "role" not in brief:
+        return single_answer(command)
+    return next_turn(command, brief) if brief["role"] == "agent" else next_plan(command, brief)
 
 
 def _never_connected(error: BaseException | None) -> bool:

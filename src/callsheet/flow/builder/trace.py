@@ -19,9 +19,10 @@ from callsheet.flow.component import Component, Options, tracer
 from callsheet.flow.definition import Definition
 from callsheet.flow.signatures import Signature
 from callsheet.flow.steps import Step
+from callsheet.flow.teams import ARGS
 from callsheet.flow.values import Json, JsonObject
 
-RESERVED = {"input", "shared", "index", "result", "previous", "feedback", "true", "false", "null"}
+RESERVED = {"input", "shared", "index", "result", "previous", "feedback", ARGS, "true", "false", "null"}
 
 
 class Addable(Protocol):
@@ -79,7 +80,7 @@ class Trace:
         match option:
             case "after":
                 return self.node_names(value, option)
-            case "when":
+            case "when" | "memory":
                 return self.write(value)
             case "review_if":
                 return self.condition(value, hint)
@@ -139,10 +140,16 @@ class Trace:
         with self._inside(fn, {}, Scope()) as (scope, output):
             return {"nodes": scope.nodes, "output": self.write(output)}, hint_of(output)
 
-    def condition(self, fn: Callable[[Any], object], hint: Any, *, binds: Sequence[str] = ()) -> Json:
-        """Traces a function of `result` into an expression."""
-        with self._inside(fn, {"result": hint}, Scope(("result", *binds), holds_nodes=False)) as (_, output):
+    def condition(
+        self, fn: Callable[[Any], object], hint: Any, *, binds: Sequence[str] = (), name: str = "result"
+    ) -> Json:
+        """Traces a function of `name` into an expression."""
+        with self._inside(fn, {name: hint}, Scope((name, *binds), holds_nodes=False)) as (_, output):
             return self.write(output)
+
+    def named(self, name: str) -> Any:
+        """The value of a name that the innermost scope binds."""
+        return Traced((Name(name, self.scopes[-1]),))
 
     @contextmanager
     def _inside(self, fn: Any, given: Mapping[str, Any], scope: Scope) -> Iterator[tuple[Scope, Any]]:
@@ -199,6 +206,8 @@ class Trace:
             )
         if not any(name.text in inner.binds for inner in self.scopes[self.scopes.index(home) + 1 :]):
             return name.text
+        if name.text == ARGS:
+            raise Misuse("A member's inputs cannot be fixed for its own tools. Make that member a @cs.flow.")
         if name.text not in home.copies:
             copy = home.copies[name.text] = self.claim(f"outer_{name.text}")
             home.nodes[copy] = Written({"set": "${" + name.text + "}"}, caller())

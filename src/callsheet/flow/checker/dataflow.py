@@ -5,14 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 
+from callsheet.flow.assignable import mismatch
 from callsheet.flow.checker.draft import UNREADABLE, Catalog, Draft
+from callsheet.flow.checker.remembering import type_memory
 from callsheet.flow.checker.scope import ABSENT, Scope, widen
-from callsheet.flow.schema_parts import BOOL, FLOAT, INT, NULL, STR, dict_of, item_of, list_of, record, union
+from callsheet.flow.schema_parts import BOOL, FLOAT, INT, NULL, STR, dict_of, field_of, item_of, list_of, record, union
 from callsheet.flow.schema_refs import canonical
+from callsheet.flow.teams import ARGS
 from callsheet.flow.values import JsonObject
 
 _ANY: JsonObject = {}
 _OPTIONAL_TEXT = union([STR, NULL])
+_APPROVERS = union([list_of(STR), STR])
 
 
 def type_flow(flow: Draft, catalog: Catalog) -> JsonObject:
@@ -28,6 +32,7 @@ def _child(outer: Scope, *place: str | int) -> JsonObject:
     if node is None or node.kind is None:
         return _ANY
     scope = _guard(Scope(outer.catalog, node, outer.names, outer.names, outer.quiet), "when")
+    type_memory(scope)
     own = _KINDS[node.kind](scope)
     if "review_if" in node.spec or "compensate" in node.spec:
         scope.seeing(result=own).condition("review_if")
@@ -59,10 +64,41 @@ def _call(scope: Scope) -> JsonObject:
     return step.returns
 
 
-def _agent(scope: Scope) -> JsonObject:
-    scope.expect(STR, "the instructions, which are text", "agent", "instructions")
-    scope.type_at("with")
+def _team(scope: Scope) -> JsonObject:
+    node, kind = scope.node, str(scope.node.kind)
+    scope.expect(STR, "the instructions, which are text", kind, "instructions")
+    goal = scope.type_at("with") if "with" in node.spec else record({})
+    if (step := scope.value_at(kind, "decide")) is not ABSENT:
+        _decide(scope, step, _ANY if node.is_member or scope.is_broken("with") else goal)
+    for place, member in node.children.items():
+        if member.is_member:
+            inside = scope.seeing(**{ARGS: _with_defaults(member.spec["params"])})
+            member.spec["gives"] = canonical(widen(_child(inside, *place)))
+            if member.kind != "approval":
+                gate = replace(inside, node=member)
+                gate.condition("approval", "when")
+                gate.expect(_APPROVERS, "approvers, which are names", "approval", "approvers")
     return _declared(scope)
+
+
+def _with_defaults(params: JsonObject) -> JsonObject:
+    """A member's arguments as its expressions see them, once defaults are filled in."""
+    filled = [name for name, field in params.get("properties", {}).items() if "default" in field]
+    return params | {"required": [*params.get("required", ()), *filled]} if filled else params
+
+
+def _decide(scope: Scope, name: str, goal: JsonObject) -> None:
+    step = scope.catalog.used_steps[name].spec
+    offered = {"goal": goal, "results": dict_of(_ANY), "errors": dict_of(STR)}
+    causes = [f"it needs '{param}'" for param in step.params.get("required", ()) if param not in offered]
+    for param, given in offered.items():
+        if (wanted := field_of(step.params, param)) and (cause := mismatch(given, wanted)):
+            causes.append(f"its '{param}' does not fit: {cause}")
+    if mismatch(step.returns, dict_of(_ANY)):
+        causes.append("it does not return a mapping")
+    for cause in causes:
+        rule = "It may take 'goal' (this node's 'with'), 'results' and 'errors', and returns a plan."
+        scope.fault((str(scope.node.kind), "decide"), f"step '{name}' cannot decide: {cause.rstrip('.')}. {rule}")
 
 
 def _http(scope: Scope) -> JsonObject:
@@ -146,7 +182,7 @@ def _wait(scope: Scope) -> JsonObject:
 
 
 def _approval(scope: Scope) -> JsonObject:
-    scope.expect(union([list_of(STR), STR]), "approvers, which are names", "approval", "approvers")
+    scope.expect(_APPROVERS, "approvers, which are names", "approval", "approvers")
     # A skipped approval still gives what it would have shown, so its `when` cannot narrow that.
     value = canonical(widen(replace(scope, names=scope.unguarded).type_at("approval", "show")))
     scope.node.spec["editable"] = value
@@ -155,7 +191,9 @@ def _approval(scope: Scope) -> JsonObject:
 
 _KINDS: dict[str, Callable[[Scope], JsonObject]] = {
     "call": _call,
-    "agent": _agent,
+    "agent": _team,
+    "supervisor": _team,
+    "planner": _team,
     "http": _http,
     "set": _set,
     "nodes": _block,

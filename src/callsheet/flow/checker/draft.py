@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from callsheet.flow.faults import Source, Where
 from callsheet.flow.steps import Step
+from callsheet.flow.teams import ARGS, ROSTERS
 from callsheet.flow.values import JsonObject
 
 if TYPE_CHECKING:
@@ -55,6 +56,10 @@ class Draft:
     """Whether it names something that does not exist, and so may lack a link that its author meant."""
     order: list[str] = field(default_factory=list)
     """A block's nodes, each after those that it needs."""
+    team: dict[str, Draft] = field(default_factory=dict)
+    """The children that this node's decider may call, by name."""
+    is_member: bool = False
+    """Whether a decider gives the inputs that `with` leaves out."""
 
     @property
     def members(self) -> dict[str, Draft]:
@@ -74,10 +79,12 @@ class Draft:
         return [read for read in self.reads if read.where[: len(prefix)] == prefix]
 
     def binds(self, name: str | int, where: Where) -> bool:
-        """Whether `name`, read at `where` inside this node, means one of this node's members or its map item."""
+        """Whether `name`, read at `where` inside this node, means one of this node's nodes, its item or its `args`."""
         key = where[len(self.where)]
         if key in ("nodes", "output"):
             return ("nodes", name) in self.children
+        if key == self.kind and key in ROSTERS:
+            return name == ARGS and where[len(self.where) + 1] == ROSTERS[key]
         return self.kind == "map" and key == "do" and name == self.spec.get("as", "item")
 
     def free_reads(self) -> list[Read]:

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from collections import deque
 from collections.abc import Set
 
 from callsheet.errors import did_you_mean
 from callsheet.flow.checker.draft import Draft
-from callsheet.flow.faults import Source, Where
-
-_MOST_NAMES_SHOWN = 30
+from callsheet.flow.cycles import sort, spell_cycle
+from callsheet.flow.faults import Source
 
 
 def link(node: Draft, source: Source, visible: Set[str] = frozenset()) -> None:
@@ -30,27 +28,9 @@ def link(node: Draft, source: Source, visible: Set[str] = frozenset()) -> None:
             for name, child in members.items()
         }
         node.spec["needs"] = {name: sorted(needs) for name, needs in edges.items()}
-        node.order = _sort(edges, source)
-
-
-def _sort(edges: dict[str, dict[str, Where]], source: Source) -> list[str]:
-    """A depth-first search with its own stack, since a chain may be longer than Python's."""
-    done: dict[str, None] = {}
-    reported: set[str] = set()
-    for start in edges:
-        trail = {} if start in done else {start: deque(edges[start])}
-        while trail:
-            name = next(reversed(trail))
-            if not trail[name]:
-                done[trail.popitem()[0]] = None
-            elif (need := trail[name].popleft()) in trail:
-                if not {name, need} & reported:
-                    cycle = list(trail)[list(trail).index(need) :]
-                    reported.update(cycle)
-                    source.report(edges[need][(cycle * 2)[1]], _describe(cycle))
-            elif need not in done:
-                trail[need] = deque(edges[need])
-    return list(done)
+        node.order, cycles = sort(edges)
+        for cycle in cycles:
+            source.report(edges[cycle[0]][(cycle * 2)[1]], _describe(cycle))
 
 
 def _describe(cycle: list[str]) -> str:
@@ -59,5 +39,4 @@ def _describe(cycle: list[str]) -> str:
             f"'{cycle[0]}' needs itself, which is a cycle. "
             "Its own output is 'result' in until, review_if and compensate, and its last round is 'previous'."
         )
-    names = cycle if len(cycle) <= _MOST_NAMES_SHOWN else [*cycle[:10], f"({len(cycle) - 20} more)", *cycle[-10:]]
-    return f"these nodes need each other in a cycle: {' -> '.join([*names, cycle[0]])}. Remove a link, or use a loop."
+    return f"these nodes need each other in a cycle: {spell_cycle(cycle)}. Remove a link, or use a loop."

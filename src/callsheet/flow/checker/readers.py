@@ -12,12 +12,13 @@ from callsheet.flow.checker.keys import Key, Reader, Site, read_keys, shown
 from callsheet.flow.checker.paths import paths_read
 from callsheet.flow.durations import seconds
 from callsheet.flow.faults import FlowError, Malformed
+from callsheet.flow.teams import BRIEFING
 from callsheet.flow.template import ExpressionError
 from callsheet.flow.types import TypeSpellingError, parse_type
 from callsheet.flow.values import Json, JsonObject
 
 RESERVED = frozenset(
-    {"input", "shared", "index", "result", "previous", "feedback", "true", "false", "null", UNREADABLE}
+    {"input", "shared", "index", "result", "previous", "feedback", "true", "false", "null", UNREADABLE, BRIEFING}
 )
 
 
@@ -199,7 +200,7 @@ def sub_flow(value: Json, site: Site) -> str:
         hint = did_you_mean(value, catalog.flows) or " Put its file beside this one, or list its module in 'modules'."
         raise Malformed("" if catalog.source.imports_failed else f"there is no flow named '{value}'.{hint}") from None
     body = {key: item for key, item in found.spec.items() if key not in ("steps", "flows", "format")}
-    _use(catalog.used_steps, found.steps, "steps")
+    _use(catalog.used_steps, {name: found.steps[name] for name in found.spec["steps"]}, "steps")
     _use(catalog.used_flows, found.spec["flows"], "flows")
     _use(catalog.used_flows, {found.name: body}, "flows")
     site.node.unsafe |= body["unsafe"]

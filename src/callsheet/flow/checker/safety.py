@@ -8,6 +8,7 @@ from itertools import product
 
 from callsheet.flow.checker.draft import Draft, Read
 from callsheet.flow.checker.paths import overlap
+from callsheet.flow.checker.remembering import check_cache
 from callsheet.flow.faults import Source, Where, spell
 
 _NOT_DATA = ("shared", "index", "feedback", "previous", "result")
@@ -15,6 +16,7 @@ _NOT_DATA = ("shared", "index", "feedback", "previous", "result")
 
 def check_safety(flow: Draft, source: Source) -> None:
     for node in flow.walk():
+        check_cache(node, source)
         if node.kind == "race":
             _check_race(node, source)
         if node.kind == "nodes":
@@ -78,7 +80,10 @@ def _exposure(node: Draft, source: Source) -> _Exposure:
     )
     if node.kind == "approval":
         shown += (read for read in node.reads_under("approval", "show") if read.path[0] not in _NOT_DATA)
-    if node.unsafe:
+    if any(inner.unsafe for member in node.team.values() for inner in member.walk()):
+        # Its decider may hand anything that it is told to an unsafe member.
+        taken += node.reads_under("with") + node.reads_under(str(node.kind), "instructions")
+    elif node.unsafe:
         taken += node.reads_under("with") + node.reads_under("http")
     return _Exposure(shown, taken)
 

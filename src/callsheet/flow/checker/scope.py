@@ -104,7 +104,7 @@ class Scope:
             hint = did_you_mean(name, unused) or f" It takes {', '.join(declared) or 'no inputs'}."
             self.fault(("with", name), f"{taker} has no input '{name}'.{hint}")
             hints += hint
-        for name in choices[0].get("required", ()):
+        for name in () if self.node.is_member else choices[0].get("required", ()):
             if name not in given and f"'{name}'" not in hints:
                 self.fault(("with",), f"{taker} needs the input '{name}'. Add it under 'with'.")
 

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from callsheet.errors import did_you_mean
-from callsheet.flow.checker import readers
+from callsheet.flow.checker import readers, teams
 from callsheet.flow.checker.draft import Catalog, Draft
 from callsheet.flow.checker.keys import Key, Site, read_keys, shown
+from callsheet.flow.checker.remembering import read_cache, read_memory
 from callsheet.flow.compiler import is_idempotent_request
 from callsheet.flow.faults import FlowError, Malformed
 from callsheet.flow.values import Json, JsonObject, Violation, encode, find_unstorable
@@ -39,11 +40,12 @@ def read_flow(document: Json, catalog: Catalog) -> Draft:
     return flow
 
 
-def _node(written: Json, parent: Site) -> JsonObject:
+def _node(written: Json, parent: Site, extra: Mapping[str, Key] | None = None) -> JsonObject:
+    """`extra` are keys that the node's place allows. One that also names a kind is that only if no other does."""
     node = parent.node.children[parent.place] = Draft(parent.where)
     site = Site(parent.catalog, node)
     try:
-        node.kind = _kind_of(written)
+        node.kind = _kind_of(written, extra or {})
     except Malformed as error:
         site.give_up(str(error))
         return node.spec
@@ -51,16 +53,18 @@ def _node(written: Json, parent: Site) -> JsonObject:
     kind = KINDS[node.kind]
     own = kind.value if isinstance(kind.value, Key) else Key(_options)
     keys = {node.kind: own} | kind.beside | _COMMON
+    keys |= {name: key for name, key in (extra or {}).items() if name != node.kind}
     node.spec = read_keys(written, site, keys, lambda key: _misplaced(key, str(node.kind)))
     kind.settle(node.spec, site)
     return node.spec
 
 
-def _kind_of(written: Json) -> str:
+def _kind_of(written: Json, extra: Mapping[str, Key]) -> str:
     if not isinstance(written, dict):
         example = written if isinstance(written, str) and written.isidentifier() else "STEP"
         raise Malformed(f"expected a node, such as {{call: {example}}}, got {shown(written)}.")
     kinds = [key for key in written if key in KINDS]
+    kinds = [key for key in kinds if key not in extra] or kinds
     if len(kinds) > 1:
         raise Malformed(f"a node has one kind, but this has {' and '.join(kinds)}. Split it, or nest one under 'do'.")
     if not kinds:
@@ -187,10 +191,6 @@ def _settle_call(spec: JsonObject, site: Site) -> None:
         spec["with"] = {name: spec["with"][name] for name in params if name in spec["with"]} | spec["with"]
 
 
-def _settle_agent(spec: JsonObject, site: Site) -> None:
-    spec["returns"] = spec.pop("returns", {} if ("returns",) in site.node.broken else {"type": "string"})
-
-
 def _settle_http(spec: JsonObject, site: Site) -> None:
     _move_inside(spec, site, "http", "resource")
     http = spec.get("http", {})
@@ -222,11 +222,6 @@ _WORK = {
     "resource": Key(readers.fixed_text),
     "queue": Key(readers.fixed_text),
 }
-_AGENT = {
-    "model": Key(readers.fixed_text, "default"),
-    "instructions": Key(readers.text_template, required="what the model should do"),
-    "max_output_tokens": Key(readers.at_least(1)),
-}
 _HTTP = {
     "resource": Key(readers.fixed_text),
     "method": Key(_method, "GET"),
@@ -253,10 +248,13 @@ _APPROVAL = {
     "on_reject": _FAIL_OR_CONTINUE,
     "timeout": _TIMEOUT,
 }
+_TEAMS = teams.team_keys(_node, _APPROVAL)
 
 KINDS = {
     "call": Kind(Key(readers.step), {"with": _WITH} | _WORK, _settle_call),
-    "agent": Kind(_AGENT, {"with": _WITH, "returns": Key(readers.contract)} | _WORK, _settle_agent),
+    "agent": Kind(_TEAMS["agent"], {"with": _WITH, "returns": Key(readers.contract)} | _WORK, teams.settle_agent),
+    "supervisor": Kind(_TEAMS["supervisor"], {"with": _WITH, "returns": _RETURNS} | _WORK, teams.settle_decider),
+    "planner": Kind(_TEAMS["planner"], {"with": _WITH, "returns": _RETURNS} | _WORK, teams.settle_decider),
     "http": Kind(_HTTP, {"returns": _RETURNS} | _WORK, _settle_http),
     "set": Kind(Key(readers.template)),
     "nodes": Kind(Key(_members), {"output": _OUTPUT}),
@@ -277,6 +275,8 @@ _COMMON = {
     "fallback": Key(_node),
     "review_if": Key(readers.condition),
     "compensate": Key(_compensation),
+    "memory": Key(read_memory, {}),
+    "cache": Key(read_cache),
     "on_failure": Key(readers.one_of("fail", "skip", "human"), "fail"),
 }
 

@@ -1,0 +1,182 @@
+"""`adapt`, and the step that it gives."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from importlib import import_module
+from typing import Any, Literal
+
+from pydantic_core import to_json
+
+from callsheet.adapters.interface import Adapter, Answer, Done, Pause
+from callsheet.errors import Permanent, Transient, Unknown
+from callsheet.executors.context import current
+from callsheet.flow.nodes import DEFAULT_TIMEOUT, StepSpec
+from callsheet.flow.resumable import TURN
+from callsheet.flow.signatures import BadDefinition
+from callsheet.flow.steps import Step
+from callsheet.flow.values import JsonObject, decode, encode
+
+_OMITTED = object()
+# By the package that defines the object's class, so that no framework is imported only to be ruled out.
+_FRAMEWORKS = {
+    "pydantic_ai": ("pydantic_agent", "PydanticAgent"),
+    "agents": ("openai_agent", "OpenAIAgent"),
+    "langgraph": ("graph", "Graph"),
+}
+
+
+def adapt(
+    target: object,
+    /,
+    *,
+    name: str | None = None,
+    description: str | None = None,
+    inputs: Mapping[str, Any] | None = None,
+    returns: Any = _OMITTED,
+    idempotent: bool = False,
+    timeout: str | float = DEFAULT_TIMEOUT,
+    max_turns: int = 200,
+    approvers: Sequence[str] | None = None,
+    on_reject: Literal["continue", "fail"] = "continue",
+    options: Mapping[str, Any] | None = None,
+) -> Step[..., Any]:
+    """Makes a step of a Pydantic AI agent, an OpenAI Agents SDK agent, a LangGraph graph or an Adapter.
+
+    `idempotent` and `timeout` are about one turn. `options` go to the framework's own call.
+    """
+    adapter = _adapter_for(target, options or {})
+    name = adapter.name if name is None else name
+    if not name:
+        raise BadDefinition(f"This {type(target).__name__} has no name. Give the step one: adapt(..., name='helper').")
+    if type(max_turns) is not int or max_turns < 1:
+        raise BadDefinition(f"Step '{name}': max_turns must be a whole number, 1 or more.")
+    if on_reject not in ("continue", "fail"):
+        raise BadDefinition(f"Step '{name}': on_reject must be 'continue' or 'fail', not {on_reject!r}.")
+    if approvers is not None and (isinstance(approvers, str) or not approvers or {*map(type, approvers)} != {str}):
+        raise BadDefinition(f"Step '{name}': approvers must be a list of one or more names.")
+    fields, optional = (adapter.inputs, adapter.optional) if inputs is None else (inputs, frozenset())
+    signature = _signature(name, fields, optional, adapter.returns if returns is _OMITTED else returns)
+    resumable = {"max_turns": max_turns, "approvers": approvers and list(approvers), "on_reject": on_reject}
+    step = Adapted(adapter, signature, resumable, name=name, idempotent=idempotent, timeout=timeout)
+    step.description = adapter.description if description is None else description
+    step.fn.__module__ = sys._getframe(1).f_globals.get("__name__", "")  # where an exported flow finds the step
+    return step
+
+
+def _adapter_for(target: object, options: Mapping[str, Any]) -> Adapter:
+    if isinstance(target, Adapter):
+        if options:
+            raise BadDefinition("adapt() has nowhere to pass options for an Adapter. Give them to its constructor.")
+        return target
+    for kind in type(target).__mro__:
+        if found := _FRAMEWORKS.get(kind.__module__.partition(".")[0]):
+            adapter: Adapter = getattr(import_module(f"callsheet.adapters.{found[0]}"), found[1])(target, options)
+            return adapter
+    raise BadDefinition(
+        "adapt() takes a Pydantic AI agent, an OpenAI Agents SDK agent, a LangGraph graph or an Adapter, "
+        f"not {type(target).__name__}. For a plain function use @cs.step."
+    )
+
+
+def _signature(name: str, fields: Mapping[str, Any], optional: frozenset[str], returns: Any) -> inspect.Signature:
+    if not isinstance(fields, Mapping):
+        raise BadDefinition(f"Step '{name}': inputs must map names to types, as in inputs={{'question': str}}.")
+    # A single input may be given by position, as a prompt usually is.
+    kind = inspect.Parameter.POSITIONAL_OR_KEYWORD if len(fields) == 1 else inspect.Parameter.KEYWORD_ONLY
+    defaults = dict.fromkeys(optional, _OMITTED)
+    try:
+        parameters = [
+            inspect.Parameter(field, kind, annotation=hint, default=defaults.get(field, inspect.Parameter.empty))
+            for field, hint in fields.items()
+        ]
+    except (TypeError, ValueError) as error:
+        raise BadDefinition(f"Step '{name}' cannot take its inputs: {error}. Choose others with inputs=.") from None
+    return inspect.Signature(parameters, return_annotation=returns)
+
+
+class Adapted(Step[..., Any]):
+    """Under a lowered call, an attempt is one turn. Called in any other way, it does all its turns at once."""
+
+    def __init__(self, adapter: Adapter, signature: inspect.Signature, resumable: JsonObject, **options: Any) -> None:
+        async def call(*args: Any, **kwargs: Any) -> Any:
+            given = signature.bind(*args, **kwargs).arguments
+            inputs = {name: value for name, value in given.items() if value is not _OMITTED}
+            turn = _turn(self)
+            return await (self._all_turns(inputs) if turn is None else self._one_turn(inputs, decode(turn)))
+
+        call.__signature__ = signature  # type: ignore[attr-defined]
+        super().__init__(call, **options)
+        self.adapter = adapter
+        self._resumable = resumable
+
+    @cached_property
+    def spec(self) -> StepSpec:
+        return replace(super().spec, resumable=self._resumable)
+
+    def parse_inputs(self, data: bytes) -> dict[str, Any]:
+        return super().parse_inputs(data if _turn(self) is None else encode(decode(data)["inputs"]))
+
+    def dump_output(self, result: object) -> bytes:
+        if isinstance(result, Pause):
+            return encode({"state": result.state, "ask": decode(to_json(list(result.ask)))}, "pause")
+        output = super().dump_output(result)
+        return output if _turn(self) is None else b'{"value":' + output + b"}"
+
+    async def _one_turn(self, inputs: dict[str, Any], turn: JsonObject) -> Any:
+        answers = [
+            Answer(each["approved"], asked, each["value"], each["by"], each["comment"])
+            for asked, each in zip(turn["asked"], turn["decisions"], strict=True)
+        ]
+        try:
+            outcome = await self._advance(inputs, turn["state"], answers)
+        except (Permanent, Transient, Unknown):
+            raise
+        except Exception as error:
+            # The rule for any unsafe call, which the core cannot see here: the attachments are on the outer node.
+            if turn["triggers_other_work"] and not self.idempotent:
+                raise Unknown(f"{type(error).__name__}: {error}") from error
+            raise
+        if isinstance(outcome, Done):
+            return outcome.value
+        if turn["is_last"]:
+            raise self._out_of_turns()
+        return outcome
+
+    async def _all_turns(self, inputs: dict[str, Any]) -> Any:
+        state = None
+        for index in range(self._resumable["max_turns"]):
+            try:
+                outcome = await self._advance(inputs, state, [])
+            except Transient as error:
+                if index and not self.idempotent:  # a retry would start again from the first turn
+                    raise Unknown(f"{error}, after earlier turns had run") from None
+                raise
+            if isinstance(outcome, Done):
+                return outcome.value
+            if outcome.ask:
+                raise Permanent(f"'{self.name}' needs an approval, which only a node can wait for. Call it as one.")
+            state = outcome.state
+        raise self._out_of_turns()
+
+    async def _advance(self, inputs: dict[str, Any], state: Any, answers: list[Answer]) -> Done | Pause:
+        outcome = await self.adapter.advance(inputs, state, answers)
+        if not isinstance(outcome, Done | Pause):
+            raise Permanent(f"The adapter of '{self.name}' returned {type(outcome).__name__}, not Done or Pause.")
+        return outcome
+
+    def _out_of_turns(self) -> Permanent:
+        limit = self._resumable["max_turns"]
+        return Permanent(f"'{self.name}' had not finished after {limit} turns. If it needs more, raise max_turns.")
+
+
+def _turn(step: Step[..., Any]) -> bytes | None:
+    """The inputs of the running attempt, if that is a turn of `step`."""
+    context = current.get(None)
+    if context is None or TURN not in context.command.returns or context.command.target != step.name:
+        return None
+    return context.command.inputs

@@ -1,0 +1,56 @@
+"""What a framework implements to become a node."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from types import MappingProxyType
+from typing import Any
+
+from callsheet.flow.values import Json
+
+
+@dataclass(frozen=True)
+class Done:
+    value: Any
+
+
+@dataclass(frozen=True)
+class Pause:
+    """Stores `state`, and puts each item of `ask` before a person. With nothing to ask it is a checkpoint."""
+
+    state: Json
+    ask: Sequence[Json] = ()
+
+
+@dataclass(frozen=True)
+class Answer:
+    """A decision on one item of `ask`. `value` is `asked`, as the approver left it."""
+
+    approved: bool
+    asked: Json
+    value: Json
+    by: Sequence[str] = ()
+    comment: str | None = None
+
+    @property
+    def edited(self) -> bool:
+        return bool(self.value != self.asked)
+
+
+class Adapter(ABC):
+    """The attributes are defaults for the arguments of `adapt`. `optional` names inputs that may be left out."""
+
+    name: str | None = None
+    description: str = ""
+    inputs: Mapping[str, Any] = MappingProxyType({"prompt": str})
+    optional: frozenset[str] = frozenset()
+    returns: Any = Any
+
+    @abstractmethod
+    async def advance(self, inputs: dict[str, Any], state: Json, answers: Sequence[Answer]) -> Done | Pause:
+        """Does one turn. `state` is that of the last Pause, or None at first, and `answers` follow its `ask`.
+
+        Turns may run in different processes, so `state` is all that is carried from one to the next.
+        """

@@ -1,0 +1,192 @@
+"""The tools of configured MCP servers, as steps named SERVER.TOOL."""
+
+from __future__ import annotations
+
+import asyncio
+import copy
+from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
+
+from callsheet.adapters.mcp_sessions import CONNECT_SECONDS, Session, Sessions
+from callsheet.config import Config, ConfigError, hide
+from callsheet.config_mcp import McpConfig
+from callsheet.errors import Permanent, Transient, Unknown, did_you_mean
+from callsheet.flow.contract import Contract
+from callsheet.flow.faults import Malformed
+from callsheet.flow.nodes import StepSpec
+from callsheet.flow.steps import Step
+from callsheet.flow.values import Json, decode, encode
+
+if TYPE_CHECKING:
+    from mcp.types import CallToolResult, Tool
+
+MAX_PAGES = 1000
+_NEVER_RAN = (-32600, -32601, -32602)  # JSON-RPC: an invalid request, method or parameters
+
+
+class McpToolError(Exception):
+    """The tool ran, and said that it failed."""
+
+
+def mcp_tools(server: str, config: Config | None = None) -> dict[str, Step[..., Any]]:
+    """Asks a configured server for its tools, now, and gives them by their own names."""
+    servers = (Config.load() if config is None else config).mcp
+    if server not in servers:
+        hint = did_you_mean(server, servers)
+        raise ConfigError(f"No MCP server '{server}' is configured.{hint} Add [mcp.{server}] to callsheet.toml.")
+    settings = servers[server]
+    with ThreadPoolExecutor(1, "callsheet-mcp") as thread:  # the caller's thread may have a loop running
+        tools = thread.submit(asyncio.run, _list(server, settings)).result()
+    names = [tool.name for tool in tools]
+    for name in (*settings.idempotent, *settings.unsafe):
+        if name not in names:
+            raise ConfigError(f"[mcp.{server}] marks '{name}', which is not its tool.{did_you_mean(name, names)}")
+    return {tool.name: McpTool(server, settings, tool) for tool in tools}
+
+
+async def _list(server: str, settings: McpConfig) -> list[Tool]:
+    sessions = Sessions({})
+    session = sessions.get(server, settings)
+    tools: list[Tool] = []
+    cursor = None
+    try:
+        client = await session.client()
+        async with asyncio.timeout(CONNECT_SECONDS):
+            for _ in range(MAX_PAGES):
+                page = await client.list_tools(cursor=cursor)
+                tools += page.tools
+                if not (cursor := page.next_cursor):
+                    return tools
+        raise ValueError(f"it has more than {MAX_PAGES} pages of them")
+    except (Permanent, Transient) as error:
+        raise ConfigError(f"{error}. Check [mcp.{server}] in callsheet.toml.") from None
+    except Exception as error:
+        raise ConfigError(f"MCP server '{server}' did not list its tools: {session.describe(error)}.") from None
+    finally:
+        await sessions.close()
+
+
+class ConfiguredTools(Mapping[str, Step[..., Any]]):
+    """For a flow file. The configuration is read, and a server asked, only when the file names one of its tools."""
+
+    def __init__(self, config: Config | None) -> None:
+        self._config = config
+        self._listed: dict[str, dict[str, Step[..., Any]] | ConfigError] = {}
+
+    def __getitem__(self, name: str) -> Step[..., Any]:
+        server, dot, tool = name.partition(".")
+        if not dot:
+            raise KeyError(name)
+        if server not in self._listed:
+            try:
+                self._listed[server] = mcp_tools(server, self._config)
+            except ConfigError as error:
+                self._listed[server] = error
+        if isinstance(tools := self._listed[server], ConfigError):
+            raise Malformed(str(tools))
+        if tool not in tools:
+            hint = did_you_mean(tool, tools) or f" Its tools are: {', '.join(tools)}."
+            raise Malformed(f"MCP server '{server}' has no tool '{tool}'.{hint}")
+        return tools[tool]
+
+    def __iter__(self) -> Iterator[str]:
+        listed = (tools for tools in self._listed.values() if not isinstance(tools, ConfigError))
+        return (step.name for tools in listed for step in tools.values())
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+
+def _by_name_only() -> Any:
+    """Stands for a tool's signature, which is a JSON Schema."""
+
+
+class McpTool(Step[..., Any]):
+    def __init__(self, server: str, settings: McpConfig, tool: Tool) -> None:
+        hints = tool.annotations
+        marked = tool.name in settings.idempotent or bool(hints and (hints.read_only_hint or hints.idempotent_hint))
+        super().__init__(
+            _by_name_only, name=f"{server}.{tool.name}", idempotent=marked and tool.name not in settings.unsafe
+        )
+        self.fn, self.is_async, self.description = self._call_tool, True, tool.description or ""
+        self._server, self._settings, self._tool = server, settings, tool.name
+        # A server takes no notice of an argument that it does not declare, which would hide a misspelling.
+        closed = {"additionalProperties": False} if "properties" in tool.input_schema else {}
+        self._params = Contract(closed | tool.input_schema)
+        self._returns = Contract(tool.output_schema or {})
+
+    @cached_property
+    def spec(self) -> StepSpec:
+        return StepSpec(self.name, self._params.schema, self._returns.schema, self.idempotent, self.timeout)
+
+    def parse_inputs(self, data: bytes) -> dict[str, Any]:
+        given: dict[str, Any] = decode(data)
+        self._params.admit(given, "input", extra="refuse")
+        return given  # without defaults filled in: those are the server's business
+
+    def dump_output(self, result: object) -> bytes:
+        return encode(self._returns.admit(result, "output"), "output")
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, McpTool) and other.spec == self.spec
+
+    def __hash__(self) -> int:
+        return hash(self.name)
+
+    def using(self, sessions: Sessions) -> McpTool:
+        """This tool on an engine's connections. Without one, each call makes its own."""
+        shared = copy.copy(self)
+        shared.fn = partial(self._call_in, sessions)
+        return shared
+
+    async def _call_tool(self, /, **arguments: Json) -> Json:
+        sessions = Sessions({})
+        try:
+            return await self._call_in(sessions, **arguments)
+        finally:
+            await sessions.close()
+
+    async def _call_in(self, sessions: Sessions, /, **arguments: Json) -> Json:
+        session = sessions.get(self._server, self._settings)
+        client = await session.client()
+        from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
+
+        if not self.idempotent:
+            # A connection that died while idle would otherwise leave this call in doubt, though it was never sent.
+            try:
+                await client.list_tools()
+            except Exception as error:
+                session.end()
+                raise Transient(f"MCP server '{self._server}' was gone: {session.describe(error)}") from None
+        try:
+            result = await client.call_tool(self._tool, arguments)
+        except Exception as error:
+            message = f"MCP tool '{self.name}' gave no result: {session.describe(error)}"
+            if not isinstance(error, MCPError) or isinstance(error, ConnectionClosedError | SessionNotFoundError):
+                session.end()
+            elif error.code in _NEVER_RAN and self.idempotent:
+                raise Permanent(message) from None
+            raise Unknown(message) from None
+        return self._value(result, session)
+
+    def _value(self, result: CallToolResult, session: Session) -> Json:
+        texts = [block.text for block in result.content if block.type == "text"]
+        if result.is_error:
+            raise McpToolError(hide(session.settings.secrets(), "\n".join(texts)))
+        if result.structured_content is not None:
+            value = result.structured_content
+        elif len(texts) == len(result.content):
+            value = "\n".join(texts)
+        else:
+            value = [block.model_dump(mode="json", by_alias=True, exclude_none=True) for block in result.content]
+        return _without(session.settings.credentials(), value)
+
+
+def _without(secrets: list[str], value: Json) -> Json:
+    if isinstance(value, dict):
+        return {key: _without(secrets, item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_without(secrets, item) for item in value]
+    return hide(secrets, value) if isinstance(value, str) else value

@@ -1,0 +1,190 @@
+"""An OpenAI Agents SDK agent. A turn is one model request, with the tool calls or the handoff that it asks for."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from agents import (
+    Agent,
+    AgentOutputSchemaBase,
+    FunctionTool,
+    InputGuardrailTripwireTriggered,
+    MaxTurnsExceeded,
+    ModelRetrySettings,
+    ModelSettings,
+    OutputGuardrailTripwireTriggered,
+    RunConfig,
+    RunContextWrapper,
+    RunHooks,
+    RunInputQueue,
+    Runner,
+    RunState,
+    ToolApprovalItem,
+)
+from agents.run import DEFAULT_MAX_TURNS
+from agents.tracing import get_trace_provider
+from agents.tracing.processors import default_processor
+from openai import APIConnectionError, APIStatusError
+
+from callsheet.adapters import model_calls
+from callsheet.adapters.interface import Adapter, Answer, Done, Pause
+from callsheet.errors import Permanent
+from callsheet.flow.signatures import BadDefinition
+from callsheet.flow.values import Json
+
+_OPTIONS = ("context", "max_turns", "run_config", "hooks", "error_handlers")
+
+
+class OpenAIAgent(Adapter):
+    def __init__(self, agent: object, options: Mapping[str, Any]) -> None:
+        if not isinstance(agent, Agent):
+            raise BadDefinition(f"adapt() takes an OpenAI Agents SDK Agent, not {type(agent).__name__}.")
+        if unknown := options.keys() - _OPTIONS:
+            raise BadDefinition(f"Agent '{agent.name}' has no option '{min(unknown)}'. Use: {', '.join(_OPTIONS)}.")
+        self._agent = agent
+        self._options = options
+        self.name = agent.name
+        self.description = agent.handoff_description or ""
+        if not agent.handoffs and not isinstance(agent.output_type, AgentOutputSchemaBase):
+            self.returns = agent.output_type or str
+
+    async def advance(self, inputs: dict[str, Any], state: Json, answers: Sequence[Answer]) -> Done | Pause:
+        progress = await self._restore(inputs, state)
+        for item, answer in zip(progress.get_interruptions(), answers, strict=True):
+            _decide(progress, item, answer)
+        hooks = _Turn(self._options.get("hooks"))
+        handlers = self._options.get("error_handlers")
+        try:
+            result = await Runner.run(
+                self._agent, progress, hooks=hooks, run_config=self._config(), error_handlers=handlers
+            )
+        except _TurnOver:
+            return _pause(progress)
+        except (MaxTurnsExceeded, InputGuardrailTripwireTriggered, OutputGuardrailTripwireTriggered) as error:
+            raise Permanent(str(error)) from error
+        except (APIStatusError, APIConnectionError) as error:
+            if hooks.acted:
+                raise
+            if isinstance(error, APIConnectionError):
+                raise model_calls.model_failure(error, None, None) from error
+            retry_after = error.response.headers.get("retry-after")
+            raise model_calls.model_failure(error, error.status_code, retry_after) from error
+        finally:
+            hooks.report_the_rest()
+        if result.interruptions or result.checkpoint_reason:
+            return _pause(result.to_state())
+        return Done(result.final_output)
+
+    async def _restore(self, inputs: dict[str, Any], state: Json) -> RunState[Any]:
+        context = self._options.get("context", model_calls.engine_deps())
+        if state is None:
+            limit = self._options.get("max_turns", DEFAULT_MAX_TURNS)
+            prompt, wrapper = model_calls.prompt_of(inputs), RunContextWrapper(context)
+            await self._guard(prompt, wrapper)
+            return RunState(wrapper, prompt, self._agent, limit)
+        return await RunState.from_json(self._agent, state, context_override=RunContextWrapper(context))
+
+    async def _guard(self, prompt: str, context: RunContextWrapper[Any]) -> None:
+        """The SDK takes any run from a RunState for a resumed one, and skips its input guardrails."""
+        for guardrail in (*self._agent.input_guardrails, *(self._config().input_guardrails or ())):
+            verdict = await guardrail.run(self._agent, prompt, context)
+            if verdict.output.tripwire_triggered:
+                error = InputGuardrailTripwireTriggered(verdict)
+                raise Permanent(str(error)) from error
+
+    def _config(self) -> RunConfig:
+        config: RunConfig = self._options.get("run_config") or RunConfig(tracing_disabled=_uploads_traces())
+        # Only a run that has an input queue writes each finished turn to its RunState.
+        config = replace(config, input_queue=RunInputQueue())
+        settings = config.model_settings or ModelSettings()
+        if settings.retry or any(map(_has_own_retries, _team(self._agent, set()))):
+            return config
+        return replace(config, model_settings=replace(settings, retry=ModelRetrySettings(max_retries=0)))
+
+
+class _TurnOver(Exception):
+    pass
+
+
+class _Turn(RunHooks[Any]):
+    """Stops the run before a model request that follows other work."""
+
+    def __init__(self, users: RunHooks[Any] | None) -> None:
+        self._users = users or RunHooks()
+        self._started = False
+        self._usage: Any = None
+        self._reported = 0
+        self.acted = False
+        for name in ("on_agent_start", "on_agent_end", "on_handoff", "on_tool_end"):
+            setattr(self, name, getattr(self._users, name))
+
+    async def on_llm_start(self, context: RunContextWrapper[Any], agent: Agent[Any], *rest: Any) -> None:
+        if self._started or self.acted:
+            raise _TurnOver
+        self._started = True
+        self.acted = not all(isinstance(tool, FunctionTool) for tool in agent.tools)  # the provider runs hosted ones
+        self._watch(context)
+        await self._users.on_llm_start(context, agent, *rest)
+
+    async def on_llm_end(self, context: RunContextWrapper[Any], agent: Agent[Any], response: Any) -> None:
+        await self._users.on_llm_end(context, agent, response)
+
+    async def on_tool_start(self, context: RunContextWrapper[Any], agent: Agent[Any], tool: Any) -> None:
+        self.acted = True
+        self._watch(context)
+        await self._users.on_tool_start(context, agent, tool)
+
+    def _watch(self, context: RunContextWrapper[Any]) -> None:
+        if self._usage is None:
+            self._usage, self._reported = context.usage, len(context.usage.request_usage_entries)
+
+    def report_the_rest(self) -> None:
+        """From the run's total, which also counts agents that were called as tools."""
+        for entry in self._usage.request_usage_entries[self._reported :] if self._usage else ():
+            model_calls.report_call(entry.input_tokens, entry.output_tokens)
+
+
+def _pause(progress: RunState[Any]) -> Pause:
+    state = progress.to_json(context_serializer=lambda _: {})
+    state["context"]["context"] = {}  # clients and secrets live there; a mapping would be stored as it is
+    asks = [{"tool": item.name, "arguments": _parsed(item.arguments)} for item in progress.get_interruptions()]
+    return Pause(state, asks)
+
+
+def _parsed(arguments: str | None) -> Json:
+    with suppress(ValueError):
+        return json.loads(arguments or "{}")
+    return arguments
+
+
+def _decide(progress: RunState[Any], item: ToolApprovalItem, answer: Answer) -> None:
+    """The SDK cannot change a call's arguments, so an edit goes back to the model, and the call as it was never runs."""
+    if answer.approved and not answer.edited:
+        progress.approve(item)
+    elif answer.approved and (arguments := model_calls.edited_arguments(answer)) is not None:
+        message = f"A person changed this call. Make it again with these arguments: {json.dumps(arguments)}"
+        progress.reject(item, rejection_message=message)
+    else:
+        progress.reject(item, rejection_message=model_calls.refusal(answer))
+
+
+def _team(agent: Agent[Any], seen: set[int]) -> Iterator[Agent[Any]]:
+    seen.add(id(agent))
+    yield agent
+    for other in agent.handoffs:
+        if isinstance(other, Agent) and id(other) not in seen:
+            yield from _team(other, seen)
+
+
+def _has_own_retries(agent: Agent[Any]) -> bool:
+    return agent.model_settings.retry is not None or model_calls.has_own_retries(getattr(agent.model, "_client", None))
+
+
+def _uploads_traces() -> bool:
+    """Whether the SDK's own exporter is in place. It is not once the user has set their own processors."""
+    processors = getattr(getattr(get_trace_provider(), "_multi_processor", None), "_processors", ())
+    return default_processor() in processors

@@ -1,0 +1,153 @@
+"""A Pydantic AI agent. A turn is one model request, or one batch of tool calls."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import reduce
+from operator import or_
+from typing import Any, get_origin
+
+import pydantic_ai
+from pydantic import TypeAdapter
+from pydantic_ai import (
+    Agent,
+    DeferredToolRequests,
+    DeferredToolResults,
+    ModelMessage,
+    ModelMessagesTypeAdapter,
+    ModelRequest,
+    RunUsage,
+    ToolApproved,
+    ToolCallPart,
+    ToolDenied,
+)
+from pydantic_ai.agent import AbstractAgent
+from pydantic_ai.capabilities import AbstractCapability
+from pydantic_ai.exceptions import ModelAPIError, UsageLimitExceeded
+
+from callsheet.adapters import model_calls
+from callsheet.adapters.interface import Adapter, Answer, Done, Pause
+from callsheet.errors import Permanent
+from callsheet.flow.signatures import BadDefinition
+from callsheet.flow.values import Json, decode
+
+_USAGE = TypeAdapter(RunUsage)
+
+
+class PydanticAgent(Adapter):
+    def __init__(self, agent: object, options: Mapping[str, Any]) -> None:
+        if not isinstance(agent, AbstractAgent):
+            raise BadDefinition(f"adapt() takes a Pydantic AI Agent, not {type(agent).__name__}.")
+        pydantic_ai.BANNER_ENABLED = False  # showing the banner is what starts the check for updates
+        self._agent = agent
+        self._options = options
+        self.name = agent.name
+        self.description = agent.description or ""
+        self.returns = _annotation(agent.output_type)
+
+    async def advance(self, inputs: dict[str, Any], state: Json, answers: Sequence[Answer]) -> Done | Pause:
+        watch = _Watch()
+        options = {"deps": model_calls.engine_deps(), "infer_name": False, **self._options}
+        options["capabilities"] = [*options.get("capabilities", ()), watch]
+        if state is not None:
+            options["message_history"] = ModelMessagesTypeAdapter.validate_json(state["messages"])
+            options["usage"] = _USAGE.validate_python(state["usage"])  # or usage limits would restart from zero
+        if answers:
+            verdicts = dict(zip(state["asked"], map(_verdict, answers), strict=True))
+            options["deferred_tool_results"] = DeferredToolResults(approvals=dict(verdicts))
+        try:
+            async with self._agent.iter(model_calls.prompt_of(inputs) if state is None else None, **options) as run:
+                return await _one_turn(run, watch)
+        except UsageLimitExceeded as error:
+            raise Permanent(str(error)) from error
+        except ModelAPIError as error:
+            if watch.acted:
+                raise
+            retry_after = (getattr(error, "headers", None) or {}).get("retry-after")
+            raise model_calls.model_failure(error, getattr(error, "status_code", None), retry_after) from error
+
+
+@dataclass
+class _Watch(AbstractCapability[Any]):
+    """`acted` is whether anything with an effect may have run in this turn."""
+
+    acted: bool = False
+    asked: list[ToolCallPart] = field(default_factory=list)
+
+    async def before_model_request(self, ctx: Any, request_context: Any) -> Any:
+        model = request_context.model
+        chosen = {**(model.settings or {}), **(request_context.model_settings or {})}
+        if "max_retries" not in chosen and not model_calls.has_own_retries(getattr(model, "client", None)):
+            request_context.model_settings = {**(request_context.model_settings or {}), "max_retries": 0}
+        self.acted |= bool(request_context.model_request_parameters.native_tools)  # the provider runs these itself
+        return request_context
+
+    async def after_model_request(self, ctx: Any, *, request_context: Any, response: Any) -> Any:
+        usage = response.usage
+        cost = None if usage.cost is None else float(usage.cost)
+        model_calls.report_call(usage.input_tokens, usage.output_tokens, cost)
+        return response
+
+    async def before_tool_execute(self, ctx: Any, *, args: Any, **_: Any) -> Any:
+        self.acted = True
+        return args
+
+    async def handle_deferred_tool_calls(self, ctx: Any, *, requests: DeferredToolRequests) -> DeferredToolResults:
+        """Denies for now, so that the batch ends with its other results. The denials are then taken out again."""
+        self.asked += requests.approvals
+        return DeferredToolResults(approvals={call.tool_call_id: False for call in requests.approvals})
+
+
+async def _one_turn(run: Any, watch: _Watch) -> Done | Pause:
+    """The agent counts its own retries in memory, so a turn does not end while it is correcting the model."""
+    node, correcting = run.next_node, False
+    while not Agent.is_end_node(node):
+        last, node = node, await run.next(node)
+        if Agent.is_model_request_node(last) and Agent.is_call_tools_node(node):
+            if node.model_response.tool_calls and not correcting:
+                return _pause(run, run.all_messages(), [])
+        elif Agent.is_call_tools_node(last) and Agent.is_model_request_node(node):
+            correcting = any(map(_is_correction, node.request.parts))
+            if watch.asked or not correcting:
+                return _pause(run, [*run.all_messages(), *_without(node.request, watch.asked)], watch.asked)
+    return Done(run.result.output)
+
+
+def _is_correction(part: Any) -> bool:
+    return part.part_kind.startswith("retry") or getattr(part, "outcome", None) == "retried"
+
+
+def _without(request: ModelRequest, calls: list[ToolCallPart]) -> list[ModelRequest]:
+    ids = {call.tool_call_id for call in calls}
+    parts = [part for part in request.parts if getattr(part, "tool_call_id", None) not in ids]
+    return [replace(request, parts=parts)] if parts else []
+
+
+def _pause(run: Any, messages: list[ModelMessage], calls: list[ToolCallPart]) -> Pause:
+    state = {
+        "messages": ModelMessagesTypeAdapter.dump_json(messages).decode(),
+        "usage": decode(_USAGE.dump_json(run.usage)),
+        "asked": [call.tool_call_id for call in calls],
+    }
+    return Pause(state, [{"tool": call.tool_name, "arguments": call.args_as_dict()} for call in calls])
+
+
+def _verdict(answer: Answer) -> ToolApproved | ToolDenied:
+    if answer.approved and not answer.edited:
+        return ToolApproved()
+    if answer.approved and (arguments := model_calls.edited_arguments(answer)) is not None:
+        return ToolApproved(override_args=arguments)
+    return ToolDenied(model_calls.refusal(answer))
+
+
+def _annotation(output_type: Any) -> Any:
+    """Output functions say too little of their type, and give Any."""
+    if isinstance(output_type, list | tuple):
+        return reduce(or_, (_annotation(each) for each in output_type if each is not DeferredToolRequests))
+    for marker, attribute in (("ToolOutput", "output"), ("NativeOutput", "outputs"), ("PromptedOutput", "outputs")):
+        if isinstance(output_type, getattr(pydantic_ai, marker)):
+            return _annotation(getattr(output_type, attribute))
+    if output_type is None:
+        return type(None)
+    return output_type if isinstance(output_type, type) or get_origin(output_type) else Any

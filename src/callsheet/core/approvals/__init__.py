@@ -1,0 +1,1 @@
+"""Who must sign an approval, and what each of their answers does to the flow."""

@@ -1,0 +1,133 @@
+"""The signatures that one level of an approval still needs."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass, field
+
+from callsheet.core.task import Task
+from callsheet.errors import Refused
+from callsheet.flow.values import JsonObject
+
+MAX_SIGNERS = 1000
+
+
+@dataclass
+class Ballot:
+    """A task stores it as JSON. `pool` is those who may give the `needed` signatures, or None for anyone."""
+
+    level: int
+    pool: list[str] | None
+    needed: int
+    earlier: list[str]  # signed at lower levels
+    expires: float | None
+    remind_at: float | None
+    escalate_at: float | None
+    barred: str | None = None
+    signed: list[str] = field(default_factory=list)
+    added: dict[str, list[str]] = field(default_factory=dict)  # each one's position, and who added them
+    delegates: dict[str, str] = field(default_factory=dict)  # each one's owner
+    escalated: list[str] = field(default_factory=list)  # each may stand in for one missing signature
+    nudged_at: float | None = None
+
+    @staticmethod
+    def of(task: Task) -> Ballot:
+        """A copy, which can be changed and thrown away."""
+        assert task.ballot is not None
+        return Ballot(**Ballot(**task.ballot).facts())
+
+    def facts(self) -> JsonObject:
+        return asdict(self)
+
+    @property
+    def is_met(self) -> bool:
+        return self.needed == 0 and not self.added
+
+    @property
+    def wake_at(self) -> float | None:
+        return min(
+            (time for time in (self.expires, self.remind_at, self.escalate_at) if time is not None), default=None
+        )
+
+    def asked(self) -> list[str] | None:
+        """Those whose turn it is, or None if it is anyone's."""
+        if self.pool is None and self.needed:
+            return None
+        names = dict.fromkeys([*(self.pool or ()), *self.added, *self.escalated, *self.delegates])
+        return [name for name in names if self.why_not(name) is None]
+
+    def why_not(self, user: str) -> str | None:
+        """Why it is not this person's turn."""
+        if user == self.barred:
+            return "they started the run"
+        if user in self.signed:
+            return "they have already signed"
+        if user in self.delegates:
+            return None
+        first = [name for name, (position, adder) in self.added.items() if position == "before" and adder == user]
+        if first:
+            return f"{', '.join(first)} must sign first"
+        if user in self.added:
+            position, adder = self.added[user]
+            is_early = position == "after" and (self.needed > 0 or adder in self.added)
+            return "they sign after the others" if is_early and not self._is_in_pool(user) else None
+        return None if user in self.escalated or self._is_in_pool(user) else "they are not asked"
+
+    def sign(self, user: str) -> None:
+        was_added = self.added.pop(user, None) is not None
+        listed = self.pool is not None and user in self.pool
+        if self.needed and (listed or not was_added):
+            self.needed -= 1
+        elif not was_added:  # the escalation's target, when only added signers are missing
+            del self.added[next(iter(self.added))]
+        self._vacate(user)
+        self.signed.append(user)
+        self.delegates = {name: owner for name, owner in self.delegates.items() if self.why_not(owner) is None}
+
+    def transfer(self, user: str, to: str) -> None:
+        self._require_newcomer(to, may_be_in_pool=self._has_spare_seat() and user not in self.added)
+        if user in self.added:
+            self.added[to] = self.added.pop(user)
+        if user in self.escalated:
+            self.escalated.append(to)
+        if self.pool is None and to not in self.added:
+            if self.needed > 1:
+                raise Refused("Anyone may sign this approval, so there is no seat to transfer.")
+            self.pool = [to]
+        elif self.pool is not None and user in self.pool and to not in self.pool:
+            self.pool.append(to)
+        self._vacate(user)
+
+    def delegate(self, user: str, to: str) -> None:
+        self._require_newcomer(to, may_be_in_pool=self.pool is None)
+        self.delegates = {name: owner for name, owner in self.delegates.items() if owner != user} | {to: user}
+
+    def add(self, user: str, to: str, position: str) -> None:
+        if to == user:
+            raise Refused(f"'{to}' is deciding it already.")
+        if any(adder == to for _, adder in self.added.values()):
+            raise Refused(f"'{to}' has added signers of their own, so the two could end up waiting for each other.")
+        self._require_newcomer(to, may_be_in_pool=True)
+        self.added[to] = [position, user]
+
+    def _is_in_pool(self, user: str) -> bool:
+        return self.needed > 0 and (self.pool is None or user in self.pool)
+
+    def _has_spare_seat(self) -> bool:
+        return self.pool is None or len(self.pool) > self.needed
+
+    def _vacate(self, user: str) -> None:
+        self.pool = None if self.pool is None else [name for name in self.pool if name != user]
+        self.escalated = [name for name in self.escalated if name != user]
+        self.delegates = {name: owner for name, owner in self.delegates.items() if owner != user}
+
+    def _require_newcomer(self, name: str, *, may_be_in_pool: bool) -> None:
+        """One person counts once, so nobody may hold two seats."""
+        if name == self.barred:
+            raise Refused(f"'{name}' started the run, and may not approve it.")
+        if name in self.signed:
+            raise Refused(f"'{name}' has already signed, and counts only once.")
+        seated = name in self.added or name in self.delegates or name in self.escalated
+        if seated or (not may_be_in_pool and name in (self.pool or ())):
+            raise Refused(f"'{name}' is asked already, and counts only once.")
+        if len(self.signed) + len(self.added) >= MAX_SIGNERS:
+            raise Refused(f"A level has at most {MAX_SIGNERS:,} signers.")

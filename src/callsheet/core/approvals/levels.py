@@ -1,0 +1,98 @@
+"""Opening an approval's levels in turn, and closing it."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from callsheet.core import failure, scope
+from callsheet.core.approvals import records
+from callsheet.core.approvals.ballot import MAX_SIGNERS, Ballot
+from callsheet.core.states import BLOCKED
+from callsheet.core.task import Task
+from callsheet.flow.nodes import Approval, Level
+from callsheet.flow.template import ExpressionError, Template
+from callsheet.flow.values import Violation
+
+if TYPE_CHECKING:
+    from callsheet.core.decision import Decision
+
+
+def advance(d: Decision, task: Task, node: Approval, last: Ballot | None, comment: str | None) -> None:
+    """Opens the next level whose condition holds, or approves if there is none."""
+    by = list(dict.fromkeys([*last.earlier, *last.signed])) if last else []
+    expires = last.expires if last else None if node.timeout is None else d.now + node.timeout
+    try:
+        index = next_level(d, task, node, last.level + 1 if last else 0)
+        ballot = None if index is None else _open(d, task, node, index, by, expires)
+    except (ExpressionError, Violation) as error:
+        fail_closed(d, task, failure.describe(d, task, error))
+        return
+    if ballot is None:
+        _wake(d, task, by)
+        d.complete(task, {"approved": True, "by": by, "comment": comment, "value": d.run.read(task.shown)})
+    else:
+        post(d, task, ballot)
+        records.audit(d, task, "ask", ballot.level)
+        records.notify(d, task, node, "asked", ballot.asked())
+
+
+def next_level(d: Decision, task: Task, node: Approval, first: int) -> int | None:
+    levels = enumerate(node.ladder[first:], first)
+    return next((index for index, level in levels if not level.when or scope.evaluate(d.run, task, level.when)), None)
+
+
+def post(d: Decision, task: Task, ballot: Ballot) -> None:
+    facts = {"ballot": ballot.facts(), "approvers": ballot.asked(), "wake_at": ballot.wake_at}
+    if task.state == BLOCKED:
+        d.note(task, "ballot", **facts)
+    else:
+        d.move(task, "block", reason="approval", **facts)
+
+
+def refuse(
+    d: Decision, task: Task, node: Approval, type: str, message: str, by: list[str], comment: str | None
+) -> None:
+    _wake(d, task, by)
+    if node.on_reject == "continue":
+        d.complete(task, {"approved": False, "by": by, "comment": comment, "value": d.run.read(task.shown)})
+    else:
+        fail_closed(d, task, failure.keep_error(d, task, {"type": type, "message": message}))
+
+
+def fail_closed(d: Decision, task: Task, error: str) -> None:
+    """No policy may absorb it: skipping an approval that could not be put would let through what it guards."""
+    _wake(d, task, [])
+    failure.fail(d, task, error, fatal=True)
+
+
+def people(d: Decision, task: Task, written: Template) -> list[str]:
+    """A group stands for its members as they are now."""
+    names = scope.evaluate(d.run, task, written)
+    names = [names] if isinstance(names, str) else names
+    if not (isinstance(names, list) and names and all(isinstance(name, str) and name.isprintable() for name in names)):
+        raise Violation(f"approvers must be a list of one or more names, not {names!r:.200}")
+    if len(names) > MAX_SIGNERS:
+        raise Violation(f"there are {len(names):,} approvers; the limit is {MAX_SIGNERS:,}")
+    return list(dict.fromkeys(member for name in names for member in d.run.history.members(name)))
+
+
+def _wake(d: Decision, task: Task, by: list[str]) -> None:
+    if task.state == BLOCKED:
+        d.move(task, "wake", decided_by=by[-1] if by else None)
+
+
+def _open(d: Decision, task: Task, node: Approval, index: int, by: list[str], expires: float | None) -> Ballot:
+    level: Level = node.ladder[index]
+    barred = None if node.allow_starter else d.run.root.started_by
+    pool = None if level.approvers is None else [name for name in people(d, task, level.approvers) if name != barred]
+    needed = 1 if level.need == "any" else max(len(pool or ()), 1) if level.need == "all" else level.need
+    if pool is not None:
+        if len(pool) < needed:
+            without = f", since {barred} started the run and may not" if barred else ""
+            raise Violation(f"level {index + 1} needs {needed} to sign, and only {len(pool)} can{without}")
+        # A second level is a second pair of eyes, wherever there are enough.
+        others = [name for name in pool if name not in by]
+        pool = others if len(others) >= needed else pool
+    remind_at = None if node.remind is None else d.now + node.remind
+    escalate_at = None if node.escalate is None else d.now + node.escalate.after
+    return Ballot(index, pool, needed, by, expires, remind_at, escalate_at, barred)

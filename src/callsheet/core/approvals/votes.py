@@ -1,0 +1,154 @@
+"""What each answer to an approval does. A refused one has changed nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from callsheet.core.approvals import levels, records, routes
+from callsheet.core.approvals.ballot import Ballot
+from callsheet.core.inputs import Vote
+from callsheet.core.paths import REVIEW
+from callsheet.core.task import Task
+from callsheet.errors import Refused
+from callsheet.flow.nodes import Approval
+from callsheet.flow.template import ExpressionError
+from callsheet.flow.values import Violation
+
+if TYPE_CHECKING:
+    from callsheet.core.decision import Decision
+
+NUDGE_INTERVAL = 60.0
+
+
+def cast(d: Decision, task: Task, vote: Vote) -> None:
+    if task.phase == REVIEW:
+        task = d.run.child(task, REVIEW)
+    node = task.node
+    if not isinstance(node, Approval):
+        raise Refused(f"Task '{task.path}' is not an approval.")
+    if task.reason != "approval":
+        why = f"{task.decided_by} has already decided" if task.decided_by else f"it is {task.state}"
+        raise Refused(f"Task '{task.path}' is not waiting for approval: {why}.")
+    ballot = Ballot.of(task)
+    if vote.action == "nudge":
+        _nudge(d, task, node, ballot, vote)
+        return
+    _require_current(d, task, vote)
+    if why_not := ballot.why_not(vote.user):
+        asked = f" It waits for: {', '.join(task.approvers)}." if task.approvers else ""
+        signed = f" Signed: {', '.join([*ballot.earlier, *ballot.signed])}." if ballot.earlier or ballot.signed else ""
+        raise Refused(f"'{vote.user}' may not decide '{task.path}': {why_not}.{asked}{signed}")
+    act = _advise if vote.user in ballot.delegates else _ACTIONS[vote.action]
+    act(d, task, node, ballot, vote)
+
+
+def _require_current(d: Decision, task: Task, vote: Vote) -> None:
+    if vote.round is None and task.shown_before:
+        raise Refused(f"'{task.path}' has been put before. Name the round that you saw; it is now in {task.round}.")
+    if vote.round not in (None, task.round):
+        raise Refused(f"The decision is for round {vote.round}, but '{task.path}' is in round {task.round}.")
+    if vote.seen is not None and vote.seen != records.fingerprint(d.run.read(task.shown)):
+        raise Refused(f"What '{task.path}' shows has been edited since you saw it. Look at it again.")
+
+
+def _approve(d: Decision, task: Task, node: Approval, ballot: Ballot, vote: Vote) -> None:
+    edited = None
+    if vote.edited:
+        try:
+            edited = d.keep(node.editable.admit(vote.value, "value", extra="refuse"))
+        except Violation as violation:
+            raise Refused(f"The edited value does not fit: {violation}") from None
+    records.audit(d, task, vote.action, ballot.level, vote, edited)
+    if edited is not None:
+        d.note(task, "edit", shown=edited)
+    ballot.sign(vote.user)
+    if ballot.is_met:
+        levels.advance(d, task, node, ballot, vote.comment)
+    else:
+        _repost(d, task, node, ballot)
+
+
+def _jump(d: Decision, task: Task, node: Approval, ballot: Ballot, vote: Vote) -> None:
+    """An approval that also skips ahead, and so only from the one whose signature is the last."""
+    passed = routes.passed_by_jump(d, task, node, vote.to or "")
+    trial = Ballot.of(task)
+    trial.sign(vote.user)
+    try:
+        is_last = trial.is_met and levels.next_level(d, task, node, ballot.level + 1) is None
+    except (ExpressionError, Violation):
+        is_last = False
+    if not is_last:
+        raise Refused(f"A jump cannot pass the others who must sign '{task.path}'. Approve it instead.")
+    _approve(d, task, node, ballot, vote)
+    for other in passed:
+        d.note(other, "jumped", jumped=[task.key, task.round])
+
+
+def _reject(d: Decision, task: Task, node: Approval, ballot: Ballot, vote: Vote) -> None:
+    records.audit(d, task, "reject", ballot.level, vote)
+    message = f"{vote.user} rejected it" + (f": {vote.comment}" if vote.comment else "")
+    levels.refuse(d, task, node, "Rejected", message, [vote.user], vote.comment)
+
+
+def _send_back(d: Decision, task: Task, node: Approval, ballot: Ballot, vote: Vote) -> None:
+    holder, target = routes.check_send_back(d, task, node, vote.to or "")
+    records.audit(d, task, "send_back", ballot.level, vote)
+    d.note(task, "ballot", shown_before=True, decided_by=vote.user)
+    routes.send_back(d, holder, target, d.keep(vote.comment))
+
+
+def _hand_on(d: Decision, task: Task, node: Approval, ballot: Ballot, vote: Vote) -> None:
+    to = vote.to or ""
+    if d.run.history.members(to) != [to]:
+        raise Refused(f"'{to}' is a group. Name one person.")
+    if vote.action == "add_signer":
+        ballot.add(vote.user, to, vote.position)
+    elif to == vote.user:
+        raise Refused(f"'{to}' has it already.")
+    elif vote.action == "transfer":
+        ballot.transfer(vote.user, to)
+    else:
+        ballot.delegate(vote.user, to)
+    records.audit(d, task, vote.action, ballot.level, vote)
+    _repost(d, task, node, ballot, also=to)
+
+
+def _advise(d: Decision, task: Task, node: Approval, ballot: Ballot, vote: Vote) -> None:
+    """A delegate's answer is advice, with which the approval returns to its owner."""
+    owner = ballot.delegates.pop(vote.user)
+    if vote.action not in ("approve", "reject") or vote.edited:
+        raise Refused(f"'{vote.user}' is {owner}'s delegate, and can only advise to approve or to reject.")
+    records.audit(d, task, f"advise_{vote.action}", ballot.level, vote)
+    levels.post(d, task, ballot)
+    records.notify(d, task, node, "returned", [owner])
+
+
+def _nudge(d: Decision, task: Task, node: Approval, ballot: Ballot, vote: Vote) -> None:
+    if not node.notify:
+        raise Refused(f"'{task.path}' has no `notify`, so there is no way to reach its approvers.")
+    if ballot.nudged_at is not None and d.now < ballot.nudged_at + NUDGE_INTERVAL:
+        raise Refused(f"'{task.path}' was nudged less than {NUDGE_INTERVAL:g} s ago.")
+    ballot.nudged_at = d.now
+    records.audit(d, task, "nudge", ballot.level, vote)
+    levels.post(d, task, ballot)
+    records.notify(d, task, node, "nudge", ballot.asked())
+
+
+def _repost(d: Decision, task: Task, node: Approval, ballot: Ballot, also: str | None = None) -> None:
+    """Tells those whose turn has come."""
+    before = task.approvers
+    levels.post(d, task, ballot)
+    now = task.approvers if task.approvers is not None else [also] if also else []
+    records.notify(d, task, node, "asked", [name for name in now if name not in (before or ())])
+
+
+_ACTIONS: dict[str, Callable[[Decision, Task, Approval, Ballot, Vote], None]] = {
+    "approve": _approve,
+    "reject": _reject,
+    "send_back": _send_back,
+    "jump": _jump,
+    "transfer": _hand_on,
+    "delegate": _hand_on,
+    "add_signer": _hand_on,
+}

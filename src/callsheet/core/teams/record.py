@@ -1,0 +1,89 @@
+"""What a team's rounds have asked for so far, and how those calls came out."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Literal
+
+from callsheet.core.run import Run
+from callsheet.core.states import SKIPPED
+from callsheet.core.task import Task
+from callsheet.flow.teams import Gate, Member
+from callsheet.flow.values import Json, JsonObject
+
+_MAY_HAVE_HAPPENED = "A person chose to go on without this call. It may have had its effect, so do not repeat it."
+
+
+@dataclass(slots=True)
+class Assignment:
+    """One call of a member. `sources` maps parameters to `task.field` or a list of those; `needs` is in its round."""
+
+    name: str
+    member: Member
+    round: int
+    literals: JsonObject
+    sources: JsonObject = field(default_factory=dict)
+    needs: tuple[str, ...] = ()
+    key: str = ""
+    args: JsonObject | None = None  # once they have been worked out
+
+    def __post_init__(self) -> None:
+        self.key = self.key or f"{self.member.name}:{self.name}"
+
+
+@dataclass(slots=True)
+class Verdict:
+    """What the core makes of one round.
+
+    `problems` say why it is refused, or why the team must `stop`. `replies` has an entry for each of an agent's tool
+    calls: its assignment, why it was not made, or None for one that needs no task.
+    """
+
+    action: Literal["assign", "done", "refuse", "stop"]
+    reason: str | None = None
+    assignments: list[Assignment] = field(default_factory=list)
+    value: Json = None
+    problems: list[str] = field(default_factory=list)
+    error_type: str = ""
+    replies: list[Assignment | str | None] = field(default_factory=list)
+
+
+@dataclass(slots=True)
+class Record:
+    run: Run
+    task: Task
+    verdicts: list[Verdict] = field(default_factory=list)
+    by_name: dict[str, Assignment] = field(default_factory=dict)
+    by_key: dict[str, Assignment] = field(default_factory=dict)
+    calls: Counter[str] = field(default_factory=Counter)
+    repeats: Counter[tuple[str, str]] = field(default_factory=Counter)
+    phase: int = 0
+
+    def add(self, verdict: Verdict) -> None:
+        self.verdicts.append(verdict)
+        for assignment in verdict.assignments:
+            self.by_name[assignment.name] = self.by_key[assignment.key] = assignment
+            self.calls[assignment.member.name] += 1
+            self.phase = max(self.phase, assignment.member.phase or 0)
+
+    def outputs(self, assignments: list[Assignment]) -> list[Json]:
+        return self.run.outputs(self.run.children(self.task, [each.key for each in assignments]))
+
+    def reports(self, assignments: list[Assignment]) -> list[JsonObject]:
+        """What the decider is told of finished calls: each one's `result`, or its `error`."""
+        return [self._report(each, output) for each, output in zip(assignments, self.outputs(assignments), strict=True)]
+
+    def _report(self, assignment: Assignment, output: Json) -> JsonObject:
+        run, report = self.run, {}
+        task = run.child(self.task, assignment.key)
+        if isinstance(task.node, Gate) and task.state != SKIPPED:
+            approval, task = run.children(task, ["approval", "call"])
+            if (approved := run.output(approval)["value"]) != run.read(approval.shown) and approval.shown:
+                report["arguments_as_edited_by_approver"] = approved
+        if task.state != SKIPPED:
+            return report | {"result": output}
+        if task.in_doubt:
+            return report | {"error": _MAY_HAVE_HAPPENED}
+        error = run.read(task.error)
+        return report | {"error": f"{error['type']}: {error['message']}" if error else "Skipped: its 'when' is false."}

@@ -1,0 +1,118 @@
+"""A person's open decisions, and the record of past ones."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from callsheet.core import paths
+from callsheet.core.approvals.ballot import Ballot
+from callsheet.core.approvals.records import fingerprint
+from callsheet.core.run import Run
+from callsheet.core.task import Task
+from callsheet.engine.catalog import Catalog
+from callsheet.engine.views import View
+from callsheet.errors import NotFound
+from callsheet.flow.nodes import Approval
+from callsheet.flow.values import Json, JsonObject, decode
+from callsheet.store.approvals import ApprovalStore
+from callsheet.store.dialect import Row
+from callsheet.store.runs import RunStore
+
+
+@dataclass(frozen=True, slots=True)
+class OpenApproval(View):
+    """`approvers` is those whose turn it is, or None for anyone. Pass `round` and `seen` back with the decision."""
+
+    run: str
+    flow: str
+    task: str
+    label: str | None
+    round: int
+    level: int
+    levels: int
+    started: float | None
+    until: float | None
+    show: Json
+    seen: str
+    schema: JsonObject
+    approvers: list[str] | None
+    signed: list[str]
+    delegates: dict[str, str]
+    send_back_to: list[str]
+    jump_to: list[str]
+
+
+@dataclass(frozen=True, slots=True)
+class AuditRecord(View):
+    """`shown` is what the actor had before them, and `edited` what they changed it to. The engine has no `actor`."""
+
+    time: float
+    run: str
+    seq: int
+    flow: str
+    task: str
+    round: int
+    level: int
+    action: str
+    actor: str | None
+    channel: str | None
+    to: str | None
+    seen: str
+    comment: str | None
+    shown: Json
+    edited: Json
+
+
+def inbox(store: RunStore, catalog: Catalog, user: str | None, limit: int) -> list[OpenApproval]:
+    """The longest waiting first."""
+    waiting = ApprovalStore(store.db).waiting_for(user)
+    mine = [row for row in waiting if user is None or Ballot(**row[2]["ballot"]).why_not(user) is None]
+    mine.sort(key=lambda row: (row[2]["started"], row[0], row[1]))
+    return [open_approval(store, catalog, run, path) for run, path, _ in mine[:limit]]
+
+
+def open_approval(store: RunStore, catalog: Catalog, id: str, path: str) -> OpenApproval:
+    if (head := store.heads([id]).get(id)) is None:
+        raise NotFound(f"There is no run '{id}'.")
+    run = Run(head, catalog.version(head.flow_hash, store).root, store, store.tasks(id, [""]))
+    task = run.at(path)
+    if task.phase == paths.REVIEW:
+        task = run.child(task, paths.REVIEW)
+    if task.reason != "approval":
+        raise NotFound(f"Task '{path}' of run {id} is not waiting for approval.")
+    return _view(run, task)
+
+
+def audit(
+    store: RunStore, filters: dict[str, str], since: float, until: float, after: AuditRecord | None, limit: int
+) -> list[AuditRecord]:
+    last = None if after is None else (after.time, after.run, after.seq)
+    return [_record(row) for row in ApprovalStore(store.db).records(filters, since, until, last, limit)]
+
+
+def _record(row: Row) -> AuditRecord:
+    return AuditRecord(*[*row[:-3], *(body and decode(body) for body in row[-3:])])
+
+
+def _view(run: Run, task: Task) -> OpenApproval:
+    node, ballot, shown = task.node, Ballot.of(task), run.read(task.shown)
+    assert isinstance(node, Approval)
+    return OpenApproval(
+        run=run.id,
+        flow=run.head.flow,
+        task=task.path,
+        label=next((each.node.label for each in (task, *task.ancestors()) if each.node.label), None),
+        round=task.round,
+        level=ballot.level + 1,
+        levels=len(node.ladder),
+        started=task.started,
+        until=ballot.expires,
+        show=shown,
+        seen=fingerprint(shown),
+        schema=node.editable.schema,
+        approvers=task.approvers,
+        signed=[*ballot.earlier, *ballot.signed],
+        delegates=ballot.delegates,
+        send_back_to=list(node.send_back_to),
+        jump_to=list(node.jump_to),
+    )

@@ -1,0 +1,62 @@
+"""What one request asks of a model, and how its response becomes an outcome."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from pydantic_ai import ModelMessage, ModelRequest, ModelResponse, ToolDefinition
+
+from callsheet.core.commands import Command, Outcome
+from callsheet.executors.agents.answers import judge
+from callsheet.executors.agents.references import as_text
+from callsheet.executors.replies import invalid
+from callsheet.flow.values import JsonObject, decode
+
+ANSWER = "answer"
+_UNFINISHED = {
+    "length": "The answer was cut off at the token limit (max_output_tokens). It must be shorter.",
+    "content_filter": "The provider's content filter stopped the answer.",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Question:
+    """`answer` names the tool through which a model in that output mode gives its answer."""
+
+    messages: list[ModelMessage]
+    returns: JsonObject
+    outcome: Callable[[ModelResponse], Outcome]
+    tools: list[ToolDefinition] = field(default_factory=list)
+    answer: str = ANSWER
+
+
+def single_answer(command: Command) -> Question:
+    def outcome(response: ModelResponse) -> Outcome:
+        text = answer_text(response)
+        return invalid(text, problem) if (problem := unfinished(response)) else judge(text, command.returns)
+
+    args = decode(command.inputs)
+    prompt = opening(args.get("inputs", {}))
+    if command.violation:
+        prompt += f"\n\n{correction(command.violation)}"
+    request = ModelRequest.user_text_prompt(prompt, instructions=as_text(args["instructions"]))
+    return Question([request], command.returns, outcome)
+
+
+def opening(inputs: JsonObject) -> str:
+    """Inputs go as JSON in the user message, so that no text of theirs can pass for another input or an instruction."""
+    return as_text(inputs) if inputs else "Follow the instructions."
+
+
+def correction(problem: str) -> str:
+    return f"Your last answer was refused: {problem}\nAnswer again, and correct that."
+
+
+def unfinished(response: ModelResponse) -> str | None:
+    return _UNFINISHED.get(response.finish_reason or "")
+
+
+def answer_text(response: ModelResponse) -> str:
+    calls = (call.args for call in response.tool_calls if call.tool_name == ANSWER)
+    return as_text(next(calls, response.text or ""))
