@@ -68,9 +68,10 @@ class Graph(Adapter):
 
     def _config(self, state: Json) -> Any:
         attempt = current.get(None)
+        own: Any = {key: value for key, value in (self._graph.config or {}).items() if key != "callbacks"}
         config = merge_configs(
             {"configurable": {"thread_id": attempt.request_id if attempt else "direct"}},
-            self._graph.config and {key: value for key, value in self._graph.config.items() if key != "callbacks"},
+            own,
             self._options.get("config"),
             {"callbacks": [_Usage()]},
         )

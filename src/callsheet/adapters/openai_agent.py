@@ -162,7 +162,7 @@ def _parsed(arguments: str | None) -> Json:
 
 
 def _decide(progress: RunState[Any], item: ToolApprovalItem, answer: Answer) -> None:
-    """The SDK cannot change a call's arguments, so an edit goes back to the model, and the call as it was never runs."""
+    """The SDK cannot change a call's arguments, so an edit goes back to the model, and the old call never runs."""
     if answer.approved and not answer.edited:
         progress.approve(item)
     elif answer.approved and (arguments := model_calls.edited_arguments(answer)) is not None:

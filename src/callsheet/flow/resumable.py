@@ -5,7 +5,7 @@ NODE.turn[N].ask[K] is an approval that the turn before asked for, and NODE.turn
 
 from __future__ import annotations
 
-from dataclasses import replace
+from dataclasses import fields, replace
 from typing import Any
 
 from callsheet.flow.contract import Contract
@@ -15,6 +15,7 @@ from callsheet.flow.values import JsonObject
 
 TURN = "x-turn"  # marks the contract of a lowered call, where no input can forge it
 MAX_ASKS = 1000
+_OF_ANY_NODE = frozenset(field.name for field in fields(Node))
 
 
 def lower(call: Call, common: dict[str, Any]) -> Node:
@@ -22,6 +23,9 @@ def lower(call: Call, common: dict[str, Any]) -> Node:
     settings = call.step.resumable
     if settings is None:
         return replace(call, **common)
+    outer: dict[str, Any] = {key: value for key, value in common.items() if key in _OF_ANY_NODE}
+    outer["output_schema"] = call.step.returns
+    call = replace(call, **{key: value for key, value in common.items() if key not in _OF_ANY_NODE})
     ending = _ending(call.step.returns)
     approval = Approval(
         show=Template("${item}"),
@@ -62,7 +66,7 @@ def lower(call: Call, common: dict[str, Any]) -> Node:
         nodes={"turn": turns},
         needs={"turn": ()},
         output=Template("${None if turn is None else turn.value}"),
-        **(common | {"output_schema": call.step.returns}),
+        **outer,
     )
 
 
