@@ -14,9 +14,10 @@ from callsheet.engine.artifacts import StoredArtifacts
 from callsheet.engine.cache import StoredCache
 from callsheet.engine.catalog import Catalog
 from callsheet.engine.memory import StoredMemory
+from callsheet.engine.past_plans import accepted_plans
 from callsheet.engine.streams import Streams
 from callsheet.executors.services import KeyAnswer
-from callsheet.flow.values import digest, encode
+from callsheet.flow.values import JsonObject, digest, encode
 from callsheet.store.keys import Claim, KeyStore
 from callsheet.store.pool import Pool
 from callsheet.store.runs import RunStore
@@ -33,6 +34,11 @@ class StoreServices:
 
     def stream_for(self, command: Command) -> Callable[[str], None] | None:
         return self._streams.sink(command)
+
+    def plans_of(self, command: Command, name: str) -> list[list[JsonObject]]:
+        with self._pool.transaction(write=False) as db:
+            run = self._run(RunStore(db), command.run, lock=False)
+            return accepted_plans(run, run.at(command.task), name)
 
     def claim_key(self, command: Command, key: bytes) -> KeyAnswer:
         """The key's row only points at a task: whether the effect happened is read from that task, the one record."""
@@ -55,6 +61,9 @@ class StoreServices:
         return KeyAnswer(standing, request_id, f"task '{held.task}' of run {held.run}", output)
 
     def _holder(self, store: RunStore, held: Claim) -> tuple[Run, Task]:
-        head = store.heads([held.run], lock=True)[held.run]
-        run = Run(head, self._catalog.version(head.flow_hash, store).root, store, store.tasks(held.run, [""]))
+        run = self._run(store, held.run, lock=True)
         return run, run.at(held.task)
+
+    def _run(self, store: RunStore, id: str, *, lock: bool) -> Run:
+        head = store.heads([id], lock=lock)[id]
+        return Run(head, self._catalog.version(head.flow_hash, store).root, store, store.tasks(id, [""]))

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Protocol
 from callsheet.core.commands import Command
 from callsheet.core.keys import Standing
 from callsheet.executors.memory import MemoryService
-from callsheet.flow.values import Json
+from callsheet.flow.values import Json, JsonObject
 
 if TYPE_CHECKING:
     from callsheet.executors.artifacts import ArtifactService
@@ -43,6 +43,9 @@ class Services(Protocol):
 
     @property
     def cache(self) -> CacheService: ...
+
+    def plans_of(self, command: Command, name: str) -> list[list[JsonObject]]:
+        """The rounds that the finished supervisor or planner `name` carried out."""
 
     def claim_key(self, command: Command, key: bytes) -> KeyAnswer: ...
 
