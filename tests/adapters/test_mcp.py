@@ -8,6 +8,7 @@ import pytest
 
 import callsheet as cs
 from tests.adapters.frameworks import outcome
+from tests.support.model_server import Answer
 from tests.support.scripted_server import refusing_url
 
 SERVER = str(Path(__file__).with_name("mcp_server.py"))
@@ -73,6 +74,14 @@ async def test_a_flow_file_calls_a_tool_whose_schema_is_in_its_version(http, tmp
 def test_mistakes_are_found_on_loading(http, tmp_path, node, message):
     with pytest.raises(cs.FlowError, match=message):
         load(tmp_path, configured(**http), f"{{sum: {node}}}")
+
+
+async def test_an_agent_uses_a_tool(http, server, tmp_path, sqlite_url):
+    config = cs.Config.parse({"mcp": {"shop": http}, "models": {"default": server.model_config()}})
+    flow = load(tmp_path, config, "{a: {agent: {instructions: Add., tools: {add: {call: shop.add}}}}}", "${a}")
+    server.then(Answer(tool_calls=[("add", {"a": 40, "b": 2})]), "Done.")
+    assert (await outcome(sqlite_url, flow, {}, config=config)).output == "Done."
+    assert '{"result":42}' in server.prompt()
 
 
 def test_a_server_that_is_down(tmp_path):
