@@ -40,7 +40,7 @@ def compile_team(spec: JsonObject, common: dict[str, Any], compile: Compile, ste
         decider = _rule(steps[options["decide"]], spec.get("with", {}), policy, compile)
     else:
         decider = _model(kind, spec, policy, compile)
-    fields = common | {
+    fields: dict[str, Any] = common | {
         "decider": decider,
         "members": {name: _member(name, member, phases.get(name), compile) for name, member in roster.items()},
         "returns": Contract(spec.get("returns", {})),

@@ -78,7 +78,7 @@ def _judge_tasks(record: Record, node: Team, tasks: list[Json], *, may_run: bool
     order, cycles = sort({each.name: each.needs for each in assignments})
     problems += (f"these tasks need each other in a cycle: {spell_cycle(cycle)}" for cycle in cycles)
     problems += _over_max_calls(record, node, assignments)
-    problems += _out_of_phase(record, [each for name in order if (each := plan[name])])
+    problems += _out_of_phase(record, [sound for name in order if (sound := plan[name])])
     call = None
     if isinstance(node, Planner) and not problems:
         call = _call_made(record, assignments[0], problems)

@@ -9,6 +9,7 @@ from pydantic_ai import (
     ModelMessage,
     ModelMessagesTypeAdapter,
     ModelRequest,
+    ModelRequestPart,
     ModelResponse,
     TextPart,
     ToolCallPart,
@@ -53,7 +54,7 @@ def _past(history: list[JsonObject], instructions: str) -> Iterator[ModelMessage
     for number, turn in enumerate(history):
         response = _response(turn)
         replies = turn["replies"] or [{"error": turn["problem"]}] * len(response.tool_calls)
-        returns = []
+        returns: list[ModelRequestPart] = []
         for index, (call, reply) in enumerate(zip(response.tool_calls, replies, strict=True)):
             if call.tool_call_id in ids:  # models repeat ids, and their APIs then refuse the history
                 call.tool_call_id = f"t{number:03}c{index:04}"
@@ -71,7 +72,7 @@ def _response(turn: JsonObject) -> ModelResponse:
         assert isinstance(response, ModelResponse)
         return response
     calls = [ToolCallPart(call["name"], as_text(call.get("args", {})), "given") for call in turn["calls"]]
-    return ModelResponse(calls or [TextPart(as_text(turn.get("answer")))])
+    return ModelResponse(calls) if calls else ModelResponse([TextPart(as_text(turn.get("answer")))])
 
 
 def _as_turn(response: ModelResponse, returns: JsonObject, answer: str) -> Outcome:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import update_wrapper
 from typing import Any, TypedDict, TypeVar, Unpack, overload
 
@@ -113,6 +114,15 @@ class Agent(Component[P, R]):
         raise Misuse(f"{self._subject} runs only as part of a flow. Call it in a function decorated with @cs.flow.")
 
 
+@dataclass(frozen=True)
+class _Decorator:
+    kind: str
+    options: Mapping[str, Any]
+
+    def __call__(self, fn: Callable[P, T], /) -> Agent[P, T]:
+        return Agent(fn, self.kind, self.options)
+
+
 @overload
 def agent(fn: Callable[P, T], /, **options: Unpack[AgentOptions]) -> Agent[P, T]: ...
 @overload
@@ -124,11 +134,11 @@ def agent(fn: Callable[..., Any] | None = None, /, **options: Unpack[AgentOption
     return Agent(fn, "agent", options)
 
 
-def supervisor(**options: Unpack[SupervisorOptions]) -> Callable[[Callable[P, T]], Agent[P, T]]:
+def supervisor(**options: Unpack[SupervisorOptions]) -> _Decorator:
     """Makes a function a supervisor: a model, or the step `decide`, plans work for `team` towards its arguments."""
-    return lambda fn: Agent(fn, "supervisor", options)
+    return _Decorator("supervisor", options)
 
 
-def planner(**options: Unpack[PlannerOptions]) -> Callable[[Callable[P, T]], Agent[P, T]]:
+def planner(**options: Unpack[PlannerOptions]) -> _Decorator:
     """Makes a function a planner: a model, or the step `decide`, calls one of `tools` at a time."""
-    return lambda fn: Agent(fn, "planner", options)
+    return _Decorator("planner", options)

@@ -55,7 +55,8 @@ def write_roster(trace: Trace, roster: Roster, inputs: Mapping[str, Any], subjec
         chosen = entry if isinstance(entry, Tool) else Tool(entry)
         target, options = chosen.target, Options()
         while isinstance(target, Configured):
-            target, options = target.target, target.chosen | options
+            options = target.chosen | options
+            target = target.target
         if not isinstance(target, Component):
             raise Misuse(f"{subject} has the tool {target!r}, which is not a step, agent or flow. Use @cs.step.")
         own_name = options.pop("name", getattr(target, "name", ""))

@@ -117,7 +117,7 @@ def _roster(read_member: Reader) -> Reader:
             member = site.node.children[at.place]
             member.is_member = True
             _settle_member(member, Site(site.catalog, member), is_tool=site.node.kind != "supervisor")
-            name = key if isinstance(written, dict) else entry if isinstance(entry, str) else _own_name(member)
+            name: Json = key if isinstance(written, dict) else entry if isinstance(entry, str) else _own_name(member)
             if problem := _name_problem(name, members, str(site.node.kind)):
                 at.give_up("" if member.broken else problem)
             else:
