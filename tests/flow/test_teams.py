@@ -56,6 +56,12 @@ def test_an_agent_with_an_unsafe_tool_waits_for_the_approval_of_its_input():
     assert defined(nodes | {"a": nodes["a"] | {"after": ["ok"]}}).spec["unsafe"]
 
 
+def test_a_dot_in_a_steps_name_stays_out_of_paths():
+    steps = {"shop.add": cs.step(shout.fn, name="shop.add")}
+    checked = define({"flow": "f", "nodes": {"a": agent(["shop.add"])}}, steps=steps)
+    assert list(checked.root.nodes["a"].members) == ["shop_add"]
+
+
 def test_args_hides_a_node_of_that_name_only_inside_members():
     checked = defined({"args": {"set": 1}, "b": shouts(), "a": agent({"t": {"set": ["${args.x}", "${b}"]}})})
     assert checked.root.needs["a"] == ("b",)

@@ -7,12 +7,9 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from callsheet.core.run import Run
-from callsheet.core.states import SKIPPED
 from callsheet.core.task import Task
-from callsheet.flow.teams import Gate, Member
+from callsheet.flow.teams import Member
 from callsheet.flow.values import Json, JsonObject
-
-_MAY_HAVE_HAPPENED = "A person chose to go on without this call. It may have had its effect, so do not repeat it."
 
 
 @dataclass(slots=True)
@@ -69,21 +66,3 @@ class Record:
 
     def outputs(self, assignments: list[Assignment]) -> list[Json]:
         return self.run.outputs(self.run.children(self.task, [each.key for each in assignments]))
-
-    def reports(self, assignments: list[Assignment]) -> list[JsonObject]:
-        """What the decider is told of finished calls: each one's `result`, or its `error`."""
-        return [self._report(each, output) for each, output in zip(assignments, self.outputs(assignments), strict=True)]
-
-    def _report(self, assignment: Assignment, output: Json) -> JsonObject:
-        run, report = self.run, {}
-        task = run.child(self.task, assignment.key)
-        if isinstance(task.node, Gate) and task.state != SKIPPED:
-            approval, task = run.children(task, ["approval", "call"])
-            if (approved := run.output(approval)["value"]) != run.read(approval.shown) and approval.shown:
-                report["arguments_as_edited_by_approver"] = approved
-        if task.state != SKIPPED:
-            return report | {"result": output}
-        if task.in_doubt:
-            return report | {"error": _MAY_HAVE_HAPPENED}
-        error = run.read(task.error)
-        return report | {"error": f"{error['type']}: {error['message']}" if error else "Skipped: its 'when' is false."}

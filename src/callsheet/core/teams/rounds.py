@@ -10,6 +10,7 @@ from callsheet.core.states import PASSED
 from callsheet.core.task import Task
 from callsheet.core.teams.plans import judge_plan
 from callsheet.core.teams.record import Assignment, Record, Verdict
+from callsheet.core.teams.reports import reports_of
 from callsheet.core.teams.turns import as_turn, judge_turn
 from callsheet.flow.nodes import Call
 from callsheet.flow.teams import Planner, Team, ToolAgent
@@ -72,7 +73,7 @@ def briefing(run: Run, task: Task, node: Team, round: int) -> Json:
     record = judged(run, task, round)
     verdicts = record.verdicts[:round]
     assignments = [each for verdict in verdicts for each in verdict.assignments]
-    reports = dict(zip((each.name for each in assignments), record.reports(assignments), strict=True))
+    reports = reports_of(record, assignments)
     if isinstance(node, ToolAgent):
         turns = run.outputs(run.children(task, range(round)))
         return [_turn(output, verdict, reports) for output, verdict in zip(turns, verdicts, strict=True)]

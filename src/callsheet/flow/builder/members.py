@@ -59,7 +59,7 @@ def write_roster(trace: Trace, roster: Roster, inputs: Mapping[str, Any], subjec
             target = target.target
         if not isinstance(target, Component):
             raise Misuse(f"{subject} has the tool {target!r}, which is not a step, agent or flow. Use @cs.step.")
-        own_name = options.pop("name", getattr(target, "name", ""))
+        own_name = options.pop("name", getattr(target, "name", "").replace(".", "_"))
         if (name := key or chosen.name or own_name) in members:
             raise Misuse(f"{subject} has two members named '{name}'. Name one with cs.tool(..., name=...).")
         fixed = chosen.fixed(SimpleNamespace(**inputs)) if callable(chosen.fixed) else chosen.fixed

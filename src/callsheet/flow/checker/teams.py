@@ -77,6 +77,8 @@ def settle_decider(spec: JsonObject, site: Site) -> None:
     options, roster = spec[kind], ROSTERS[kind]
     unread = {place[1] for place in site.node.broken if place[0] == kind and len(place) > 1}
     if "decide" in options:
+        if site.catalog.used_steps[options["decide"]].spec.resumable is not None:
+            site.at(kind, "decide").fault(f"'decide' takes a plain step. Put an adapted agent in '{roster}'.")
         for key in options.keys() & _MODEL_KEYS:
             site.at(kind, key).fault(f"'{key}' has no effect, since the step in 'decide' makes the plans. Keep one.")
     elif "instructions" not in options and not unread & {"decide", "instructions"}:
@@ -117,7 +119,7 @@ def _roster(read_member: Reader) -> Reader:
             member = site.node.children[at.place]
             member.is_member = True
             _settle_member(member, Site(site.catalog, member), is_tool=site.node.kind != "supervisor")
-            name: Json = key if isinstance(written, dict) else entry if isinstance(entry, str) else _own_name(member)
+            name: Json = key if isinstance(written, dict) else _own_name(member)
             if problem := _name_problem(name, members, str(site.node.kind)):
                 at.give_up("" if member.broken else problem)
             else:
@@ -128,7 +130,9 @@ def _roster(read_member: Reader) -> Reader:
 
 
 def _own_name(member: Draft) -> Json:
-    return member.spec.get("call") or member.spec.get("flow")
+    """A dot, as in an MCP server's `shop.add`, would split the member's path."""
+    name = member.spec.get("call") or member.spec.get("flow")
+    return name and name.replace(".", "_")
 
 
 def _name_problem(name: Json, taken: JsonObject, kind: str) -> str | None:
