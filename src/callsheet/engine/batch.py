@@ -22,6 +22,8 @@ class Batch:
     interrupted: list[Attempt] = field(default_factory=list)
     written: list[Run] = field(default_factory=list)
     gone: dict[str, bool] | None = None  # of each registered worker, once read
+    caught_up: set[str] = field(default_factory=set)  # with what another process wrote
+    tell_others: bool = False
     gates_changed: bool = False  # in a way that other workers should hear of
 
     def seal(self, run: Run, worker: str | None, *, locked: bool, has_queued: bool) -> bool:
@@ -37,11 +39,19 @@ class Batch:
         elif not changed and head.parked is None:
             return False
         elif owner is not None or run.live or any(attempts.is_startable(run, task, now) for task in run.offered):
-            wake_at = now - max(head.priority, 0) * PRIORITY_STEP  # for its owner or the next worker to look at
+            wake_at = self.at_once(run)  # for its owner or the next worker to look at
         # Without the lock, even a refusal needs the fence to confirm that it was decided on a current copy.
         if locked and not changed and (owner, wake_at, None) == (head.owner, head.wake_at, head.parked):
             return False
-        head.state, head.owner, head.wake_at, head.parked, head.updated = state, owner, wake_at, None, now
+        self.stamp(run, state, owner, wake_at)
+        return True
+
+    def stamp(self, run: Run, state: str, owner: str | None, wake_at: float | None) -> None:
+        head = run.head
+        head.state, head.owner, head.wake_at, head.parked, head.updated = state, owner, wake_at, None, self.now
         head.output = run.root.output
         head.version += 1
-        return True
+
+    def at_once(self, run: Run) -> float:
+        """A time to wake that is already past, and further so the higher the run's priority."""
+        return self.now - max(run.head.priority, 0) * PRIORITY_STEP

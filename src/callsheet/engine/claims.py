@@ -58,6 +58,6 @@ class Claims:
         return (ready or sorted(mine + theirs, key=itemgetter(1)))[:limit]
 
     def _read_takers(self, now: float) -> list[WorkerRow]:
-        self._takers = [worker for worker in WorkerStore(self._store.db).present() if worker.taking]
+        self._takers = [worker for worker in WorkerStore(self._store.db).present() if worker.taking and not worker.post]
         self._read_at = now
         return self._takers

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Iterable, Iterator
 
 from callsheet.core import inputs
@@ -25,6 +26,7 @@ SUSPECTS_WAIT = 5.0  # seconds for which work that one more crash would block le
 class Dispatcher:
     def __init__(self, catalog: Catalog, store: GateStore) -> None:
         self.gates = Gates(catalog.config, store)
+        self.capacity = sys.maxsize  # of all resources together
         self._now = 0.0  # of the latest batch
         self._lanes: dict[str, Lane] = {}
         self._waiting: dict[str, Lane] = {}  # the lanes that may have work
@@ -55,6 +57,13 @@ class Dispatcher:
     def has_queued(self, run: Run) -> bool:
         return self._queued.get(run, 0) > 0
 
+    def queued(self, run: Run) -> int:
+        return self._queued.get(run, 0)
+
+    @property
+    def room(self) -> int:
+        return self.capacity - len(self._in_flight)
+
     def forget(self, run: Run) -> None:
         if self._queued.pop(run, 0):
             for lane in self._waiting.values():
@@ -64,6 +73,8 @@ class Dispatcher:
     def next_dispatch(self) -> float:
         """When a gate next opens for waiting work. Infinite if only an outcome can open one."""
         soonest = math.inf
+        if self.room <= 0:
+            return soonest
         if self._suspects and self._suspect is None:
             soonest = self._suspects_due if self._in_flight else self._now
         for lane in self._waiting.values():
@@ -98,7 +109,7 @@ class Dispatcher:
         return names
 
     def _wants_turn(self, lane: Lane) -> bool:
-        return bool(lane) and self.gates.overall.is_closed and lane.opens_here_at() <= self._now
+        return bool(lane) and self.room > 0 and self.gates.overall.is_closed and lane.opens_here_at() <= self._now
 
     def catch_up(self, may_start: bool) -> None:
         if self._suspects and self._suspect is None and (self._is_idle() or self._now >= self._suspects_due):
@@ -138,12 +149,14 @@ class Dispatcher:
         if not self.gates.overall.is_closed:
             return
         for resource, lane in list(self._waiting.items()):
+            if self.room <= 0:
+                return
             gate, retries = lane.gate, 0
             before = len(gate.in_flight)
             if lane:
                 take = lane.take_probe if gate.switch.row.state == OPEN else lane.take
                 for _ in range(min(gate.room(worker, now), gate.most_starts)):
-                    if (taken := take(now)) is None:
+                    if len(self._in_flight) >= self.capacity or (taken := take(now)) is None:
                         break
                     run, task = taken
                     if self._suspect is not None and task.crashes >= MAX_CRASHES - 1:
@@ -157,6 +170,8 @@ class Dispatcher:
                 gate.took(starts, min(retries, starts), now)
             if not lane:
                 del self._waiting[resource]
+            elif self.room <= 0:  # the next free place is another lane's
+                self._waiting[resource] = self._waiting.pop(resource)
 
     def leave_queues(self, worker: str, may_start: bool) -> None:
         """A worker that cannot use its turn must not keep the others waiting."""

@@ -6,8 +6,6 @@ if another process got there first. Any other batch, and the second try of one t
 
 from __future__ import annotations
 
-import json
-import logging
 import math
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
@@ -20,32 +18,30 @@ from callsheet.core.run import Run, RunHead
 from callsheet.core.task import Task
 from callsheet.engine.batch import Batch
 from callsheet.engine.catalog import Binding, Catalog, Unbound
+from callsheet.engine.catch_up import catch_up
 from callsheet.engine.claims import Claims
 from callsheet.engine.dispatcher import Dispatcher
+from callsheet.engine.in_flight import InFlight
+from callsheet.engine.parking import Poisoned, park
 from callsheet.engine.requests import Request
+from callsheet.engine.second_starts import refuse_another_start
 from callsheet.errors import NotFound, Refused, StoreError
 from callsheet.executors.runner import Attempt
-from callsheet.flow.nodes import Work
-from callsheet.flow.values import decode
+from callsheet.flow.nodes import Call, Work
 from callsheet.store.dialect import Conflict
 from callsheet.store.limits import HOLD_REASON, GateStore
 from callsheet.store.runs import RunStore
-from callsheet.store.workers import WorkerStore
+from callsheet.store.workers import Post, WorkerStore
 
 __all__ = ["Batch", "Ledger", "refuse_another_start"]
-
-log = logging.getLogger("callsheet")
 
 MOST_OWNED = 10_000  # runs of one flow in memory; further ones wait in the database
 _TICK = inputs.Tick()
 
 
-class _Poisoned(Exception):
-    def __init__(self, run: str) -> None:
-        self.run = run
-
-
 class Ledger:
+    owns_runs = True
+
     def __init__(self, store: RunStore, catalog: Catalog, deps: Any, only: Collection[str] | None = None) -> None:
         self.store = store
         self.catalog = catalog
@@ -55,12 +51,11 @@ class Ledger:
         self.worker: str | None = None
         self.may_start = False  # false for a client, while draining, and once the lease has lapsed
         self.owned: dict[str, Run] = {}
-        self.attempts: dict[str, dict[int, Attempt]] = {}  # launched here, with no outcome committed yet
+        self.attempts = InFlight(self.dispatcher, WorkerStore(store.db))
         self.observers: list[Callable[[Run], None]] = []  # see each run just after a commit, and must not raise
         self._deps = deps
         self._owned_per_flow: Counter[str] = Counter()
         self._dropped: set[str] = set()  # owned runs that a failed commit put out of memory
-        self._maybe_committed: dict[tuple[str, int], Attempt] = {}
 
     def has_work(self) -> bool:
         return bool(self._dropped) or self.dispatcher.has_work(self.worker, self.may_start)
@@ -69,6 +64,21 @@ class Ledger:
     def next_dispatch(self) -> float:
         """When to commit again, even with no requests, because a gate opens. Infinite if none will by itself."""
         return self.dispatcher.next_dispatch() if self.may_start else math.inf
+
+    def look_again(self) -> None:
+        """Another process has hinted at a change."""
+        self.dispatcher.gates.look_again()
+
+    def post(self) -> Post | None:
+        """What the register of workers should say of an executor. Called from another thread."""
+        return None
+
+    def next_look(self) -> float:
+        return math.inf
+
+    def look_around(self, now: float) -> list[Request]:
+        """Work that no run's wake-up time announces. Only a fleet has any."""
+        return []
 
     def flows_with_room(self) -> list[str]:
         return [name for name in self.catalog.names if self._owned_per_flow[name] < MOST_OWNED]
@@ -80,27 +90,30 @@ class Ledger:
 
     def commit(self, requests: Sequence[Request], now: float) -> Batch:
         """Sets `refusal` on the requests that were refused. After a StoreError, try the same requests again."""
-        owned = self.owned
-        lock = bool(self._dropped) or any(r.needs_lock or (r.head is None and r.run not in owned) for r in requests)
+        lock = self._needs_lock(requests)
         while True:
             batch = Batch(now)
             try:
                 self._write(batch, requests, lock)
             except Conflict:
                 self._discard(batch)
-            except _Poisoned as poisoned:
+            except Poisoned as poisoned:
                 self._discard(batch)
                 if lock and poisoned.run in {request.run for request in requests} | self._dropped:
                     requests = self._park(poisoned, requests, now)
             except BaseException:
                 self._discard(batch)
                 self._dropped.update(batch.mine)
-                self._maybe_committed.update(((a.command.run, a.command.ticket), a) for a in batch.started)
+                self.attempts.doubt(batch)
                 raise
             else:
                 self._accept(batch, requests)
                 return batch
             lock = True
+
+    def _needs_lock(self, requests: Sequence[Request]) -> bool:
+        owned = self.owned
+        return bool(self._dropped) or any(r.needs_lock or (r.head is None and r.run not in owned) for r in requests)
 
     def _write(self, batch: Batch, requests: Sequence[Request], lock: bool) -> None:
         for request in requests:
@@ -127,55 +140,55 @@ class Ledger:
         heads = self.store.heads(ids, lock=True)
         for id in sorted(ids):
             if (run := self.owned.get(id)) is not None:
-                if id in heads and heads[id].version == run.head.version and run.head.owner == self.worker:
+                if id in heads and self._may_keep(heads[id]) and self._catch_up(batch, run, heads[id]):
                     del heads[id]
                     self._touch(batch, run)
                 else:
                     self._dropped.add(id)
                     self._evict(run)
+                    batch.runs.pop(id, None)
+                    batch.mine.discard(id)
         rows = self.store.open_tasks(heads) if heads else {}
         for id, head in heads.items():
-            try:
-                run = Run(head, self.catalog.version(head.flow_hash, self.store).root, self.store, rows[id])
-                self._adopt(batch, run)
-            except (StoreError, Conflict):
-                raise
-            except Exception as error:
-                raise _Poisoned(id) from error
+            with Poisoned.on_fault(id):
+                root = self.catalog.version(head.flow_hash, self.store).root
+                self._adopt(batch, Run(head, root, self.store, rows[id]))
+
+    def _may_keep(self, head: RunHead) -> bool:
+        return head.owner is not None and head.owner == self.worker
+
+    def _catch_up(self, batch: Batch, run: Run, head: RunHead) -> bool:
+        if head.version == run.head.version:
+            return True
+        self._touch(batch, run)  # so that it is dropped if this fails half-way
+        batch.caught_up.add(run.id)
+        try:
+            return catch_up(run, head, self.store)
+        except (StoreError, Conflict):
+            raise
+        except Exception:
+            return False  # loading it afresh parks it, if the fault is the run's
 
     def _touch(self, batch: Batch, run: Run) -> None:
         batch.runs[run.id] = run
         batch.mine.add(run.id)
 
     def _adopt(self, batch: Batch, run: Run) -> None:
-        head = run.head
         batch.runs[run.id] = run
-        if head.owner is None:
-            if self.may_start and self.serves(head, batch.now) and self._owned_per_flow[head.flow] < MOST_OWNED:
-                batch.mine.add(run.id)
-        elif head.owner == self.worker:
+        if self._takes(run.head, batch.now):
             batch.mine.add(run.id)
-        if run.live and run.id in batch.mine:
-            self._recover(batch, run)
+            if run.live:
+                self.attempts.recover(batch, run, self.worker, self._is_idempotent)
 
-    def _recover(self, batch: Batch, run: Run) -> None:
-        """Accounts for every attempt that the store says is in flight."""
-        for task in list(run.live.values()):
-            ticket = task.probe or task.ticket or 0
-            if ticket in self.attempts.get(run.id, ()):
-                continue
-            unlaunched = self._maybe_committed.get((run.id, ticket))
-            if unlaunched is not None and task.worker == self.worker and unlaunched.command.task == task.path:
-                self.dispatcher.admit(unlaunched, task)
-                batch.started.append(unlaunched)
-                continue
-            if batch.gone is None:
-                batch.gone = {worker.id: worker.gone for worker in WorkerStore(self.store.db).all()}
-            if task.worker == self.worker or batch.gone.get(task.worker or "", True):
-                assert isinstance(task.node, Work)
-                binding = self.catalog.bind(run.head, task.node)
-                idempotent = not isinstance(binding, Binding) or binding.idempotent
-                decide(run, inputs.Lost(task.path, task.worker not in batch.gone, idempotent), batch.now)
+    def _takes(self, head: RunHead, now: float) -> bool:
+        if head.owner is not None:
+            return head.owner == self.worker
+        return self.may_start and self.serves(head, now) and self._owned_per_flow[head.flow] < MOST_OWNED
+
+    def _is_idempotent(self, run: Run, task: Task) -> bool:
+        """As far as this process's code knows."""
+        binding = self.catalog.bind(run.head, task.node) if isinstance(task.node, Call) else None
+        return not isinstance(binding, Binding) or binding.idempotent
 
     def _decide_and_write(self, batch: Batch, requests: Sequence[Request], locked: bool) -> None:
         id = ""
@@ -201,13 +214,15 @@ class Ledger:
         except (StoreError, Conflict):
             raise
         except Exception as error:
-            raise _Poisoned(id) from error
+            raise Poisoned(id) from error
+        self._store_batch(batch, locked)
+
+    def _seal(self, batch: Batch, run: Run, locked: bool) -> bool:
+        return batch.seal(run, self.worker, locked=locked, has_queued=self.dispatcher.has_queued(run))
+
+    def _store_batch(self, batch: Batch, locked: bool) -> None:
         # In one order, so that two writers cannot deadlock.
-        batch.written = [
-            run
-            for _, run in sorted(batch.runs.items())
-            if batch.seal(run, self.worker, locked=locked, has_queued=self.dispatcher.has_queued(run))
-        ]
+        batch.written = [run for _, run in sorted(batch.runs.items()) if self._seal(batch, run, locked)]
         if batch.written:
             self.store.write_if_unchanged(batch.written, batch.receipts)
         if self.worker is not None:
@@ -226,6 +241,8 @@ class Ledger:
             if run is None:
                 if request.head is None:
                     raise NotFound(f"There is no run '{request.run}'.")
+                if request.claim is not None and not request.claim(self.store.db):
+                    return
                 head = request.head
                 head.seq, head.version, head.owner = 0, 0, None  # a try that failed may have moved them
                 run = Run(head, self.catalog.version(head.flow_hash, self.store).root, self.store)
@@ -249,14 +266,17 @@ class Ledger:
         while run.offered:
             offered, run.offered = run.offered, []
             for task in offered:
-                node = task.node
-                assert isinstance(node, Work)
-                binding = self.catalog.bind(run.head, node)
-                if type(binding) is Binding:
-                    self.dispatcher.enqueue(run, task, node, binding)
-                elif attempts.is_startable(run, task, batch.now):
-                    assert isinstance(binding, Unbound)
-                    attempts.hold(Decision(run, batch.now), task, binding.reason, binding.detail)
+                self._place(batch, run, task)
+
+    def _place(self, batch: Batch, run: Run, task: Task) -> None:
+        node = task.node
+        assert isinstance(node, Work)
+        binding = self.catalog.bind(run.head, node)
+        if type(binding) is Binding:
+            self.dispatcher.enqueue(run, task, node, binding)
+        elif attempts.is_startable(run, task, batch.now):
+            assert isinstance(binding, Unbound)
+            attempts.hold(Decision(run, batch.now), task, binding.reason, binding.detail)
 
     def _start(self, batch: Batch, run: Run, task: Task) -> None:
         node = task.node
@@ -275,37 +295,25 @@ class Ledger:
 
     def _accept(self, batch: Batch, requests: Sequence[Request]) -> None:
         self._dropped.clear()
-        self._maybe_committed.clear()
         launched = self.attempts
-        for request in requests:
-            if request.attempt is not None and (of_run := launched.get(request.run)):
-                of_run.pop(request.attempt.command.ticket, None)
-        for attempt in batch.started:
-            launched.setdefault(attempt.command.run, {})[attempt.command.ticket] = attempt
+        launched.committed(batch, requests)
         for id, run in batch.runs.items():
             of_run = launched.get(id)
-            if of_run and (run.cancelled_work or self.owned.get(id) is not run):
-                self._interrupt_unwanted(batch, run, of_run)
+            if of_run and (run.cancelled_work or self.owned.get(id) is not run or id in batch.caught_up):
+                launched.interrupt_unwanted(batch, run)
+            if run.cancelled_work:
+                batch.tell_others = True  # an executor may be running it
             if of_run is not None and not of_run:
                 del launched[id]
             for observer in self.observers:
                 observer(run)
             run.committed()
-            if run.head.owner is None or run.head.owner != self.worker:
+            if not self._may_keep(run.head):
                 self._evict(run)
             elif id not in self.owned:
                 self.owned[id] = run
                 self._owned_per_flow[run.head.flow] += 1
         batch.gates_changed = self.dispatcher.gates.committed(self.worker)
-
-    def _interrupt_unwanted(self, batch: Batch, run: Run, launched: dict[int, Attempt]) -> None:
-        """Stops attempts that were cancelled or taken over, unless their result could still settle a doubt."""
-        for ticket, attempt in list(launched.items()):
-            task = run.live.get(attempt.command.task)
-            if attempt.command.idempotent and (task is None or ticket != task.ticket):
-                del launched[ticket]
-                self.dispatcher.release(attempt)
-                batch.interrupted.append(attempt)
 
     def _discard(self, batch: Batch) -> None:
         self.dispatcher.gates.roll_back()
@@ -322,32 +330,14 @@ class Ledger:
             del self.owned[run.id]
             self._owned_per_flow[run.head.flow] -= 1
 
-    def _park(self, poisoned: _Poisoned, requests: Sequence[Request], now: float) -> list[Request]:
-        """Sets aside a run that cannot be decided, so that the rest of the batch commits. Any input tries it again."""
-        reason = self.catalog.config.redact(ascii(poisoned.__cause__))[:1000]
-        log.error("Run %s is parked", poisoned.run, exc_info=poisoned.__cause__)
-        self.store.park(poisoned.run, reason, now)
+    def _park(self, poisoned: Poisoned, requests: Sequence[Request], now: float) -> list[Request]:
+        refusal = park(self.store, poisoned, self.catalog.config.redact, now)
         self._dropped.discard(poisoned.run)
         for request in requests:
             if request.run == poisoned.run:
-                request.refusal = Refused(f"Run {poisoned.run} is parked, because deciding it raised {reason}")
+                request.refusal = refusal
                 if request.attempt is not None:
-                    self.dispatcher.release(request.attempt)
-                    self.attempts.get(request.run, {}).pop(request.attempt.command.ticket, None)
+                    self.attempts.give_up(request.attempt)
+        if not self.attempts.get(poisoned.run, True):
+            del self.attempts[poisoned.run]
         return [request for request in requests if request.run != poisoned.run]
-
-
-def refuse_another_start(
-    stored: RunHead, new: RunHead, input: bytes, store: RunStore, uncommitted: dict[str, bytes]
-) -> None:
-    """Starting a run again is harmless if it is the same flow and input."""
-    if stored.flow != new.flow:
-        raise Refused(f"Run '{new.id}' already exists, for flow '{stored.flow}'. Use another id.")
-    if stored.input != new.input:
-        earlier = uncommitted.get(stored.input) or store.payloads(stored.id, [stored.input])[stored.input]
-        if _canonical(earlier) != _canonical(input):
-            raise Refused(f"Run '{new.id}' already exists with another input. Use another id.")
-
-
-def _canonical(data: bytes) -> str:
-    return json.dumps(decode(data), sort_keys=True)

@@ -15,7 +15,7 @@ from callsheet.engine.catalog import Catalog
 from callsheet.errors import StoreError
 from callsheet.store.dialect import Conflict, Dialect
 from callsheet.store.worker_locks import WorkerLocks
-from callsheet.store.workers import WorkerStore
+from callsheet.store.workers import Post, WorkerStore
 
 log = logging.getLogger("callsheet")
 
@@ -26,10 +26,18 @@ LOCK_CHECK_SECONDS = 0.25
 
 class Presence:
     def __init__(
-        self, db: Dialect, catalog: Catalog, lease: float, on_work: Callable[[], None], *, taking: bool = True
+        self,
+        db: Dialect,
+        catalog: Catalog,
+        lease: float,
+        on_work: Callable[[], None],
+        *,
+        taking: bool = True,
+        post: Callable[[], Post | None] = lambda: None,
     ) -> None:
         self.id = ""
         self.taking = taking  # whether the others should count on this worker for its flows' runs
+        self._post = post
         self._db = db
         self._workers = WorkerStore(db)
         self._catalog = catalog
@@ -65,16 +73,18 @@ class Presence:
 
     def _register(self) -> None:
         id = secrets.token_hex(6)
-        flows, taking = self._offered = self._offer()
+        flows, taking, post = self._offered = self._offer()
         with ExitStack() as lock:
             lock.enter_context(self._locks.holding(id))
             began = time.monotonic()
-            self._workers.register(id, socket.gethostname(), os.getpid(), self._address, flows, taking=taking)
+            self._workers.register(
+                id, socket.gethostname(), os.getpid(), self._address, flows, taking=taking, post=post
+            )
             self._held.push(lock.pop_all())
         self.id, self._renewed = id, began
 
-    def _offer(self) -> tuple[dict[str, str], bool]:
-        return {flow.hash: flow.name for flow in self._catalog.flows.values()}, self.taking
+    def _offer(self) -> tuple[dict[str, str], bool, Post | None]:
+        return {flow.hash: flow.name for flow in self._catalog.flows.values()}, self.taking, self._post()
 
     def _keep_alive(self) -> None:
         beat, failing = self._lease / BEATS_PER_LEASE, False
@@ -92,8 +102,8 @@ class Presence:
 
     def _beat(self) -> None:
         began = time.monotonic()
-        flows, taking = offer = self._offer()
-        renewed = self._workers.renew_if_present(self.id, flows, taking=taking)
+        flows, taking, post = offer = self._offer()
+        renewed = self._workers.renew_if_present(self.id, flows, taking=taking, post=post)
         lapsed = not self.holds_lease()
         if lapsed:
             self._give_the_others_time()

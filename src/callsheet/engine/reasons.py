@@ -12,6 +12,7 @@ from callsheet.core.states import BLOCKED, CANCELLED, FAILED, SUCCEEDED
 from callsheet.core.task import Task
 from callsheet.engine.views import Waiting
 from callsheet.flow.nodes import Work
+from callsheet.store.fleet import Pointer, step_of
 from callsheet.store.limits import CLOSED, GLOBAL, OPEN, GateRow
 from callsheet.store.workers import WorkerRow
 
@@ -56,6 +57,22 @@ def at_gates(run: Run, config: Config, rows: Mapping[str, GateRow], now: float) 
     return found
 
 
+def at_queues(run: Run, pointers: Sequence[Pointer], workers: Sequence[WorkerRow], now: float) -> list[Waiting]:
+    """One entry for each step whose due work no live executor can take."""
+    unserved = {(p.queue, p.step): p for p in pointers if not any(p.is_for(worker) for worker in workers)}
+    found = []
+    for task in (*run.ready.values(), *run.blocked.values()) if unserved else ():
+        if isinstance(task.node, Work) and is_startable(run, task, now):
+            if (pointer := unserved.pop((task.node.queue or "", step_of(task.node)), None)) is None:
+                continue
+            text = f"waits for queue '{pointer.queue}', which has no live executor"
+            if any(worker.post and worker.taking and pointer.queue in worker.post.queues for worker in workers):
+                text += f" that can run '{pointer.step}' as this run's version needs it"
+            command = f"callsheet executor FLOW --queue={shlex.quote(pointer.queue)}"
+            found.append(Waiting(task.path, "queue", text, command))
+    return found
+
+
 def reset_command(breaker: str) -> str:
     if breaker == GLOBAL:
         return "callsheet breaker reset --global"
@@ -73,7 +90,10 @@ def status(run: Run, state: str, waits: Sequence[Waiting], workers: Sequence[Wor
         origin = run.read(root.error)["task"]
         return f"Failed{f' at {origin}' if origin else ''}: {error_text(run, root)}"
     prefix = "Stopping. " if root.stop else ""
-    if state != BLOCKED and workers is not None and not any(run.head.flow in w.flows.values() for w in workers):
+    if state != BLOCKED and (unserved := [wait for wait in waits if wait.reason == "queue"]):
+        return f"{prefix}{unserved[0].task} {unserved[0].text}."
+    flows = {name for worker in workers or () if not worker.post for name in worker.flows.values()}
+    if state != BLOCKED and workers is not None and run.head.flow not in flows:
         return f"{prefix}No live worker has flow '{run.head.flow}'. Start one with: callsheet worker FLOW"
     if state != BLOCKED and run.live:
         return f"{prefix}Running {_some(list(run.live))}."
@@ -123,4 +143,5 @@ def _blocked(run: Run, task: Task) -> Waiting:
             text = f"cannot start: {task.detail}"
             command = "callsheet worker FLOW  (with the step as this run's version needs it)"
     shown = run.read(task.shown) if task.reason == "approval" else None
-    return Waiting(task.path, task.reason or "", text, command, task.wake_at, task.round, shown, task.approvers)
+    until = task.ballot["expires"] if task.reason == "approval" and task.ballot else task.wake_at
+    return Waiting(task.path, task.reason or "", text, command, until, task.round, shown, task.approvers)

@@ -49,7 +49,7 @@ class Scheduler:
         self._inbox: SimpleQueue[Request | Watch | Callable[[], None]] = SimpleQueue()
         self._pending: list[Request] = []
         self._answers: list[Answer] = []
-        self._watchers = Watchers(ledger.store, ledger.owned)
+        self._watchers = Watchers(ledger.store, ledger.owned if ledger.owns_runs else {})
         self._next_sweep = 0.0
         self._release_held = True
         self._drain_until: float | None = None  # on the monotonic clock
@@ -70,9 +70,12 @@ class Scheduler:
         def look() -> None:
             self._next_sweep = 0.0
             self._release_held |= new_steps
-            self.ledger.dispatcher.gates.look_again()
+            self.ledger.look_again()
 
         self._inbox.put(look)
+
+    def wake(self) -> None:
+        self._inbox.put(lambda: None)
 
     def stop(self, grace: float) -> None:
         def drain() -> None:
@@ -114,6 +117,8 @@ class Scheduler:
             now = self._clock()
             if now >= self._next_sweep:
                 self._sweep(now)
+            if now >= ledger.next_look():
+                self._pending += ledger.look_around(now)
             if self._pending or ledger.has_work() or now >= ledger.next_dispatch:
                 self._act_on(ledger.commit(self._pending, now))
             self._watchers.poll(self._answers)
@@ -131,7 +136,7 @@ class Scheduler:
         if self.ledger.has_work():
             return 0.0
         soonest = min(self.runner.next_deadline, self._watchers.next_poll, self._drain_until or math.inf)
-        due = min(self._next_sweep, self.ledger.next_dispatch)
+        due = min(self._next_sweep, self.ledger.next_dispatch, self.ledger.next_look())
         return min(soonest - time.monotonic(), due - self._clock(), SWEEP_SECONDS)
 
     def _receive(self, wait: float) -> None:
@@ -154,7 +159,7 @@ class Scheduler:
         """Finds due timers, new runs, and owned runs that another process has changed."""
         ledger = self.ledger
         next_sweep = now + SWEEP_SECONDS
-        if ledger.worker is not None and (ledger.may_start or ledger.owned):
+        if ledger.owns_runs and ledger.worker is not None and (ledger.may_start or ledger.owned):
             if self._release_held:
                 for run in ledger.store.blocked_for(HOLD_REASONS, ledger.catalog.names):
                     if ledger.only is None or run in ledger.only:
@@ -182,7 +187,7 @@ class Scheduler:
                     self._report(attempt, Outcome("unstarted"))
         self._answers += [(request.reply, request.refusal) for request in self._pending if request.reply]
         self._pending = []
-        others_have_work = batch.gates_changed
+        others_have_work = batch.gates_changed or batch.tell_others
         for run in batch.written:
             self._watchers.on_commit(run, self._answers)
             head = run.head
@@ -212,6 +217,7 @@ class Scheduler:
             elif type(request.input) is not inputs.Tick:
                 kept.append(request)
         self._pending, self._next_sweep = kept, 0.0
+        self.ledger.look_again()
 
     def _has_drained(self) -> bool:
         if self._drain_until is None:

@@ -6,7 +6,7 @@ because its threads may still be running.
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from pydantic_core import from_json, to_json
@@ -15,6 +15,14 @@ from callsheet.store.dialect import Dialect
 
 FORGET_AFTER = 7 * 86400.0
 _ORPHANS = "select id from runs where owner is not null and owner not in (select id from workers where gone = 0)"
+
+
+@dataclass(frozen=True, slots=True)
+class Post:
+    """What makes a worker an executor. `lacks` has the needs (see store.fleet) that its code turned out not to meet."""
+
+    queues: Sequence[str]
+    lacks: Sequence[str] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +40,7 @@ class WorkerRow:
     silence: float
     gone: bool
     taking: bool
+    post: Post | None = None
 
 
 class WorkerStore:
@@ -39,18 +48,28 @@ class WorkerStore:
         self.db = db
 
     def register(
-        self, id: str, host: str, pid: int, address: str | None, flows: dict[str, str], *, taking: bool = True
+        self,
+        id: str,
+        host: str,
+        pid: int,
+        address: str | None,
+        flows: dict[str, str],
+        *,
+        taking: bool = True,
+        post: Post | None = None,
     ) -> None:
         now = self.db.now
         self.db.query(
             "insert into workers (id, host, pid, address, flows, started, seen, gone) "
             f"values (?, ?, ?, ?, ?, {now}, {now}, 0)",
-            *(id, host, pid, address, _offer(flows, taking)),
+            *(id, host, pid, address, _offer(flows, taking, post)),
         )
 
-    def renew_if_present(self, id: str, flows: dict[str, str], *, taking: bool = True) -> bool:
+    def renew_if_present(
+        self, id: str, flows: dict[str, str], *, taking: bool = True, post: Post | None = None
+    ) -> bool:
         sql = f"update workers set seen = {self.db.now}, flows = ? where id = ? and gone = 0 returning 1"
-        return bool(self.db.query(sql, _offer(flows, taking), id))
+        return bool(self.db.query(sql, _offer(flows, taking, post), id))
 
     def all(self) -> list[WorkerRow]:
         return self._rows("true")
@@ -63,7 +82,10 @@ class WorkerStore:
         rows = []
         for id, host, pid, written, started, silence, gone in self.db.query(sql):
             offer = from_json(written)
-            rows.append(WorkerRow(id, host, pid, offer["versions"], started, silence, bool(gone), offer["taking"]))
+            post = Post(**offer["post"]) if offer.get("post") else None
+            rows.append(
+                WorkerRow(id, host, pid, offer["versions"], started, silence, bool(gone), offer["taking"], post)
+            )
         return rows
 
     def run_counts(self) -> dict[str, int]:
@@ -94,5 +116,5 @@ class WorkerStore:
         return len(freed)
 
 
-def _offer(flows: dict[str, str], taking: bool) -> str:
-    return to_json({"versions": flows, "taking": taking}).decode()
+def _offer(flows: dict[str, str], taking: bool, post: Post | None) -> str:
+    return to_json({"versions": flows, "taking": taking, "post": post}).decode()

@@ -1,0 +1,25 @@
+"""What it means to start a run whose id is taken."""
+
+from __future__ import annotations
+
+import json
+
+from callsheet.core.run import RunHead
+from callsheet.flow.values import decode
+from callsheet.store.runs import RunStore
+
+
+def refuse_another_start(
+    stored: RunHead, new: RunHead, input: bytes, store: RunStore, uncommitted: dict[str, bytes]
+) -> None:
+    """Starting a run again is harmless if it is the same flow and input."""
+    if stored.flow != new.flow:
+        raise Clash(f"Run '{new.id}' already exists, for flow '{stored.flow}'. Use another id.")
+    if stored.input != new.input:
+        earlier = uncommitted.get(stored.input) or store.payloads(stored.id, [stored.input])[stored.input]
+        if _canonical(earlier) != _canonical(input):
+            raise Clash(f"Run '{new.id}' already exists with another input. Use another id.")
+
+
+def _canonical(data: bytes) -> str:
+    return json.dumps(decode(data), sort_keys=True)
