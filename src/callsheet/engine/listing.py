@@ -1,0 +1,89 @@
+"""Lists of runs, a page at a time, and of workers."""
+
+from __future__ import annotations
+
+from base64 import urlsafe_b64decode, urlsafe_b64encode
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from callsheet.core.states import RUN_STATES
+from callsheet.engine.presence import LEASE
+from callsheet.engine.starts import check_name
+from callsheet.engine.views import RunSummary, View
+from callsheet.errors import Refused, did_you_mean
+from callsheet.flow.values import JsonObject
+from callsheet.store import listing
+from callsheet.store.runs import RunStore
+from callsheet.store.worker_locks import WorkerLocks
+from callsheet.store.workers import WorkerStore
+
+if TYPE_CHECKING:
+    from callsheet.engine.engine import Engine
+
+
+@dataclass(frozen=True, slots=True)
+class RunPage(View):
+    """`next` is the cursor of the following page, or None on the last."""
+
+    runs: list[RunSummary]
+    next: str | None
+
+
+async def page_of_runs(
+    engine: Engine,
+    *,
+    flow: str | None = None,
+    state: str | None = None,
+    id: str | None = None,
+    since: float | None = None,
+    until: float | None = None,
+    cursor: str | None = None,
+    limit: int = 50,
+) -> RunPage:
+    """Newest first. `id` is a run id or a trace id, and the times bound when a run was started."""
+    if state is not None and (state := state.upper()) not in RUN_STATES:
+        raise Refused(f"A run's state is one of {', '.join(RUN_STATES)}.{did_you_mean(state, RUN_STATES)}")
+    for name, subject in (flow, "A flow's name"), (id, "A run id"):
+        if name is not None:
+            check_name(name, subject)
+    wanted = listing.Wanted(flow, state, id, since, until, None if cursor is None else position(cursor))
+    limit = max(limit, 0)
+    heads = await engine.read(lambda store: listing.newest(store.db, wanted, limit + 1))
+    runs = [RunSummary.of(head) for head in heads[:limit]]
+    return RunPage(runs, cursor_at(runs[-1].created, runs[-1].id) if 0 < limit < len(heads) else None)
+
+
+def cursor_at(time: float, id: str) -> str:
+    return urlsafe_b64encode(f"{time!r} {id}".encode()).decode().rstrip("=")
+
+
+def position(cursor: str) -> tuple[float, str]:
+    try:
+        time, id = urlsafe_b64decode(f"{cursor}==").decode().split(" ", 1)
+        if id.isprintable():
+            return float(time), id
+    except ValueError:
+        pass
+    raise Refused("The cursor is not one that a page gave. Pass the page's `next` unchanged.")
+
+
+def describe_workers(store: RunStore) -> list[JsonObject]:
+    register, locks = WorkerStore(store.db), WorkerLocks(store.db.lock_folder())
+    runs, described = register.run_counts(), []
+    for worker in sorted(register.all(), key=lambda worker: worker.started):
+        state = "live" if worker.silence < LEASE else "silent"
+        described.append(
+            {
+                "id": worker.id,
+                "state": "gone" if worker.gone else "dead" if locks.has_died(worker.id) else state,
+                "queues": list(worker.post.queues) if worker.post else [],
+                "taking_runs": worker.taking and not worker.gone,
+                "host": worker.host,
+                "pid": worker.pid,
+                "started": worker.started,
+                "seconds_since_seen": round(worker.silence, 3),
+                "runs": runs.get(worker.id, 0),
+                "flows": [{"name": name, "version": version} for version, name in worker.flows.items()],
+            }
+        )
+    return described

@@ -1,0 +1,189 @@
+"""Flow versions that are published to the database, and taken on by every engine that can run them."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING
+
+from callsheet.engine import drafts
+from callsheet.engine.views import View
+from callsheet.errors import Clash, NotFound, Refused, StoreError, did_you_mean
+from callsheet.flow.definition import Definition
+from callsheet.store import published
+from callsheet.store.published import Publication
+
+if TYPE_CHECKING:
+    from callsheet.engine.engine import Engine
+
+log = logging.getLogger("callsheet")
+
+FRESH_SECONDS = 1.0
+BACKSTOP_SECONDS = 60.0  # a hint can be lost
+
+
+@dataclass(frozen=True, slots=True)
+class Change(View):
+    """`previous` is the version that new runs got until now."""
+
+    flow: str
+    version: str
+    previous: str | None
+    diff: str
+    published: bool
+
+
+@dataclass(frozen=True, slots=True)
+class PublishedVersion(View):
+    version: str
+    user: str | None
+    created: float
+
+
+class Publications:
+    """A deployed flow is one that the engine was given. A publication replaces it until a deploy changes it."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._all: list[Publication] = []
+        self._adopted: set[str] = set()
+        self._latest: dict[str, Publication] = {}
+        self._fresh_until = 0.0
+        self._refreshing = asyncio.Lock()
+        self._hinted = asyncio.Event()
+
+    def current(self) -> dict[str, Definition]:
+        """The version that a new run of each flow gets."""
+        flows = self._deployed()
+        for name, latest in self._latest.items():
+            if name not in flows or flows[name].hash == latest.base:
+                flows[name] = self._engine.catalog.flows[latest.version]
+        return flows
+
+    def named(self, name: str) -> Definition:
+        flows = self.current()
+        if name not in flows:
+            raise NotFound(f"This engine has no flow '{name}'.{did_you_mean(name, flows)}")
+        return flows[name]
+
+    def history(self, name: str) -> list[PublishedVersion]:
+        """Newest first."""
+        return [
+            PublishedVersion(each.version, each.user, each.created) for each in self._all[::-1] if each.flow == name
+        ]
+
+    async def publish(
+        self,
+        text: str,
+        *,
+        is_json: bool = False,
+        user: str | None = None,
+        replaces: str | None = None,
+        check_only: bool = False,
+    ) -> Change:
+        """Checks a flow file's text, and makes it current. With `replaces`, only if that is still the current one."""
+        engine = self._engine
+        while True:
+            await self.refresh(force=True)
+            deployed, current, number = self._deployed(), self.current(), self._last_number() + 1
+            flow = await asyncio.to_thread(drafts.check_draft, text, is_json, deployed, current, engine.config)
+            old = current.get(flow.name)
+            previous = old.hash if old else None
+            if replaces not in (None, previous) and flow.hash != previous:
+                raise Clash(f"Flow '{flow.name}' is now at version {previous}. Look at the diff again.")
+            diff = await asyncio.to_thread(drafts.diff, old, flow)
+            if check_only or flow.hash == previous:
+                return Change(flow.name, flow.hash, previous, diff, published=False)
+            base = deployed[flow.name].hash if flow.name in deployed else None
+            lenders = _lenders(flow, deployed)
+            new = Publication(number, flow.name, flow.hash, base, lenders, flow.spec, user, engine.clock())
+            if await engine.transact(partial(published.add_if_next, new=new), write=True):
+                await self.refresh(force=True)
+                await engine.transact(lambda db: db.hint(but=None), write=False)
+                return Change(flow.name, flow.hash, previous, diff, published=True)
+
+    async def refresh(self, *, force: bool = False) -> None:
+        """Takes on what others have published. Unless forced, it reads at most once a second."""
+        if not force and time.monotonic() < self._fresh_until:
+            return
+        self._fresh_until = time.monotonic() + FRESH_SECONDS
+        async with self._refreshing:
+            for each in await self._engine.transact(partial(published.after, number=self._last_number()), write=False):
+                self._all.append(each)
+                try:
+                    self._adopt(each)
+                except Refused as refusal:
+                    log.info("Version %s of flow '%s' is left to other workers: %s", each.version, each.flow, refusal)
+
+    def and_look(self, on_hint: Callable[[], None]) -> Callable[[], None]:
+        """`on_hint`, for any thread, made to look for publications too."""
+        loop = asyncio.get_running_loop()
+
+        def both() -> None:
+            on_hint()
+            if not self._hinted.is_set():
+                with suppress(RuntimeError):  # the loop has closed
+                    loop.call_soon_threadsafe(self._hinted.set)
+
+        return both
+
+    @asynccontextmanager
+    async def following(self) -> AsyncIterator[None]:
+        await self.refresh(force=True)
+        task = asyncio.create_task(self._follow())
+        try:
+            yield
+        finally:
+            task.cancel()
+            await asyncio.wait([task])
+
+    async def _follow(self) -> None:
+        while True:
+            await asyncio.sleep(FRESH_SECONDS)
+            with suppress(TimeoutError):
+                async with asyncio.timeout(BACKSTOP_SECONDS):
+                    await self._hinted.wait()
+            self._hinted.clear()
+            try:
+                await self.refresh(force=True)
+            except StoreError:  # the heartbeat reports an outage
+                self._hinted.set()
+
+    def _adopt(self, publication: Publication) -> None:
+        engine, deployed = self._engine, self._deployed()
+        if publication.base is not None and publication.flow not in deployed:
+            raise Refused("this engine does not have the flow that it replaces")
+        if publication.version not in engine.catalog.flows:
+            steps = {}
+            for step, lender in publication.lenders.items():
+                if lender not in deployed or step not in deployed[lender].steps:
+                    raise Refused(f"it needs the step '{step}' of flow '{lender}'")
+                steps[step] = deployed[lender].steps[step]
+            flow = Definition(publication.spec, steps)
+            if problems := drafts.unconfigured(flow, engine.config):
+                raise Refused(problems[0])
+            self._adopted.add(flow.hash)
+            engine.add(flow)
+        self._latest[publication.flow] = publication
+
+    def _deployed(self) -> dict[str, Definition]:
+        return {flow.name: flow for flow in self._engine.catalog.flows.values() if flow.hash not in self._adopted}
+
+    def _last_number(self) -> int:
+        return self._all[-1].number if self._all else 0
+
+
+def _lenders(flow: Definition, deployed: dict[str, Definition]) -> dict[str, str]:
+    own_first = sorted(deployed.values(), key=lambda each: each.name != flow.name)
+    lenders = {}
+    for name in flow.spec["steps"]:
+        lender = next((each for each in own_first if each.steps.get(name) is flow.steps[name]), None)
+        if lender is None:
+            raise Refused(f"Step '{name}' belongs to a flow version that this server no longer has.")
+        lenders[name] = lender.name
+    return lenders

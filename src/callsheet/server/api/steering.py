@@ -1,0 +1,121 @@
+"""The commands by which an operator moves a run."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any
+
+from fastapi import Request
+from pydantic import Field
+
+from callsheet.core.inputs import Resolution
+from callsheet.engine.bulk import BlockedTask
+from callsheet.engine.deciding import UNEDITED
+from callsheet.engine.handle import RunHandle
+from callsheet.engine.starts import check_name
+from callsheet.server.access import Operator, Viewer
+from callsheet.server.wire import LARGEST, Body, Reply, Segment, api_router, engine_of
+
+router = api_router("steering")
+
+Attempts = Annotated[int, Field(ge=0, le=LARGEST)]
+
+COMMANDS = {
+    "cancel": "Stops the run, and runs its compensations.",
+    "pause": "Starts no more of the run's steps. Those in flight finish.",
+    "resume": "Lets a paused run go on.",
+    "retry": "Goes on from a failure or a cancel, keeping what succeeded.",
+}
+
+
+class Resolve(Body):
+    task: str
+    action: Resolution
+    output: Any = None
+    attempts: Attempts | None = Field(None, description="Refuse it if the task has made more since.")
+
+
+class Fork(Body):
+    task: str
+    input: Any = Field(None, description="Leave it out to keep the run's own.")
+    id: str | None = None
+    latest: bool = Field(False, description="Use the flow's current version, not the run's.")
+    repeat: list[str] = Field([], description="The unsafe steps that may be done a second time.")
+    plan_only: bool = Field(False, description="Only say what would be kept and run again.")
+
+
+class Blocked(Body):
+    run: str
+    flow: str
+    task: str
+    reason: str
+    attempts: Attempts
+
+
+class ResolveAll(Body):
+    tasks: list[Blocked] = Field(max_length=10_000, description="As GET /api/blocked listed them.")
+    action: Resolution
+    output: Any = None
+
+
+def _add_command(name: str, description: str) -> None:
+    @router.post(f"/runs/{{run}}/{name}", name=name, description=description)
+    async def command(request: Request, who: Operator, run: Segment) -> Reply:
+        handle = await engine_of(request).find(run)
+        await getattr(handle, name)(user=who.name)
+        return await _standing(handle)
+
+
+for _name, _description in COMMANDS.items():
+    _add_command(_name, _description)
+
+
+@router.post("/runs/{run}/resolve")
+async def resolve(request: Request, who: Operator, run: Segment, body: Resolve) -> Reply:
+    """Settles a task that is blocked on a failure or an unknown outcome."""
+    handle = await engine_of(request).find(run)
+    await handle.resolve(body.task, body.action, output=body.output, user=who.name, attempts=body.attempts)
+    return await _standing(handle)
+
+
+@router.post("/runs/{run}/fork", status_code=201)
+async def fork(request: Request, who: Operator, run: Segment, body: Fork) -> Reply:
+    """A new run that keeps this one's results up to `task`."""
+    engine = engine_of(request)
+    handle, flow = await engine.find(run), None
+    input = body.input if "input" in body.model_fields_set else UNEDITED
+    if body.latest:
+        await engine.publications.refresh()
+        flow = engine.publications.named((await handle.show()).flow)
+    if body.plan_only:
+        return Reply((await handle.plan_fork(body.task, input=input, flow=flow)).to_json())
+    new = await handle.fork(body.task, input=input, flow=flow, id=body.id, repeat=body.repeat, user=who.name)
+    return Reply({"id": new.id}, 201)
+
+
+@router.get("/blocked")
+async def list_blocked(
+    request: Request,
+    who: Viewer,
+    flow: str | None = None,
+    run: str | None = None,
+    task: str | None = None,
+    reason: str | None = None,
+) -> Reply:
+    """The tasks that wait to be resolved. A `*` in `task` stands for any text."""
+    for name in filter(None, (flow, run, task)):
+        check_name(name, "A filter")
+    found = await engine_of(request).blocked(flow=flow, run=run, task=task, reason=reason)
+    return Reply({"tasks": [each.to_json() for each in found]})
+
+
+@router.post("/blocked/resolve")
+async def resolve_all(request: Request, who: Operator, body: ResolveAll) -> Reply:
+    """Resolves each listed task, unless it has run again since. Says which were refused, and why."""
+    tasks = list(dict.fromkeys(BlockedTask(**each.model_dump()) for each in body.tasks))
+    refused = await engine_of(request).resolve_all(tasks, body.action, output=body.output, user=who.name)
+    reasons = [task.to_json() | {"detail": why} for task, why in refused.items()]
+    return Reply({"resolved": len(tasks) - len(refused), "refused": reasons})
+
+
+async def _standing(handle: RunHandle) -> Reply:
+    return Reply((await handle.show()).to_json())

@@ -1,0 +1,39 @@
+"""The status and words that each kind of error is answered with."""
+
+from __future__ import annotations
+
+import logging
+from dataclasses import asdict
+
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+
+from callsheet.errors import Clash, NotFound, Refused, StoreError
+from callsheet.flow.faults import FlowError, spell
+from callsheet.server.wire import Reply, engine_of
+
+log = logging.getLogger("callsheet")
+
+MOST_FAULTS = 5
+
+
+def answer_errors(app: FastAPI) -> None:
+    @app.exception_handler(Refused)
+    async def refused(request: Request, error: Refused) -> Reply:
+        if isinstance(error, FlowError):
+            return Reply({"detail": str(error), "faults": [asdict(fault) for fault in error.faults]}, 422)
+        is_command = request.method == "POST" and "run" in request.path_params
+        status = 404 if isinstance(error, NotFound) else 409 if is_command or isinstance(error, Clash) else 422
+        return Reply({"detail": str(error)}, status)
+
+    @app.exception_handler(RequestValidationError)
+    async def malformed(request: Request, error: RequestValidationError) -> Reply:
+        """FastAPI's own answer echoes the input, which may be large or secret."""
+        faults = (f"{spell(tuple(each['loc'])):.200}: {each['msg']}." for each in error.errors()[:MOST_FAULTS])
+        return Reply({"detail": " ".join(faults)}, 422)
+
+    @app.exception_handler(StoreError)
+    async def unavailable(request: Request, error: StoreError) -> Reply:
+        log.warning("A request could not use the database: %s", engine_of(request).config.redact(str(error)))
+        detail = "The database is unavailable. A write may have landed: repeat it with the same Idempotency-Key."
+        return Reply({"detail": detail}, 503, {"Retry-After": "1"})

@@ -1,0 +1,82 @@
+"""JSON in and out, exactly, and the parts that the API's routes share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Coroutine, Iterator
+from datetime import UTC, datetime
+from typing import Annotated, Any
+from urllib.parse import unquote
+
+from fastapi import APIRouter, HTTPException, Request, Response
+from fastapi.dependencies.models import Dependant
+from fastapi.responses import JSONResponse
+from fastapi.routing import APIRoute
+from pydantic import AfterValidator, BaseModel, ConfigDict
+from pydantic_core import from_json, to_json
+
+from callsheet.engine.engine import Engine
+from callsheet.server.access import Rule
+
+LARGEST = 2**31
+Segment = Annotated[str, AfterValidator(lambda text: unquote(text))]
+
+
+class Body(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+
+class Problem(BaseModel):
+    detail: str
+
+
+class Reply(JSONResponse):
+    def render(self, content: Any) -> bytes:
+        return to_json(content)
+
+
+class _ExactRequest(Request):
+    async def json(self) -> Any:
+        """The parser stops at 200 levels, and refuses NaN and lone surrogates."""
+        try:
+            return from_json(await self.body(), allow_inf_nan=False)
+        except ValueError as error:
+            raise HTTPException(400, f"The body is not valid JSON, or is nested too deeply: {error}.") from None
+
+
+class GuardedRoute(APIRoute):
+    """Applies the route's rule before the body is read, which FastAPI would do first."""
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle, rules, takes_body = super().get_route_handler(), list(rules_of(self.dependant)), self.body_field
+
+        async def guarded(plain: Request) -> Response:
+            request = _ExactRequest(plain.scope, plain.receive)
+            for rule in rules:
+                await rule(request)
+            if takes_body and "json" not in request.headers.get("content-type", "") and await request.body():
+                raise HTTPException(415, "Send JSON, with the header 'Content-Type: application/json'.")
+            return await handle(request)
+
+        return guarded
+
+
+def api_router(tag: str) -> APIRouter:
+    refusals: dict[int | str, dict[str, Any]] = {"4XX": {"model": Problem, "description": "Refused: nothing changed."}}
+    return APIRouter(prefix="/api", tags=[tag], route_class=GuardedRoute, responses=refusals)
+
+
+def rules_of(dependant: Dependant) -> Iterator[Rule]:
+    for each in dependant.dependencies:
+        if isinstance(each.call, Rule):
+            yield each.call
+        yield from rules_of(each)
+
+
+def engine_of(request: Request) -> Engine:
+    engine: Engine = request.app.state.engine
+    return engine
+
+
+def epoch(time: datetime | None) -> float | None:
+    """A time with no offset is in UTC."""
+    return None if time is None else time.replace(tzinfo=time.tzinfo or UTC).timestamp()
