@@ -1,0 +1,1 @@
+"""The routes of schedules, incoming webhooks and free text."""

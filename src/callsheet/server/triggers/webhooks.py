@@ -1,0 +1,75 @@
+"""Incoming webhooks, signed as Standard Webhooks."""
+
+from __future__ import annotations
+
+import base64
+from dataclasses import dataclass
+
+import standardwebhooks
+from fastapi import APIRouter, HTTPException, Request
+from pydantic_core import from_json
+
+from callsheet.config import ConfigError
+from callsheet.config_table import Setting
+from callsheet.engine.engine import Engine
+from callsheet.server.access import SIGNED
+from callsheet.server.bodies import body_within
+from callsheet.server.wire import Problem, Reply
+from callsheet.triggers.webhook import Webhook
+
+SHORTEST_KEY_BYTES = 24  # the standard's own minimum
+
+router = APIRouter(tags=["triggers"], responses={"4XX": {"model": Problem, "description": "Nothing changed."}})
+
+
+@dataclass(frozen=True, slots=True)
+class Endpoint:
+    webhook: Webhook
+    verifier: standardwebhooks.Webhook
+
+
+def endpoints(engine: Engine) -> dict[str, Endpoint]:
+    """Raises ConfigError, so that a server with a bad webhook does not start."""
+    found: dict[str, Endpoint] = {}
+    owners: dict[bytes, str] = {}
+    for name, config in engine.config.webhooks.items():
+        key = _key(config.secret)
+        if owners.setdefault(key, name) != name:  # a signature does not cover the URL
+            raise ConfigError(
+                f"{config.secret.where} is also the secret of webhook '{owners[key]}', so a message for one could "
+                "be replayed to the other. Give each its own."
+            )
+        found[name] = Endpoint(Webhook(engine, config), standardwebhooks.Webhook(key))
+    return found
+
+
+@router.post("/webhooks/{name}", dependencies=[SIGNED])
+async def receive_webhook(request: Request, name: str) -> Reply:
+    """Starts or signals a run, as `[webhooks.NAME]` says. A repeat of a `webhook-id` changes nothing."""
+    endpoint: Endpoint | None = request.app.state.webhooks.get(name)
+    if endpoint is None:
+        raise HTTPException(404, "There is no such webhook.")
+    body = await body_within(request, endpoint.webhook.config.max_bytes, "A message to this webhook")
+    headers = dict(request.headers)  # one reading, so that the id that is remembered is the one that was signed
+    try:
+        endpoint.verifier.verify(body, headers, json_parse=False)
+    except standardwebhooks.WebhookVerificationError as error:
+        raise HTTPException(401, f"The message is not signed as Standard Webhooks asks: {error}.") from None
+    try:
+        message = from_json(body, allow_inf_nan=False)
+    except ValueError as error:
+        raise HTTPException(400, f"The body is not valid JSON, or is nested too deeply: {error}.") from None
+    return Reply((await endpoint.webhook.deliver(headers["webhook-id"], message)).to_json())
+
+
+def _key(secret: Setting) -> bytes:
+    written = secret.get().removeprefix("whsec_").rstrip("=")
+    try:
+        if len(key := base64.b64decode(written + "=" * (-len(written) % 4), validate=True)) >= SHORTEST_KEY_BYTES:
+            return key
+    except ValueError:
+        pass
+    raise ConfigError(
+        f"{secret.where} must be whsec_ and then at least {SHORTEST_KEY_BYTES} random bytes in base64. "
+        "To make one: echo whsec_$(openssl rand -base64 32)"
+    )
