@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 
 from callsheet.core.run import RunHead
+from callsheet.errors import Clash
 from callsheet.flow.values import decode
 from callsheet.store.runs import RunStore
 
