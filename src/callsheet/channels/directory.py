@@ -1,0 +1,77 @@
+"""From a name in `notify` to the channel that it means."""
+
+from __future__ import annotations
+
+import pkgutil
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from callsheet.channels.message import Channel
+from callsheet.channels.own_step import OwnStep
+from callsheet.config import Config, ConfigError
+from callsheet.config_channels import ChannelConfig
+from callsheet.errors import did_you_mean, missing_extra
+from callsheet.executors.threads import Threads
+from callsheet.flow.steps import Step
+
+if TYPE_CHECKING:
+    import httpx
+
+_WEB_CHANNELS = {
+    "wecom": "wecom:WeCom",
+    "wecom_group": "wecom:WeComGroup",
+    "dingtalk": "dingtalk:DingTalk",
+    "dingtalk_group": "dingtalk:DingTalkGroup",
+    "feishu": "feishu:Feishu",
+    "feishu_group": "feishu:FeishuGroup",
+    "slack": "slack:Slack",
+    "slack_group": "slack:SlackGroup",
+    "webhook": "webhook:StandardWebhook",
+}
+
+
+class Directory:
+    """`steps_of` gives the steps that this process has for a flow's name."""
+
+    def __init__(
+        self, config: Config, steps_of: Callable[[str], Mapping[str, Step[..., Any]]], threads: Threads, deps: Any
+    ) -> None:
+        self._config = config
+        self._steps_of = steps_of
+        self._threads = threads
+        self._deps = deps
+        self._opened: dict[str, Channel] = {}
+        self._client: httpx.AsyncClient | None = None
+
+    def find(self, flow: str, name: str) -> Channel:
+        """Raises Refused if this process cannot send on it."""
+        if name in self._config.channels:
+            if name not in self._opened:
+                self._opened[name] = self._open(self._config.channels[name])
+            return self._opened[name]
+        steps = self._steps_of(flow)
+        if name in steps:
+            return OwnStep(steps[name], self._threads, self._deps)
+        raise ConfigError(
+            f"Flow '{flow}' notifies '{name}', which is neither a channel nor one of its steps."
+            f"{did_you_mean(name, [*self._config.channels, *steps])} Add [channels.{name}] to callsheet.toml."
+        )
+
+    async def close(self) -> None:
+        if self._client is not None:
+            await self._client.aclose()
+
+    def _open(self, config: ChannelConfig) -> Channel:
+        if config.type == "email":
+            from callsheet.channels.mail import Mail
+
+            return Mail(config, self._threads)
+        try:
+            import httpx
+
+            kind = pkgutil.resolve_name(f"{__package__}.{_WEB_CHANNELS[config.type]}")
+        except ImportError:
+            raise missing_extra(f"Channel '{config.name}'", "channels") from None
+        self._client = self._client or httpx.AsyncClient()
+        channel: Channel = kind(config, self._client)
+        return channel

@@ -1,0 +1,1 @@
+"""Decisions that come back from a notice: by its link, or by a platform's callback."""

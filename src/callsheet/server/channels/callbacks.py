@@ -1,0 +1,36 @@
+"""The URL that a channel's platform calls."""
+
+from __future__ import annotations
+
+import logging
+from importlib import import_module
+
+from fastapi import APIRouter, HTTPException, Request, Response
+
+from callsheet.channels.tickets import Forged
+from callsheet.config import ConfigError
+from callsheet.server.access import SIGNED
+from callsheet.server.wire import engine_of
+
+log = logging.getLogger("callsheet")
+router = APIRouter(include_in_schema=False, dependencies=[SIGNED])
+
+# Each type that has callbacks, with the key that turns them on. A module of that name receives them.
+_SWITCHES = {"wecom": "callback_token", "dingtalk": "callback_secret", "webhook": "callback_secret"}
+
+
+@router.api_route("/channels/{name}", methods=["GET", "POST"])
+async def channel_callback(request: Request, name: str) -> Response:
+    config = engine_of(request).config.channels.get(name)
+    try:
+        if config is None or _SWITCHES.get(config.type, "") not in config:
+            raise HTTPException(404, "No channel of that name takes callbacks.")
+        if request.method == "GET" and config.type != "wecom":
+            raise HTTPException(405, "A callback is a POST.", {"Allow": "POST"})
+        response: Response = await import_module(f"{__package__}.{config.type}").receive(request, config)
+    except Forged as refusal:
+        raise HTTPException(403, str(refusal)) from None
+    except ConfigError as error:
+        log.error("Channel '%s' cannot take callbacks. %s", name, error)
+        raise HTTPException(503, "This channel is not set up. The server's log says why.") from None
+    return response
