@@ -9,10 +9,12 @@ if TYPE_CHECKING:
     from callsheet.adapters import adapt, mcp_tools
     from callsheet.config import Config
     from callsheet.engine.engine import Engine
+    from callsheet.engine.feed import EventFilter
     from callsheet.engine.handle import RunHandle
     from callsheet.executors.context import Context, context
     from callsheet.flow.artifact import Artifact
     from callsheet.flow.builder.agents import agent, planner, supervisor
+    from callsheet.flow.builder.approvals import Decision, approval
     from callsheet.flow.builder.containers import block, branch, loop, race
     from callsheet.flow.builder.containers import map as map
     from callsheet.flow.builder.expressions import (
@@ -31,12 +33,13 @@ if TYPE_CHECKING:
     )
     from callsheet.flow.builder.expressions import format as format
     from callsheet.flow.builder.expressions import len as len
-    from callsheet.flow.builder.leaves import Decision, approval, http, sleep, wait
+    from callsheet.flow.builder.leaves import http, sleep, wait
     from callsheet.flow.builder.leaves import set as set
     from callsheet.flow.builder.members import tool
     from callsheet.flow.faults import FlowError
     from callsheet.flow.steps import Step, step
     from callsheet.runnable import Flow, flow, load
+    from callsheet.triggers.asking import ask
 
 # `map`, `set`, `len` and `format` are left out, so that a star import keeps Python's own.
 __all__ = [
@@ -45,6 +48,7 @@ __all__ = [
     "Context",
     "Decision",
     "Engine",
+    "EventFilter",
     "Flow",
     "FlowError",
     "NotFound",
@@ -61,6 +65,7 @@ __all__ = [
     "agent",
     "and_",
     "approval",
+    "ask",
     "block",
     "branch",
     "contains",
@@ -93,6 +98,7 @@ _NAMES_BY_MODULE = {
     "adapters": "adapt mcp_tools",
     "config": "Config",
     "engine.engine": "Engine",
+    "engine.feed": "EventFilter",
     "engine.handle": "RunHandle",
     "executors.context": "Context context",
     "flow.artifact": "Artifact",
@@ -100,11 +106,13 @@ _NAMES_BY_MODULE = {
     "flow.builder.containers": "block branch loop map race",
     "flow.builder.expressions": "and_ contains expr feedback format if_else index is_none is_not_none len not_ or_ "
     "present shared",
-    "flow.builder.leaves": "Decision approval http set sleep wait",
+    "flow.builder.approvals": "Decision approval",
+    "flow.builder.leaves": "http set sleep wait",
     "flow.builder.members": "tool",
     "flow.faults": "FlowError",
     "flow.steps": "Step step",
     "runnable": "Flow flow load",
+    "triggers.asking": "ask",
 }
 _HOMES = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names.split()}
 

@@ -12,8 +12,11 @@ from pathlib import Path
 from typing import Any, Literal
 from urllib.parse import quote, unquote
 
+from callsheet.config_channels import ChannelConfig, channels
 from callsheet.config_mcp import McpConfig, mcp_servers
 from callsheet.config_table import ConfigError, Setting, Table
+from callsheet.config_telemetry import TelemetryConfig, telemetry_config
+from callsheet.config_triggers import ScheduleConfig, WebhookConfig, schedule_tables, webhook_tables
 
 __all__ = ["Breaker", "Config", "ConfigError", "GlobalBreaker", "Limits", "ModelConfig", "Price", "ResourceConfig"]
 
@@ -109,7 +112,12 @@ class Config:
     resources: dict[str, ResourceConfig] = field(default_factory=dict)
     breaker: GlobalBreaker = GlobalBreaker()
     mcp: dict[str, McpConfig] = field(default_factory=dict)
+    schedules: dict[str, ScheduleConfig] = field(default_factory=dict)
+    webhooks: dict[str, WebhookConfig] = field(default_factory=dict)
     artifacts: ArtifactsConfig = ArtifactsConfig()
+    telemetry: TelemetryConfig = field(default_factory=TelemetryConfig)
+    channels: dict[str, ChannelConfig] = field(default_factory=dict)
+    _public_url: Setting | None = None
     _db: Setting | None = None
     _broker: Setting | None = None
     _deps: Setting | None = None
@@ -133,7 +141,25 @@ class Config:
 
     @classmethod
     def parse(cls, mapping: Mapping[str, Any], *, source: str = FILE_NAME) -> Config:
-        top = Table(mapping, ("db", "broker", "deps", "models", "resources", "mcp", "artifacts", "breaker"), source)
+        top = Table(
+            mapping,
+            (
+                "db",
+                "broker",
+                "deps",
+                "telemetry",
+                "models",
+                "resources",
+                "mcp",
+                "channels",
+                "public_url",
+                "schedules",
+                "webhooks",
+                "artifacts",
+                "breaker",
+            ),
+            source,
+        )
         models, resources = top.table("models"), top.table("resources")
         return cls(
             models={name: _model(models.table(name, _MODEL_KEYS)) for name in models.values},
@@ -141,6 +167,11 @@ class Config:
             breaker=_global_breaker(top.table("breaker", ("enabled", "failure_rate", "min_calls", "window"))),
             artifacts=_artifacts(top.table("artifacts", (*_BUCKET_KEYS, "max_bytes"))),
             mcp=mcp_servers(top.table("mcp")),
+            schedules=schedule_tables(top.table("schedules")),
+            webhooks=webhook_tables(top.table("webhooks")),
+            telemetry=telemetry_config(top),
+            channels=channels(top.table("channels")),
+            _public_url=top.setting("public_url"),
             _db=top.setting("db"),
             _broker=top.setting("broker"),
             _deps=top.setting("deps"),
@@ -157,6 +188,11 @@ class Config:
     @property
     def deps(self) -> str | None:
         return self._deps.get() if self._deps else None
+
+    @property
+    def public_url(self) -> str | None:
+        """Where people and platforms reach the server."""
+        return self._public_url.url().rstrip("/") if self._public_url else None
 
     def database(self, explicit: str | None = None) -> str:
         return explicit or os.environ.get("CALLSHEET_DB") or self.db or DEFAULT_DATABASE
@@ -175,6 +211,10 @@ class Config:
         secrets = [model.api_key.peek() for model in self.models.values() if model.api_key]
         urls = [self._db, self._broker, *(model.base_url for model in self.models.values())]
         secrets += (secret for server in self.mcp.values() for secret in server.secrets())
+        secrets += (webhook.secret.peek().removeprefix("whsec_") for webhook in self.webhooks.values())
+        secrets += self.telemetry.secrets()
+        urls.append(self.telemetry.endpoint)
+        secrets += (secret for channel in self.channels.values() for secret in channel.secrets())
         for resource in self.resources.values():
             secrets += resource.credentials()
             secrets += (value.peek() for value in resource.headers.values() if value.variable)

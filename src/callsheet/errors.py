@@ -30,6 +30,10 @@ class NotFound(Refused):
     """No such run or task."""
 
 
+class Clash(Refused):
+    """The id or name is taken by something else."""
+
+
 class StoreError(Exception):
     """The database could not be read or written."""
 

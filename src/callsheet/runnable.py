@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import os
 import uuid
-from collections.abc import Callable, Coroutine, Iterable, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import update_wrapper
 from inspect import isfunction
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from callsheet.config import Config
 
 T = TypeVar("T")
+Budget = Mapping[str, float] | None
 
 
 class Flow(Definition, Component[P, R]):
@@ -128,15 +129,15 @@ def load(path: str | os.PathLike[str], *, config: Config | None = None) -> Flow:
 
 
 @overload
-def flow(fn: Callable[P, T], /, *, name: str | None = None) -> Flow[P, T]: ...
+def flow(fn: Callable[P, T], /, *, name: str | None = None, budget: Budget = None) -> Flow[P, T]: ...
 @overload
-def flow(*, name: str | None = None) -> Callable[[Callable[P, T]], Flow[P, T]]: ...
-def flow(fn: Callable[..., Any] | None = None, /, *, name: str | None = None) -> Any:
+def flow(*, name: str | None = None, budget: Budget = None) -> Callable[[Callable[P, T]], Flow[P, T]]: ...
+def flow(fn: Callable[..., Any] | None = None, /, *, name: str | None = None, budget: Budget = None) -> Any:
     """Traces a function, once and now, into a checked flow. Its parameters are the flow's input."""
     if fn is None:
-        return lambda fn: flow(fn, name=name)
+        return lambda fn: flow(fn, name=name, budget=budget)
     if not isfunction(fn):
         raise BadDefinition(f"@flow takes a function, not {fn!r}. Give a name by keyword: @flow(name=...).")
     name = fn.__name__ if name is None else name
     signature, trace = Signature(fn, f"Flow '{name}'", needs_return=False), Trace()
-    return Flow(build(name, signature, trace), signature, trace.flows.values())
+    return Flow(build(name, signature, trace, budget), signature, trace.flows.values())

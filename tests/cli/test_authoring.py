@@ -46,10 +46,18 @@ def test_graphs_keep_labels_as_text(cli, project):
 def test_the_demo_runs_to_the_end_without_a_terminal(cli, project):
     demo = cli("demo")
     assert demo.status == 0
-    assert "No model is configured" in demo.out and "approved as the user 'demo'" in demo.out
-    assert len((project / ".callsheet/outbox.jsonl").read_text().splitlines()) == 1
+    assert "No model is configured" in demo.out and "the demo answers for each role" in demo.out
+    (sent,) = (project / ".callsheet/outbox.jsonl").read_text().splitlines()
+    assert demo.out.count("| We will never ask you for your PIN") == 1 and "never ask you for your PIN" in sent
+    assert [(each["actor"], each["action"], each["level"]) for each in cli("audit").lines if each["actor"]] == [
+        ("lead", "send_back", 1),
+        ("lead", "add_signer", 1),
+        ("lead", "approve", 1),
+        ("compliance", "approve", 1),
+        ("manager", "approve", 2),
+    ]
     suggested = [shlex.split(line, comments=True) for line in demo.out.partition("Try next:\n")[2].splitlines()]
-    assert [cli(*words[1:]).status for words in suggested] == [0] * 5
+    assert [cli(*words[1:]).status for words in suggested] == [0] * 6
 
 
 def test_the_demo_shows_a_models_tokens_per_node(cli, project):

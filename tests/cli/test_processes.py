@@ -85,6 +85,21 @@ def test_at_a_terminal_the_demo_asks(at_a_terminal, project):
     assert not (project / ".callsheet/outbox.jsonl").exists()
 
 
+def test_at_a_terminal_the_demo_redrafts_with_your_comment(at_a_terminal, project):
+    status, screen = at_a_terminal("demo", typed=b"b\nKind regards.\na\nlead\ny\ny\n")
+    assert status == 0 and "'lead' is deciding it already" in screen and "You are the manager" in screen
+    assert "Kind regards." in (project / ".callsheet/outbox.jsonl").read_text()
+
+
+@pytest.mark.parametrize(("typed", "status", "runs"), [(b"y\n", 0, 2), (b"n\n", 2, 1)])
+def test_at_a_terminal_a_fork_asks_first(at_a_terminal, cli, typed, status, runs):
+    cli("run", "desk:each", "--id", "a", "--input", '{"texts": ["x"]}')
+    task = cli("show", "a", "--json").json["tasks"][-1]["path"]
+    ended, screen = at_a_terminal("fork", "a", "--from", task, typed=typed)
+    assert ended == status and screen.index("where the fork starts") < screen.index("Fork it?")
+    assert len(cli("ls", "--json").json) == runs
+
+
 def test_at_a_terminal_the_tree_is_live_and_takes_no_markup(at_a_terminal):
     status, screen = at_a_terminal("run", "desk:each", "--input", '{"texts": ["bad [/x] \\u001b[5m"]}')
     assert status == 1 and "\x1b[31mFAILED" in screen

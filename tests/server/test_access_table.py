@@ -17,10 +17,15 @@ ANYONE = {None, "forged", *USERS}
 BY_PROOF = set()  # no role opens it: it takes a code or a signature
 
 TABLE = {
+    "GET /": ANYONE,
     "GET /healthz": ANYONE,
     "GET /readyz": ANYONE,
     "GET /openapi.json": ANYONE,
     "GET /login": BY_PROOF,
+    "GET /decide/{token}": BY_PROOF,
+    "POST /decide/{token}": BY_PROOF,
+    "GET /channels/{name}": BY_PROOF,
+    "POST /channels/{name}": BY_PROOF,
     "GET /api/me": USERS,
     "POST /api/session": USERS,
     "DELETE /api/session": USERS,
@@ -55,6 +60,7 @@ TABLE = {
     "POST /api/runs/{run}/signal": OPERATORS,
     "POST /api/runs/{run}/cancel": OPERATORS,
     "POST /api/runs/{run}/pause": OPERATORS,
+    "POST /api/runs/{run}/budget": OPERATORS,
     "POST /api/runs/{run}/resume": OPERATORS,
     "POST /api/runs/{run}/retry": OPERATORS,
     "POST /api/runs/{run}/resolve": OPERATORS,
@@ -77,7 +83,9 @@ TABLE = {
 
 
 async def test_every_route_has_a_row(server):
-    assert {f"{method} {path}" for method, path, _ in access_table(server.app)} == set(TABLE)
+    """The console's pages have a table of their own, in tests/console."""
+    routes = [(method, path) for method, path, _ in access_table(server.app) if not path.startswith("/console/")]
+    assert {f"{method} {path}" for method, path in routes} == set(TABLE)
 
 
 @pytest.mark.parametrize("user", sorted(ANYONE, key=str))

@@ -28,6 +28,8 @@ _OPTIONS = ("config", "context", "resume")
 
 
 class Graph(Adapter):
+    reports_cost = False
+
     def __init__(self, graph: object, options: Mapping[str, Any]) -> None:
         compiled = graph.compile() if isinstance(graph, StateGraph) else graph
         if not isinstance(compiled, CompiledStateGraph):

@@ -47,6 +47,7 @@ class Adapter(ABC):
     inputs: Mapping[str, Any] = MappingProxyType({"prompt": str})
     optional: frozenset[str] = frozenset()
     returns: Any = Any
+    reports_cost = True  # with its tokens. A cost budget is refused over an adapter that cannot.
 
     @abstractmethod
     async def advance(self, inputs: dict[str, Any], state: Json, answers: Sequence[Answer]) -> Done | Pause:

@@ -17,7 +17,7 @@ from callsheet.flow.contract import Contract
 from callsheet.flow.faults import Malformed
 from callsheet.flow.nodes import StepSpec
 from callsheet.flow.steps import Step
-from callsheet.flow.values import Json, decode, encode
+from callsheet.flow.values import Json, decode, digest, encode
 
 if TYPE_CHECKING:
     from mcp.types import CallToolResult, Tool
@@ -120,6 +120,13 @@ class McpTool(Step[..., Any]):
     @cached_property
     def spec(self) -> StepSpec:
         return StepSpec(self.name, self._params.schema, self._returns.schema, self.idempotent, self.timeout)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A header or a variable may choose whose data comes back."""
+        server = self._settings
+        given = [server.command, *server.args, server.cwd, server.url, *server.env.values(), *server.headers.values()]
+        return digest(encode([list(server.env), list(server.headers), [each and each.peek() for each in given]]), 32)
 
     def parse_inputs(self, data: bytes) -> dict[str, Any]:
         given: dict[str, Any] = decode(data)

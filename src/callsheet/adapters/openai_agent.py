@@ -40,6 +40,8 @@ _OPTIONS = ("context", "max_turns", "run_config", "hooks", "error_handlers")
 
 
 class OpenAIAgent(Adapter):
+    reports_cost = False
+
     def __init__(self, agent: object, options: Mapping[str, Any]) -> None:
         if not isinstance(agent, Agent):
             raise BadDefinition(f"adapt() takes an OpenAI Agents SDK Agent, not {type(agent).__name__}.")

@@ -18,11 +18,21 @@ COMMAND_MODULES = (
     "demo",
     "authoring",
     "running",
+    "executor",
+    "ask",
+    "serve",
     "reading",
+    "stats",
     "steering",
+    "approvals",
+    "forking",
+    "notices",
+    "budget",
     "breaker",
     "workers",
+    "schedules",
     "copy",
+    "users",
 )
 
 

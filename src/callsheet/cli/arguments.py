@@ -72,6 +72,15 @@ def json_option(written: str, option: str) -> Any:
         raise
 
 
+def duration_option(written: str, option: str) -> float:
+    from callsheet.flow.durations import seconds
+
+    try:
+        return seconds(float(written) if written.replace(".", "", 1).isdecimal() else written)
+    except ValueError as error:
+        raise Refused(f"{option}: {error}") from None
+
+
 def read_bytes(path: str) -> bytes:
     """`-` is standard input."""
     try:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from callsheet.cli.terminal import write
-from callsheet.cli.tree import Row, tree_lines, tree_rows
+from callsheet.cli.tree import Row, Tails, tree_lines, tree_rows
 from callsheet.core.states import BLOCKED, CREATED, FAILED, READY, RUNNING, SUCCEEDED
 from callsheet.engine.handle import RunHandle
 from callsheet.engine.views import RunView
@@ -28,7 +28,7 @@ async def follow(run: RunHandle, *, keep: bool = True) -> RunView:
         return await run.settled()
     settled = asyncio.ensure_future(run.settled())
     try:
-        with _live_tree(keep) if sys.stderr.isatty() else _plain_lines() as draw:
+        with _live_tree(run, keep) if sys.stderr.isatty() else _plain_lines() as draw:
             pause, seen = SHORTEST_PAUSE, 0
             while not (await asyncio.wait([settled], timeout=pause))[0]:
                 began = time.monotonic()
@@ -59,19 +59,35 @@ def _plain_lines() -> Iterator[Draw]:
 
 
 @contextmanager
-def _live_tree(keep: bool) -> Iterator[Draw]:
+def _live_tree(run: RunHandle, keep: bool) -> Iterator[Draw]:
     from rich.console import Console, Group
     from rich.live import Live
     from rich.text import Text
 
     # Steps' prints are lifted above the tree only if they were bound for the terminal.
     lift = sys.stdout.isatty()
+    shown: list[Row] = []
+    tails = Tails()
     with Live(console=Console(stderr=True), auto_refresh=False, transient=not keep, redirect_stdout=lift) as live:
 
         def draw(rows: list[Row]) -> None:
+            shown[:] = rows
             lines = [Text(line, no_wrap=True, overflow="ellipsis") for line in tree_lines(rows)]
             for line, row in zip(lines, rows, strict=True):
                 line.highlight_words([row.task.state], _COLOURS.get(row.task.state, "dim"))
+            lines += [Text(line, "dim") for line in tails.lines(rows)]
             live.update(Group(*lines), refresh=True)
 
-        yield draw
+        async def listen() -> None:
+            drawn_at = 0.0
+            async for token in run.stream():
+                tails.add(token)
+                if time.monotonic() - drawn_at >= SHORTEST_PAUSE:
+                    draw(shown)
+                    drawn_at = time.monotonic()
+
+        listening = asyncio.ensure_future(listen())
+        try:
+            yield draw
+        finally:
+            listening.cancel()

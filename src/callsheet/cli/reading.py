@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import time
 from contextlib import suppress
-from typing import Annotated
+from dataclasses import replace
+from datetime import datetime
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -12,13 +15,21 @@ from callsheet.cli.session import Session
 from callsheet.cli.terminal import columns
 from callsheet.errors import NotFound, Refused, did_you_mean
 
+if TYPE_CHECKING:
+    from callsheet.engine.views import EventView
+
 LARGEST = 2**31
+LATEST_EVENTS = 100
+_WHEN = "an age such as 15m or 7d, or a time such as 2027-01-31T09:00"
+
+Flow = Annotated[str | None, typer.Option(metavar="NAME", help="Only this flow's runs.")]
+Since = Annotated[str | None, typer.Option(metavar="WHEN", help=f"From {_WHEN}.")]
 
 
 @command()
 async def ls(
     session: Session,
-    flow: Annotated[str | None, typer.Option(metavar="NAME", help="Only this flow's runs.")] = None,
+    flow: Flow = None,
     state: Annotated[str | None, typer.Option("--state", metavar="STATE", help="Only runs in this state.")] = None,
     limit: Annotated[int, typer.Option(min=1, max=LARGEST, metavar="N", help="The most to list.")] = 50,
 ) -> None:
@@ -58,11 +69,13 @@ async def show(
     from callsheet.cli.tree import tree_lines, tree_rows
 
     async with session.run(run) as handle:
+        if task is not None:
+            detail = await handle.task(task, at)
+            waiting = [replace(wait, command=wait.command and session.suggest(wait.command)) for wait in detail.waiting]
+            detail = replace(detail, waiting=waiting)
+            session.answer(detail.to_json(), report.task_lines(detail))
+            return
         view = session.localize(await handle.show(at))
-        detail = None if task is None else await handle.task(task, at)
-    if detail is not None:
-        session.answer(detail.to_json(), report.task_lines(detail, [w for w in view.waiting if w.task == task]))
-        return
     lines = [
         report.heading(view) + ("" if at is None else f" at event {at}"),
         f"Started {report.local_time(view.created)}, trace {view.trace_id}, version {view.version[:8]}",
@@ -73,19 +86,73 @@ async def show(
         *report.outcome_lines(session, view),
         *report.output_lines(view),
     ]
-    session.answer(view.to_json(), lines)
+    session.answer(view.to_json() if session.json else None, lines)
 
 
 @command()
 async def events(
     session: Session,
-    run: RunId,
-    after: Annotated[int, typer.Option(min=0, max=LARGEST, metavar="SEQ", help="Only later events.")] = 0,
+    run: Annotated[
+        str | None, typer.Argument(metavar="[RUN]", help="A run id or a trace id. Default: all runs.")
+    ] = None,
+    flow: Flow = None,
+    node: Annotated[
+        str | None, typer.Option(metavar="PATH", help="Only this node, such as findings[*].search.")
+    ] = None,
+    state: Annotated[str | None, typer.Option("--state", metavar="STATE", help="Only changes to this state.")] = None,
+    since: Since = None,
+    until: Annotated[str | None, typer.Option(metavar="WHEN", help="Up to this age or time.")] = None,
+    after: Annotated[int, typer.Option(min=0, max=LARGEST, metavar="SEQ", help="Only RUN's later events.")] = 0,
+    limit: Annotated[
+        int | None, typer.Option(min=0, max=LARGEST, metavar="N", help="Only the last N. Default: 100, or all of RUN.")
+    ] = None,
+    follow: Annotated[
+        bool, typer.Option("--follow", "-f", help="Go on with new events, until RUN ends or Ctrl-C.")
+    ] = False,
 ) -> None:
-    """List everything that has happened in a run."""
+    """List what has happened in one run or across runs, or follow it live."""
+    from callsheet.cli.stopping import stop_on_signals
+    from callsheet.engine.feed import EventFilter
+
+    if after and (run is None or limit is not None):
+        raise Refused("--after counts one run's events, so it needs RUN and does not go with --limit.")
+    wanted = EventFilter(None, flow, node, state, moment(since, "--since"), moment(until, "--until"))
+    last = LATEST_EVENTS if limit is None else limit
+    is_whole_run = run is not None and limit is None
+    async with session.client() as engine:
+        if run is not None:
+            wanted = replace(wanted, run=(await engine.find(run)).id)
+        if not follow and not is_whole_run:
+            found = await engine.events(wanted, limit=last + 1)
+            _print_events(session, found[len(found) > last :], with_run=run is None)
+            if len(found) > last and limit is None:
+                session.note(f"These are the last {last:,}. --limit lists more.")
+            return
+        with stop_on_signals(lambda words: None):
+            async for batch in engine.follow(wanted, last=last, after=after if is_whole_run else None):
+                _print_events(session, batch, with_run=run is None)
+                if not follow or session.reader_has_left():
+                    break
+
+
+def moment(written: str | None, option: str) -> float | None:
+    """A time without a zone is local."""
+    from callsheet.flow.durations import seconds
+
+    if written is None:
+        return None
+    with suppress(ValueError, OverflowError, OSError):
+        return datetime.fromisoformat(written).timestamp()
+    with suppress(ValueError):
+        return time.time() - seconds(written)
+    raise Refused(f"{option} takes {_WHEN}, not {written!r:.80}.")
+
+
+def _print_events(session: Session, found: list[EventView], *, with_run: bool) -> None:
     from callsheet.cli.report import event_cells
 
-    async with session.run(run) as handle:
-        found = await handle.events(after)
-    for event, line in zip(found, columns(map(event_cells, found)), strict=True):
-        session.answer(event.to_json(), [line])
+    if session.json:
+        for event in found:
+            session.answer(event.to_json())
+    else:
+        session.answer(None, columns((event.run * with_run, *event_cells(event)) for event in found))

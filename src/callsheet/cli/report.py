@@ -6,13 +6,14 @@ import json
 import shlex
 from collections.abc import Iterator
 from datetime import datetime
+from itertools import groupby
 from textwrap import indent
 
 from callsheet.cli.session import Session
-from callsheet.cli.terminal import counted, one_line
+from callsheet.cli.terminal import columns, counted, one_line
 from callsheet.cli.tree import duration, tokens
 from callsheet.core.states import FAILED, SUCCEEDED
-from callsheet.engine.views import EventView, RunView, TaskDetail, Waiting
+from callsheet.engine.views import EventView, LogView, RunView, TaskDetail, Waiting
 from callsheet.flow.values import Json, JsonObject
 
 MOST_LISTED = 10
@@ -44,11 +45,13 @@ def output_lines(view: RunView) -> list[str]:
     return [f"Output: {pretty(view.output)}"] if view.state == SUCCEEDED else []
 
 
-def task_lines(detail: TaskDetail, waits: list[Waiting]) -> Iterator[str]:
+def task_lines(detail: TaskDetail) -> Iterator[str]:
     task = detail.task
     yield f"Task {task.path} ({task.kind}): {task.state}"
+    if detail.model:
+        yield f"Model: {one_line(detail.model)}"
     if task.attempts:
-        yield f"{counted(task.attempts, 'attempt')}, request id {detail.request_id}"
+        yield counted(task.attempts, "attempt") + (f", request id {detail.request_id}" if detail.request_id else "")
     if task.started is not None:
         took = "" if task.ended is None else f", took {duration(task.ended - task.started)}"
         yield f"Started {local_time(task.started)}{took}"
@@ -65,7 +68,9 @@ def task_lines(detail: TaskDetail, waits: list[Waiting]) -> Iterator[str]:
     if task.error:
         yield f"Error: {task.error.get('type')}: {task.error.get('message')}"
         yield from _traceback(task.error)
-    for wait in waits:
+    yield from _attempt_lines(detail)
+    yield from _log_lines(detail.logs)
+    for wait in detail.waiting:
         yield from _wait_lines(wait, None)
 
 
@@ -92,6 +97,29 @@ def pretty(value: Json) -> str:
 def quoted(value: Json) -> str:
     """Set off in the margin, so that a run's data cannot pass for Callsheet's own advice."""
     return indent(value if isinstance(value, str) else pretty(value), "  | ", lambda line: True)
+
+
+def _attempt_lines(detail: TaskDetail) -> list[str]:
+    rows = [
+        (
+            f"  {'check of ' * attempt.check}{attempt.attempt}",
+            f"round {attempt.round}" if detail.task.round > 1 else "",
+            local_time(attempt.started, "milliseconds"),
+            "" if attempt.ended is None else duration(attempt.ended - attempt.started),
+            attempt.outcome,
+            tokens(attempt.usage) if attempt.usage else "",
+            one_line(f"{attempt.error.get('type')}: {attempt.error.get('message')}") if attempt.error else "",
+        )
+        for attempt in detail.attempts
+    ]
+    return ["Attempts:", *columns(rows)] if rows else []
+
+
+def _log_lines(logs: list[LogView]) -> Iterator[str]:
+    for (round, attempt), records in groupby(logs, lambda record: (record.round, record.attempt)):
+        yield f"Log of attempt {attempt}{f' in round {round}' if round > 1 else ''}:"
+        for record in records:
+            yield quoted(f"{local_time(record.time, 'milliseconds')} {record.level} {record.logger}: {record.message}")
 
 
 def _wait_lines(wait: Waiting, error: JsonObject | None) -> Iterator[str]:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from callsheet.cli.app import Actor, FlowName, command
-from callsheet.cli.arguments import json_option, load_flow
+from callsheet.cli.arguments import duration_option, json_option, load_flow
 from callsheet.cli.session import Session, actor
 from callsheet.errors import Refused
 
@@ -22,6 +22,8 @@ Inputs = Annotated[
 Id = Annotated[
     str | None, typer.Option("--id", metavar="ID", help="The same id continues that run. With --inputs: a batch's id.")
 ]
+Flows = Annotated[list[str], typer.Argument(metavar="FLOW...", help="Flow files, or module:name.")]
+Grace = Annotated[str, typer.Option(metavar="DURATION", help="How long steps get to finish on a stop.")]
 Priority = Annotated[int, typer.Option(metavar="N", help="From -100 to 100. Higher goes first.")]
 
 
@@ -68,23 +70,23 @@ def start(
 @command()
 def worker(
     session: Session,
-    flows: Annotated[list[str], typer.Argument(metavar="FLOW...", help="Flow files, or module:name.")],
-    grace: Annotated[str, typer.Option(metavar="DURATION", help="How long steps get to finish on a stop.")] = "10s",
+    flows: Flows,
+    grace: Grace = "10s",
+    metrics_port: Annotated[
+        int | None, typer.Option(min=0, max=65535, metavar="PORT", help="Serve Prometheus metrics on loopback.")
+    ] = None,
 ) -> None:
     """Drive all runs of these flows, until Ctrl-C or SIGTERM."""
-    from callsheet.flow.durations import seconds
-
-    try:
-        grace_seconds = seconds(float(grace) if grace.replace(".", "", 1).isdecimal() else grace)
-    except ValueError as error:
-        raise Refused(f"--grace: {error}") from None
-    asyncio.run(_work(session, [load_flow(flow) for flow in flows], grace_seconds))
+    grace_seconds = duration_option(grace, "--grace")
+    asyncio.run(_work(session, [load_flow(flow) for flow in flows], metrics_port, grace_seconds))
 
 
-async def _work(session: Session, flows: list[Definition], grace: float) -> None:
+async def _work(session: Session, flows: list[Definition], metrics_port: int | None, grace: float) -> None:
     names = list(dict.fromkeys(flow.name for flow in flows))
-    async with session.worker(flows, grace=grace) as engine:
+    async with session.worker(flows, metrics_port=metrics_port, grace=grace) as engine:
         session.note(f"Working on {', '.join(names)} in {engine.config.redact(engine.db)}. Ctrl-C stops.")
+        if metrics_port is not None:
+            session.note(f"Metrics are at http://127.0.0.1:{engine.telemetry.metrics_port}/metrics")
         session.answer({"flows": names})
         await engine.serve_forever()
 

@@ -35,7 +35,7 @@ def serve(
     worker: Annotated[bool, typer.Option(help="Whether this process also runs steps.")] = True,
     grace: Annotated[str, typer.Option(metavar="DURATION", help="How long steps get to finish on a stop.")] = "10s",
 ) -> None:
-    """Drive all runs of these flows and serve the API, until Ctrl-C or SIGTERM."""
+    """Drive all runs of these flows and serve the API and console, until Ctrl-C or SIGTERM."""
     try:
         from callsheet.server.serving import listen
     except ModuleNotFoundError as error:

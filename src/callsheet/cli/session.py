@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import getpass
 import json
+import os
 import re
 import shlex
 import sys
@@ -40,6 +41,10 @@ class Session:
         if text:
             terminal.write(self._reserved or sys.stdout, text)
 
+    def reader_has_left(self) -> bool:
+        """Whether answers now go nowhere, as they do once a pipe has closed."""
+        return os.path.samestat(os.fstat((self._reserved or sys.stdout).fileno()), os.stat(os.devnull))
+
     def say(self, *lines: str) -> None:
         """Words for a person, which make way for JSON."""
         terminal.write(sys.stderr if self.json else self._reserved or sys.stdout, "\n".join(lines))
@@ -64,7 +69,9 @@ class Session:
         """An engine that drains on Ctrl-C or SIGTERM, which ends the block quietly at the point that it had reached."""
         from callsheet.cli.stopping import stop_on_signals
         from callsheet.engine.engine import Engine
+        from callsheet.engine.logs import enable_info_records
 
+        enable_info_records()
         with stop_on_signals(self.note):
             async with Engine(self.db, flows=flows, **options) as engine:
                 yield engine

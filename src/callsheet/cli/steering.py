@@ -2,24 +2,41 @@
 
 from __future__ import annotations
 
+import re
+import sys
+from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from itertools import islice
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from callsheet.cli.app import Actor, RunId, TaskPath, command
+from callsheet.cli.app import Actor, RunId, command
 from callsheet.cli.arguments import json_option
 from callsheet.cli.session import Session, actor
+from callsheet.cli.statuses import DONE, REFUSED
+from callsheet.cli.terminal import columns, counted, one_line
 from callsheet.errors import Refused
 
 if TYPE_CHECKING:
     from callsheet.core.inputs import Resolution
+    from callsheet.engine.bulk import BlockedTask
     from callsheet.engine.handle import RunHandle
 
-Approver = Annotated[str, typer.Option("--as", metavar="USER", help="Who decides.")]
-Comment = Annotated[str | None, typer.Option(metavar="TEXT", help="Kept with the decision.")]
-Round = Annotated[int | None, typer.Option(min=1, metavar="N", help="The round that you saw. The first is 1.")]
+MOST_LISTED = 20
+
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Only show what would be done.")]
+
+
+def can_ask() -> bool:
+    return sys.stdin is not None and sys.stdin.isatty() and sys.stderr.isatty()
+
+
+def confirm(question: str) -> None:
+    if not typer.confirm(question, err=True):
+        raise Refused("Nothing was changed.")
 
 
 @asynccontextmanager
@@ -34,48 +51,60 @@ async def steer(session: Session, id: str, done: str) -> AsyncIterator[RunHandle
 
 
 @command()
-async def approve(
-    session: Session,
-    run: RunId,
-    task: TaskPath,
-    user: Approver,
-    comment: Comment = None,
-    value: Annotated[str | None, typer.Option(metavar="JSON|@FILE", help="Replaces what was shown.")] = None,
-    round: Round = None,
-) -> None:
-    """Approve a task that waits for a decision."""
-    from callsheet.engine.deciding import UNEDITED
-
-    edited = UNEDITED if value is None else json_option(value, "--value")
-    async with steer(session, run, f"Approved {task} as {user}.") as handle:
-        await handle.approve(task, user=user, comment=comment, value=edited, round=round)
-
-
-@command()
-async def reject(
-    session: Session, run: RunId, task: TaskPath, user: Approver, comment: Comment = None, round: Round = None
-) -> None:
-    """Reject a task that waits for a decision."""
-    async with steer(session, run, f"Rejected {task} as {user}.") as handle:
-        await handle.reject(task, user=user, comment=comment, round=round)
-
-
-@command()
 async def resolve(
     session: Session,
-    run: RunId,
-    task: TaskPath,
+    run: Annotated[str | None, typer.Argument(metavar="RUN", help="A run id or a trace id.")] = None,
+    task: Annotated[str | None, typer.Argument(metavar="TASK", help="A task's path.")] = None,
     retry: Annotated[bool, typer.Option("--retry", help="Run it again.")] = False,
     skip: Annotated[bool, typer.Option("--skip", help="Go on without it. Its output is null.")] = False,
     fail: Annotated[bool, typer.Option("--fail", help="Count it as failed.")] = False,
     output: Annotated[str | None, typer.Option(metavar="JSON|@FILE", help="It happened, with this result.")] = None,
+    every: Annotated[bool, typer.Option("--all", help="Every blocked task, of RUN or of all runs.")] = False,
+    flow: Annotated[str | None, typer.Option(metavar="NAME", help="With --all: only in this flow.")] = None,
+    pattern: Annotated[
+        str | None, typer.Option("--task", metavar="PATH", help="With --all: only these. * is any text.")
+    ] = None,
+    reason: Annotated[str | None, typer.Option(metavar="WHY", help="With --all: such as unknown or human.")] = None,
+    yes: Yes = False,
+    dry_run: DryRun = False,
     user: Actor = None,
-) -> None:
-    """Settle a task that is blocked on a failure or an unknown outcome."""
+) -> int:
+    """Settle a task that is blocked on a failure or an unknown outcome, or many with --all."""
     action = chosen_resolution(retry, skip, fail, output)
     value = None if output is None else json_option(output, "--output")
-    async with steer(session, run, f"Resolved {task}: {action}.") as handle:
-        await handle.resolve(task, action, output=value, user=actor(user))
+    if not every:
+        if run is None or task is None or dry_run or (flow, pattern, reason) != (None, None, None):
+            raise Refused("Give RUN and TASK for one task. --flow, --task, --reason and --dry-run go with --all.")
+        async with steer(session, run, f"Resolved {task}: {action}.") as handle:
+            await handle.resolve(task, action, output=value, user=actor(user))
+        return DONE
+    if "" in (flow, task, pattern, reason) or None not in (task, pattern):  # an unset shell variable must not widen it
+        raise Refused("Give each of --flow, --task and --reason at most once, and not empty.")
+    async with session.client() as engine:
+        id = None if run is None else (await engine.find(run)).id
+        found = await engine.blocked(flow=flow, run=id, task=task or pattern, reason=reason)
+    session.note(*_count_lines(found))
+    refused: dict[BlockedTask, str] = {}
+    if found and not dry_run:
+        if not yes and not can_ask():
+            raise Refused(f"There is no terminal to ask at. Add --yes to {action} them all.")
+        if not yes:
+            confirm(f"Resolve {counted(len(found), 'task')} with {action}?")
+        async with session.client() as engine:
+            refused = await engine.resolve_all(found, action, output=value, user=actor(user))
+    resolved = 0 if dry_run else len(found) - len(refused)
+    tasks = [{**each.to_json(), "refused": refused.get(each)} for each in found]
+    lines = (f"Refused in run {each.run}: {one_line(why, 300)}" for each, why in islice(refused.items(), MOST_LISTED))
+    session.answer({"resolved": resolved, "tasks": tasks}, [f"Resolved {resolved:,} of {len(found):,}.", *lines])
+    return REFUSED if refused else DONE
+
+
+def _count_lines(found: list[BlockedTask]) -> list[str]:
+    groups = Counter((each.flow, re.sub(r"\[\d+\]", "[*]", each.task), each.reason) for each in found)
+    return [
+        f"{counted(len(found), 'blocked task')} in {counted(len({each.run for each in found}), 'run')}.",
+        *columns((f"  {count:,}", *group) for group, count in groups.most_common(MOST_LISTED)),
+    ]
 
 
 def chosen_resolution(retry: bool, skip: bool, fail: bool, output: str | None) -> Resolution:

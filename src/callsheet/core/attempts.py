@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from callsheet.core import failure, scope
+from callsheet.core import budgets, failure, scope
 from callsheet.core.commands import Command, Outcome
+from callsheet.core.demands import Rates
 from callsheet.core.memory import namespaces_of
 from callsheet.core.run import Run
 from callsheet.core.states import BLOCKED, READY, RUNNING
@@ -36,8 +37,11 @@ def inputs_of(run: Run, task: Task) -> Json:
     return scope.evaluate(run, task, task.node.args)
 
 
-def start(d: Decision, task: Task, worker: str, *, idempotent: bool) -> Command | None:
-    """`idempotent` is what the worker's own code says; the stricter of it and the flow version holds."""
+def start(d: Decision, task: Task, worker: str, *, idempotent: bool, rates: Rates | None = None) -> Command | None:
+    """`idempotent` is what the worker's own code says; the stricter of it and the flow version holds.
+
+    None if the task failed, or is held by a budget.
+    """
     run, node = d.run, task.node
     assert isinstance(node, Work)
     try:
@@ -47,6 +51,11 @@ def start(d: Decision, task: Task, worker: str, *, idempotent: bool) -> Command 
         d.move(task, "start")
         failure.fail(d, task, failure.describe(d, task, error))
         return None
+    granted = None
+    if run.has_budget and task.state == READY:
+        granted = budgets.admit(d, task, inputs, rates)
+        if task.path in run.blocked:
+            return None
     ticket = run.head.seq + 1
     if task.state == BLOCKED:
         d.move(task, "wake", probe=ticket, probed_at=d.now, worker=worker)
@@ -78,6 +87,8 @@ def start(d: Decision, task: Task, worker: str, *, idempotent: bool) -> Command 
     )
     command.check_only = task.probe == ticket
     command.memory = memory
+    if granted:
+        budgets.reserve(d, task, *granted)
     if node.cache is not None:
         command.cache = {**node.cache, "flow": head.flow}
     if task.undos:
@@ -90,6 +101,9 @@ def start(d: Decision, task: Task, worker: str, *, idempotent: bool) -> Command 
     if isinstance(node, Agent):
         command.target = node.model
         command.options = {"max_output_tokens": node.max_output_tokens, **node.brief}
+        if granted:
+            demand, cap = granted
+            command.options |= {"max_output_tokens": cap, "is_squeezed": cap < demand.most}
     return command
 
 
@@ -102,6 +116,8 @@ def hold(d: Decision, task: Task, reason: str, detail: str) -> None:
 
 
 def settle(d: Decision, task: Task, ticket: int, outcome: Outcome) -> None:
+    if d.run.has_budget:
+        budgets.settle(d, task, ticket, outcome)
     if outcome.usage:
         _add_usage(d, task, ticket, outcome.usage)
     is_live = task.path in d.run.live

@@ -53,7 +53,7 @@ class Command:
 
     @property
     def span_id(self) -> str:
-        return span_id(self.run_span, self.task, self.round)
+        return attempt_span_id(self.run_span, self.ticket)
 
     @property
     def traceparent(self) -> str:
@@ -80,7 +80,11 @@ class Outcome:
 
 def span_id(run_span: str, task: str, round: int) -> str:
     """Derived rather than stored, so every process names the same span."""
-    return digest(f"{run_span}\0{task}\0{round}".encode(), 8) if task else run_span
+    return digest(f"{run_span}\0{task}\0{round}".encode(), 8) if task or round > 1 else run_span
+
+
+def attempt_span_id(run_span: str, ticket: int) -> str:
+    return digest(f"{run_span}\0{ticket}".encode(), 8)
 
 
 def request_id(run_span: str, run: str, task: str, epoch: int) -> str:

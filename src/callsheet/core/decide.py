@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from callsheet.core import attempts, failure, fork, inputs, rerun, resolution
+from callsheet.core import attempts, budgets, failure, fork, inputs, rerun, resolution
 from callsheet.core.approvals import votes
 from callsheet.core.decision import Decision
 from callsheet.core.kinds import KINDS, wait
@@ -66,6 +66,11 @@ def _signal(d: Decision, given: inputs.Signal) -> None:
     wait.signal(d, given.event, given.data)
 
 
+def _raise_budget(d: Decision, given: inputs.RaiseBudget) -> None:
+    named = None if given.task is None else _find(d.run, given.task)
+    budgets.raise_limits(d, budgets.holder_to_raise(d.run, named), given.limits)
+
+
 def _cancel(d: Decision, given: inputs.Cancel) -> None:
     _require_open(d.run, "cancel")
     failure.halt(d, d.run.root, interrupt=True)
@@ -117,7 +122,7 @@ def _find(run: Run, path: str) -> Task:
         task = run.at(path)
     except NotFound as error:
         raise NotFound(f"{error}{did_you_mean(path, run.blocked)}") from None
-    if task.state == CREATED:
+    if task.state == CREATED and not task.sent_back:
         raise Refused(f"Task '{path}' of run {run.id} has not started.")
     return task
 
@@ -131,6 +136,7 @@ _HANDLERS: dict[type, Callable[[Decision, Any], None]] = {
     inputs.Signal: _signal,
     inputs.Vote: lambda d, given: votes.cast(d, _find(d.run, given.task), given),
     inputs.Resolve: lambda d, given: resolution.resolve(d, _find(d.run, given.task), given),
+    inputs.RaiseBudget: _raise_budget,
     inputs.Cancel: _cancel,
     inputs.Pause: _pause,
     inputs.Resume: _resume,

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any
 
-from callsheet.core import compensation, failure, scope
+from callsheet.core import budgets, compensation, failure, scope
 from callsheet.core.approvals import routes
 from callsheet.core.kinds import KINDS, approval
 from callsheet.core.paths import COMPENSATE, FALLBACK, REVIEW
@@ -59,6 +59,8 @@ class Decision:
         while agenda:
             action, task = agenda.popleft()
             action(self, task)
+        if self.run.has_budget:
+            budgets.release(self)
 
     def offer(self, task: Task) -> None:
         """All that `task` needs has finished."""

@@ -118,7 +118,7 @@ def _apply_policy(d: Decision, task: Task, error: str, fatal: bool) -> None:
     if fatal or task.stopping or task.beaten:
         give_up(d, task, error, fatal=fatal)
     elif _has_fallback_left(task):
-        d.note(task, "fallback", phase=FALLBACK, fell_back=True, error=error, stop=None)
+        d.note(task, "fallback", phase=FALLBACK, fell_back=True, error=error, stop=None, redo=None)
         d.enter(task)
     elif task.node.on_failure == "skip":
         excuse(d, task, error)

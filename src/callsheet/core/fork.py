@@ -14,7 +14,7 @@ from callsheet.core.states import CREATED, PASSED, SKIPPED
 from callsheet.core.structure import child_node
 from callsheet.core.task import Task
 from callsheet.flow.contract import Contract
-from callsheet.flow.nodes import Block, Case, FlowBlock, Node, StepSpec
+from callsheet.flow.nodes import Block, Case, FlowBlock, Level, Node, StepSpec
 from callsheet.flow.teams import Member
 from callsheet.flow.template import ExpressionError, Template
 from callsheet.flow.values import Json, JsonObject, Violation, encode
@@ -25,7 +25,8 @@ if TYPE_CHECKING:
 # How a node is run, as opposed to what it gives. A change to these spoils no result.
 _POLICY = frozenset(
     {"label", "on_failure", "retry", "timeout", "resource", "queue", "concurrency", "idempotent", "max_rounds"}
-)
+    | {"remind", "escalate", "notify", "send_back_to", "jump_to"}
+) | {"budget", "has_budget"}
 
 
 @dataclass
@@ -139,6 +140,8 @@ def _meaning(part: object, *, top: bool = True) -> object:
         return part.name, part.returns
     if isinstance(part, Member):
         return part.params.schema, part.gives, part.fixed, part.max_calls, part.phase
+    if isinstance(part, Level):
+        return _meaning(part.approvers), part.need, _meaning(part.when)
     if isinstance(part, Case):
         return _meaning(part.when)
     if isinstance(part, dict):
@@ -151,6 +154,8 @@ def _readings(run: Run, task: Task) -> list[object]:
     node = task.node
     templates = {f.name: getattr(node, f.name) for f in fields(node)}
     templates |= {str(index): case.when for index, case in enumerate(templates.get("cases", ()))}
+    for index, level in enumerate(templates.get("levels", ())):
+        templates |= {f"{index}.when": level.when, f"{index}.approvers": level.approvers}
     readings: list[object] = []
     for name, template in templates.items():
         if not isinstance(template, Template):

@@ -96,6 +96,15 @@ class Resolve:
 
 
 @dataclass(slots=True)
+class RaiseBudget:
+    """Without `task`, it is the budget that is in the way."""
+
+    task: str | None
+    limits: JsonObject
+    user: str | None = None
+
+
+@dataclass(slots=True)
 class Cancel:
     user: str | None = None
 
@@ -115,4 +124,4 @@ class Retry:
     user: str | None = None
 
 
-Input: TypeAlias = Start | Report | Lost | Tick | Release | Signal | Vote | Resolve | Cancel | Pause | Resume | Retry
+Input: TypeAlias = Start | Report | Lost | Tick | Release | Signal | Vote | Resolve | RaiseBudget | Cancel | Pause | Resume | Retry

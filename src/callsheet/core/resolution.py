@@ -11,12 +11,13 @@ from callsheet.errors import Refused
 from callsheet.flow.values import Violation
 
 RESOLVABLE = ("unknown", "human", "crashed", "missing_step", "changed_step")
+_HINTS = {"approval": " Approve or reject it.", "event": " Send it a signal.", "budget": " Raise its budget."}
 
 
 def resolve(d: Decision, task: Task, given: Resolve) -> None:
     being_checked = task.probe is not None and task.path in d.run.live
     if task.reason not in RESOLVABLE and not being_checked:
-        hint = {"approval": " Approve or reject it.", "event": " Send it a signal."}.get(task.reason or "", "")
+        hint = _HINTS.get(task.reason or "", "")
         raise Refused(f"Task '{task.path}' is {task.state} and has nothing to resolve.{hint}")
     if given.attempts not in (None, task.attempts):
         raise Refused(f"Task '{task.path}' has run again since it was listed. Look at it again.")

@@ -63,6 +63,7 @@ class Run:
         self.head = head
         self.id = head.id
         self.history = history
+        self.has_budget = flow.has_budget
         self.root = Task(None, "", "", flow, known=head.seq == 0)
         self.ready: dict[str, Task] = {}
         self.live: dict[str, Task] = {}  # work with an attempt or a check in flight
@@ -244,6 +245,21 @@ class Run:
                 self._fill(self._attach(parent, key), state, facts)
         for task in _subtree(complete_under) if complete_under else ():
             task.known = True
+
+    def refill(self, rows: Iterable[TaskRow]) -> list[Task]:
+        """Takes in tasks that another process changed within their rounds, each along with its ancestors."""
+        self.owed.clear()
+        for path, state, facts in sorted(rows, key=lambda row: len(row[0])):
+            task = self.child(self.changed[paths.parent(path)], paths.split(path)[-1], new=True) if path else self.root
+            self.ready.pop(path, None)
+            self.blocked.pop(path, None)
+            task.__dict__.clear()
+            task.value = UNREAD
+            self._fill(task, state, facts)
+            self.changed[path] = task
+        tasks = list(self.changed.values())
+        self.committed()
+        return tasks
 
     # Data
 

@@ -77,7 +77,7 @@ def _look_up(run: Run, reader: Task, parent: Task | None, key: Key, name: str) -
             if not key:
                 return run.output(run.child(parent, name))
             if name == ARGS and key == "call":
-                return run.output(run.child(parent, "approval"))["value"]
+                return node.free(run.output(run.child(parent, "approval"))["value"])
         elif isinstance(node, Block):
             if name in node.nodes:
                 return run.output(run.child(parent, name))

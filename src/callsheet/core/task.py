@@ -78,6 +78,16 @@ class Task:
     probed_at: float = 0.0
     failed_probes: int = 0
 
+    # Budgets
+    spent: Sequence[float] = (0, 0.0)  # tokens and cost, with what is reserved, on a task that has a budget
+    raised: JsonObject | None = None  # the limits that a person has set in place of the node's
+    uncosted: str | None = None  # a step that used tokens under this cost budget, and gave no cost
+    waived: Sequence[str] = ()  # such steps, once a person has accepted them
+    reserved: JsonObject | None = None  # tokens and cost, by the ticket of each attempt that has not settled
+    rates: Sequence[float] = (0.0, 0.0)  # the prices at which the last was reserved
+    demand: Sequence[Any] = ()  # of a call that a budget holds
+    appetites: JsonObject | None = None  # on the root: the most that one call of each step has used
+
     # Maps and loops
     cursor: int = 0
     excused: int = 0
@@ -92,6 +102,7 @@ class Task:
     shown_before: bool = False  # an earlier round showed something else
     approvers: list[str] | None = None
     decided_by: str | None = None
+    sent_back: Sequence[Any] | None = None  # the last round that was sent back, and by whom
     ballot: JsonObject | None = None
     jumped: Sequence[Any] | None = None  # the key and round of the approval that jumped past it
     redo: Sequence[str] | None = None  # a send-back's target and feedback, while the block undoes what will run again

@@ -5,10 +5,9 @@ from pathlib import Path
 from callsheet.demo.steps import model_configured, outbox_path
 from callsheet.runnable import load
 
-__all__ = ["APPROVER", "FLOW_FILE", "SAMPLE_TICKET", "model_configured", "outbox_path", "support"]
+__all__ = ["FLOW_FILE", "SAMPLE_TICKET", "model_configured", "outbox_path", "support"]
 
 FLOW_FILE = Path(__file__).parent / "data" / "support.yaml"
-APPROVER = "demo"
 SAMPLE_TICKET = {
     "text": "The ATM kept my card, and now I see a transfer that I don't recognise. Please refund it.",
     "customer": "customer@example.com",

@@ -43,13 +43,13 @@ def investigate_by_search(text: str, department: Department) -> Finding:
 
 @cs.step(idempotent=True)
 def draft_from_template(
-    articles: list[Article], similar: list[PastTicket], findings: list[Finding], next_step: str
+    articles: list[Article], similar: list[PastTicket], findings: list[Finding], next_step: str, feedback: str | None = None
 ) -> Draft:
-    """Put a reply together from what was found."""
+    """Put a reply together from what was found. Rules cannot follow a reviewer's feedback, so they add its words."""
     advice = [finding.advice for finding in findings] or [article.body for article in articles[:1]]
     advice += [f"In a similar case: {ticket.resolution}" for ticket in similar[:1]]
     advice = advice or ["We could not match your message to a help article. Could you tell us more?"]
-    return Draft(body="\n\n".join(["Hello,", *advice, next_step]))
+    return Draft(body="\n\n".join(["Hello,", *advice, *([feedback] if feedback else []), next_step]))
 
 
 @cs.step

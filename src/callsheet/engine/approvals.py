@@ -57,6 +57,7 @@ class AuditRecord(View):
     actor: str | None
     channel: str | None
     to: str | None
+    position: str | None
     seen: str
     comment: str | None
     shown: Json

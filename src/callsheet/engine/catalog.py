@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from callsheet.adapters.mcp_sessions import Sessions
 from callsheet.adapters.mcp_tools import McpTool
 from callsheet.config import Config
+from callsheet.core.budgets import UNPRICED
+from callsheet.core.demands import Rates
 from callsheet.core.run import RunHead
+from callsheet.engine.budgets import rates_of
 from callsheet.executors.function import FunctionExecutor
 from callsheet.executors.runner import Executor
 from callsheet.executors.threads import Threads
@@ -20,7 +23,7 @@ from callsheet.flow.nodes import Agent, Call, FlowBlock, StepSpec, Work
 from callsheet.flow.steps import Step
 from callsheet.store.runs import RunStore
 
-HOLD_REASONS = ("missing_step", "changed_step")
+HOLD_REASONS = ("missing_step", "changed_step", UNPRICED)
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +33,7 @@ class Binding:
     executor: Executor
     idempotent: bool = True
     in_thread: bool = False
+    rates: Rates | None = None  # of a model, in a flow with a budget
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,6 +81,8 @@ class Catalog:
         binding = bindings.get(node)
         if binding is None:
             binding = self._bind_step(head, node.step) if isinstance(node, Call) else Binding(self._executor(node))
+            if isinstance(node, Agent) and type(binding) is Binding and self._versions[head.flow_hash].root.has_budget:
+                binding = replace(binding, rates=rates_of(self.config, node.model))
             bindings[node] = binding
         return binding
 

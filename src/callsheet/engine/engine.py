@@ -5,28 +5,36 @@ from __future__ import annotations
 import asyncio
 import pkgutil
 import time
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import AsyncGenerator, Callable, Collection, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from callsheet.config import Config
 from callsheet.core import inputs
-from callsheet.core.states import RUN_STATES
-from callsheet.engine import approvals, breakers, bulk
+from callsheet.engine import approvals, breakers, bulk, feed
+from callsheet.engine.budgets import refuse_unpriced
 from callsheet.engine.catalog import Catalog
+from callsheet.engine.feed import EventFilter
+from callsheet.engine.fleet.joining import CONCURRENCY, Role
 from callsheet.engine.handle import RunHandle
-from callsheet.engine.ledger import Ledger, refuse_another_start
+from callsheet.engine.ledger import refuse_another_start
+from callsheet.engine.listing import page_of_runs
 from callsheet.engine.memory import named_memory
+from callsheet.engine.notifying import Notices
+from callsheet.engine.people import People
 from callsheet.engine.presence import LEASE, Presence
+from callsheet.engine.publishing import Publications
 from callsheet.engine.requests import Request
 from callsheet.engine.scheduler import Scheduler
 from callsheet.engine.services import StoreServices
 from callsheet.engine.starts import check_name, start_request
+from callsheet.engine.stats import FlowStats, flow_stats
 from callsheet.engine.streams import Streams
-from callsheet.engine.views import RunSummary
+from callsheet.engine.telemetry.wiring import Telemetry
+from callsheet.engine.views import EventView, RunSummary
 from callsheet.engine.watchers import Watch
-from callsheet.errors import NotFound, Refused, did_you_mean
+from callsheet.errors import NotFound, Refused, StoreError, did_you_mean, missing_extra
 from callsheet.executors.memory import Memory
 from callsheet.executors.threads import Threads
 from callsheet.flow.definition import Definition
@@ -37,6 +45,8 @@ from callsheet.store.pool import Pool
 from callsheet.store.runs import RunStore
 
 if TYPE_CHECKING:
+    from taskiq import AsyncBroker
+
     from callsheet.executors.artifacts import Artifacts
 
 T = TypeVar("T")
@@ -47,7 +57,12 @@ class Engine:
 
     A worker resumes the unfinished runs of its flows by itself; `only` narrows that to some run ids. With
     `worker=False` it starts no steps. On leaving, steps in flight get `grace` seconds to finish.
+
+    With a `broker` (a URL or a Taskiq broker; by default the configured one) nodes with `queue:` are left to
+    executors. An engine given `queues` is one: it drives no runs, and has at most `concurrency` steps in flight.
     """
+
+    notices: Notices  # once it has been entered
 
     def __init__(
         self,
@@ -58,10 +73,14 @@ class Engine:
         worker: bool = True,
         config: Config | None = None,
         only: Collection[str] | None = None,
+        broker: str | AsyncBroker | None = None,
+        queues: Sequence[str] = (),
+        concurrency: int = CONCURRENCY,
         grace: float = 10.0,
         lease: float = LEASE,
         create: bool = True,
         clock: Callable[[], float] = time.time,
+        metrics_port: int | None = None,
     ) -> None:
         self.config = Config.load() if config is None else config
         self.db = self.config.database(db)
@@ -69,9 +88,13 @@ class Engine:
         self._threads = Threads()
         self.catalog = Catalog(map(_require_flow, flows), self.config, self._threads)
         self.streams = Streams()
+        self.telemetry = Telemetry(self.config, metrics_port)
+        self.people = People(self)
+        self.publications = Publications(self)
         self._deps = deps
         self._is_worker = worker
         self._only = None if only is None else frozenset(only)
+        self._role = Role((broker or self.config.broker) if worker else None, queues, concurrency)
         self._grace = grace
         self._lease = lease
         self._create = create
@@ -91,22 +114,41 @@ class Engine:
             writer = await asyncio.to_thread(self._connect)
             stack.push_async_callback(asyncio.to_thread, writer.close)
             stack.push_async_callback(asyncio.to_thread, self._close_reader)
-            ledger = Ledger(RunStore(writer), self.catalog, deps, self._only)
+            ledger = self._role.ledger(RunStore(writer), self.catalog, deps, self._only)
             scheduler = Scheduler(ledger, asyncio.get_running_loop(), self._threads, self.clock)
-            presence = None
+            presence, on_hint = None, self.publications.and_look(scheduler.look_for_work)
             if self._is_worker:
                 presence = await asyncio.to_thread(
                     lambda: Presence(
-                        self._connect(), self.catalog, self._lease, scheduler.look_for_work, taking=self._only is None
+                        self._connect(), self.catalog, self._lease, on_hint, taking=self._only is None, post=ledger.post
                     )
                 )
                 stack.push_async_callback(asyncio.to_thread, presence.close)
-            pool = Pool(self._connect)
+            pool = self._pool = Pool(self._connect)
             stack.push_async_callback(asyncio.to_thread, pool.close)
             scheduler.runner.services = StoreServices(pool, self.catalog, self.streams, self.clock)
+            stack.push_async_callback(asyncio.to_thread, self.telemetry.close)
+            await asyncio.to_thread(self.telemetry.open, ledger, scheduler.runner, pool, runs_steps=self._is_worker)
             stack.push_async_callback(scheduler.runner.close)
+            await stack.enter_async_context(self._role.messaging(scheduler))
+            self.notices = Notices(
+                self.catalog, self._connect, self._threads, deps, self.clock, is_worker=self._is_worker
+            )
+            stack.push_async_callback(self.notices.close, 0.0)
+            ledger.observers.append(self.notices.observe)
+            scheduler.on_hint = self.notices.look
+            self.notices.look()
             scheduler.start(presence)
             self._scheduler, self._resources = scheduler, stack.pop_all()
+        if self.catalog.flows and self._only is None:
+            try:
+                await self._resources.enter_async_context(self.publications.following())
+                if self._is_worker and self.config.schedules:
+                    running = pkgutil.resolve_name("callsheet.triggers.timetable:running")  # it is a layer above
+                    await self._resources.enter_async_context(running(self))
+            except BaseException:
+                await self.__aexit__()
+                raise
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -114,6 +156,7 @@ class Engine:
         try:
             scheduler.stop(self._grace)
             await asyncio.shield(scheduler.stopped)
+            await self.notices.close(self._grace)
         finally:
             scheduler.stop(0.0)  # a second interrupt cuts the grace period short
             await asyncio.shield(scheduler.stopped)
@@ -185,10 +228,26 @@ class Engine:
 
     async def runs(self, flow: str | None = None, state: str | None = None, limit: int = 50) -> list[RunSummary]:
         """Newest first."""
-        if state is not None and (state := state.upper()) not in RUN_STATES:
-            raise Refused(f"A run's state is one of {', '.join(RUN_STATES)}.{did_you_mean(state, RUN_STATES)}")
-        heads = await self.read(lambda store: store.newest(flow=flow, state=state, trace_id=None, limit=max(limit, 0)))
-        return [RunSummary.of(head) for head in heads]
+        return (await page_of_runs(self, flow=flow, state=state, limit=limit)).runs
+
+    async def stats(
+        self, flow: str | None = None, *, since: float | None = None, sample: int | None = None
+    ) -> list[FlowStats]:
+        """Of the runs that started from `since` on. Nodes, times and totals are of each flow's newest `sample`."""
+        name = None if flow is None else check_name(flow, "A flow's name")
+        if sample is not None and (type(sample) is not int or not 0 < sample <= 2**31):
+            raise Refused(f"`sample` is a number of runs, 1 or more, not {sample!r}.")
+        return await self.read(lambda store: flow_stats(store, self.catalog, name, since or 0.0, sample))
+
+    async def events(self, wanted: EventFilter | None = None, *, limit: int = 100) -> list[EventView]:
+        """The latest that match in any run, oldest first."""
+        return await self.read(lambda store: feed.latest(store, wanted or EventFilter(), limit))
+
+    def follow(
+        self, wanted: EventFilter | None = None, *, last: int = 0, after: int | None = None
+    ) -> AsyncGenerator[list[EventView]]:
+        """Batches of matching events: the `last` so far, or one run's `after` a seq, and then the new ones."""
+        return feed.follow(self, wanted or EventFilter(), last, after)
 
     def add(self, flow: Definition) -> None:
         """Takes on a flow, or another version of one, while running."""
@@ -251,6 +310,17 @@ class Engine:
 
         return Artifacts(self.services.artifacts)
 
+    def asgi(self, *, identify: Callable[[Any], Any] | None = None, **options: Any) -> Any:
+        """The API as an ASGI application, to mount under any prefix. Serve it on the loop that the engine runs on.
+
+        `identify` takes a request, and gives a Principal, the name of a user, or None.
+        """
+        try:
+            create_app = pkgutil.resolve_name("callsheet.server.app:create_app")  # by name: it is a layer above
+        except ModuleNotFoundError as error:
+            raise missing_extra("engine.asgi()", "server") from error
+        return create_app(self, identify=identify, **options)
+
     # For handles and the layers above
 
     @property
@@ -282,6 +352,17 @@ class Engine:
             raise RuntimeError("The engine has been closed.")
         return await asyncio.get_running_loop().run_in_executor(self._reading, in_snapshot)
 
+    async def transact(self, work: Callable[[Dialect], T], *, write: bool) -> T:
+        """Runs `work` in a transaction of its own, for the tables that are not a run's."""
+
+        def in_transaction() -> T:
+            with self._pool.transaction(write=write) as db:
+                return work(db)
+
+        if self.scheduler.stopped.done():
+            raise StoreError("The engine has been closed.")
+        return await asyncio.to_thread(in_transaction)
+
     def _connect(self) -> Dialect:
         return connect(self.db, create=self._create, lease=self._lease)
 
@@ -292,11 +373,11 @@ class Engine:
 
     def _flow(self, flow: Definition | str) -> Definition:
         if isinstance(flow, str):
-            by_name = {known.name: known for known in self.catalog.flows.values()}
-            if flow not in by_name:
-                raise NotFound(f"This engine has no flow '{flow}'.{did_you_mean(flow, by_name)}")
-            return by_name[flow]
-        self.add(flow)
+            flow = self.publications.named(flow)
+        else:
+            self.add(flow)
+        if flow.root.has_budget:
+            refuse_unpriced(flow, self.config)
         return flow
 
 

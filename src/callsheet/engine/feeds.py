@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from callsheet.core.states import FINISHED
-from callsheet.engine import inspection
+from callsheet.engine.feed_events import event_views
 from callsheet.engine.views import EventView
 from callsheet.errors import StoreError
 from callsheet.store.runs import RunStore
@@ -29,7 +29,6 @@ class Feed:
     state: str | None = None
     closed: bool = False
     followers: int = 0
-    memo: tuple[dict[str, int], dict[str, float]] = field(default_factory=lambda: ({}, {}))
     changed: asyncio.Event = field(default_factory=asyncio.Event)
 
     @property
@@ -88,7 +87,7 @@ class Feeds:
     async def _catch_up(self, feeds: dict[str, Feed]) -> bool:
         def read(store: RunStore) -> dict[str, tuple[str, list[EventView]]]:
             return {
-                id: (head.state, inspection.event_views(store, id, len(feeds[id].events), feeds[id].memo))
+                id: (head.state, event_views(store, head, len(feeds[id].events)))
                 for id, head in store.heads(feeds).items()
                 if (head.seq, head.state) != (len(feeds[id].events), feeds[id].state)
             }

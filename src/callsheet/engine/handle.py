@@ -10,11 +10,15 @@ from typing import TYPE_CHECKING, get_args
 from callsheet.core import inputs
 from callsheet.core.states import SUCCEEDED
 from callsheet.engine import approvals, forks, inspection
+from callsheet.engine.budgets import wanted_limits
 from callsheet.engine.deciding import UNEDITED, Deciding
+from callsheet.engine.feed_events import event_views
 from callsheet.engine.requests import Request
 from callsheet.engine.starts import as_json, check_name, check_path
+from callsheet.engine.stats import FlowStats, run_stats
 from callsheet.engine.streams import Token
-from callsheet.engine.views import EventView, ForkPlan, RunView, TaskDetail
+from callsheet.engine.timeline import Timeline, timeline
+from callsheet.engine.views import EventView, ForkPlan, RunView, TaskDetail, TaskView
 from callsheet.errors import Refused, RunFailed
 from callsheet.flow.definition import Definition
 from callsheet.flow.values import Json, decode
@@ -56,19 +60,44 @@ class RunHandle(Deciding):
             failed.add_note(traceback)
         raise failed
 
-    async def show(self, at: int | None = None) -> RunView:
-        """The run now, or with each task's output as they stood just after event `at`."""
+    async def show(self, at: int | None = None, *, folded: bool = False) -> RunView:
+        """The run now, or with each task's output as they stood just after event `at`.
+
+        `folded` gives maps and loops as counts, with only their troubled items and last round.
+        """
         engine = self._engine
-        return await engine.read(lambda store: inspection.run_view(store, engine.catalog, self.id, at, engine.clock()))
+        return await engine.read(
+            lambda store: inspection.run_view(store, engine.catalog, self.id, at, engine.clock(), folded=folded)
+        )
+
+    async def items(self, path: str, *, state: str | None = None, offset: int = 0, limit: int = 50) -> list[TaskView]:
+        """A page of a map's items or a loop's rounds, each followed by what is below it, folded."""
+        catalog, path = self._engine.catalog, check_path(path)
+        return await self._engine.read(
+            lambda store: inspection.item_views(store, catalog, self.id, path, state, offset, limit)
+        )
+
+    async def timeline(self) -> Timeline:
+        """Every stretch of queueing, work, back-off and waiting, and the critical path through them."""
+        return await self._engine.read(
+            lambda store: timeline(store, inspection.head_of(store, self.id), self._engine.clock())
+        )
+
+    async def stats(self) -> FlowStats:
+        """This run's tasks, counted by node."""
+        return await self._engine.read(
+            lambda store: run_stats(store, self._engine.catalog, inspection.head_of(store, self.id))
+        )
 
     async def task(self, path: str, at: int | None = None) -> TaskDetail:
+        await asyncio.to_thread(self._engine.telemetry.flush_logs)
         catalog = self._engine.catalog
         return await self._engine.read(
             lambda store: inspection.task_detail(store, catalog, self.id, check_path(path), at)
         )
 
     async def events(self, after: int = 0) -> list[EventView]:
-        return await self._engine.read(lambda store: inspection.event_views(store, self.id, after))
+        return await self._engine.read(lambda store: event_views(store, inspection.head_of(store, self.id), after))
 
     async def signal(self, event: str, data: Json = None, *, id: str | None = None, user: str | None = None) -> None:
         """Kept if it comes early, and consumed once. A second signal with the same `id` is ignored."""
@@ -96,6 +125,13 @@ class RunHandle(Deciding):
         if action not in get_args(inputs.Resolution):
             raise Refused(f"A task is resolved by one of {', '.join(get_args(inputs.Resolution))}, not {action!r}.")
         await self._apply(inputs.Resolve(check_path(task), action, as_json(output, "output"), _user(user), attempts))
+
+    async def raise_budget(
+        self, task: str | None = None, *, tokens: int | None = None, cost: float | None = None, user: str | None = None
+    ) -> None:
+        """Sets new totals for a task's budget. Without `task`, for the one that is in the way, or else the flow's."""
+        path = None if task is None else check_path(task)
+        await self._apply(inputs.RaiseBudget(path, wanted_limits(tokens, cost), _user(user)))
 
     async def cancel(self, *, user: str | None = None) -> None:
         await self._apply(inputs.Cancel(_user(user)))

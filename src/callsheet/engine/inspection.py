@@ -2,35 +2,44 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import reduce
+from itertools import islice
 
 from callsheet.core import attempts, paths
-from callsheet.core.commands import request_id, span_id
-from callsheet.core.paths import COMPENSATE, FALLBACK, REVIEW
+from callsheet.core.commands import request_id
+from callsheet.core.paths import COMPENSATE, FALLBACK, REVIEW, Key
 from callsheet.core.run import Run, RunHead
 from callsheet.core.states import BLOCKED, CANCELLED, CREATED, FAILED, FINISHED, RUNNING, SKIPPED, SUCCEEDED
 from callsheet.core.task import Task
 from callsheet.engine import reasons
 from callsheet.engine.artifacts import artifacts_of_task
 from callsheet.engine.catalog import Catalog
+from callsheet.engine.feed import EventFilter
+from callsheet.engine.logs import logs_of
 from callsheet.engine.presence import LEASE
-from callsheet.engine.views import EventView, Note, RunView, TaskDetail, TaskView, Usage
+from callsheet.engine.stats_folding import Folding
+from callsheet.engine.timeline import attempts_of
+from callsheet.engine.views import Note, RunView, TaskDetail, TaskView, Usage
 from callsheet.errors import NotFound, Refused, did_you_mean
-from callsheet.flow.nodes import Block, Call
+from callsheet.flow.nodes import Agent, Block, Call, Node
+from callsheet.flow.teams import Team
 from callsheet.flow.template import ExpressionError
 from callsheet.flow.values import JsonObject, Violation
 from callsheet.store.artifacts import ArtifactStore
+from callsheet.store.fleet import FleetStore
 from callsheet.store.limits import GateStore
+from callsheet.store.logs import LogStore
 from callsheet.store.runs import RunStore
+from callsheet.store.stats import StatsStore
 from callsheet.store.workers import WorkerStore
 
 
 def load(store: RunStore, catalog: Catalog, id: str, at: int | None = None) -> Run:
     """The whole run: from its snapshot, or by folding its events up to `at`."""
-    head = _head(store, id)
+    head = head_of(store, id)
     flow = catalog.version(head.flow_hash, store).root
     if at is None:
         run = Run(head, flow, store, store.open_tasks([id])[id])
@@ -45,11 +54,22 @@ def load(store: RunStore, catalog: Catalog, id: str, at: int | None = None) -> R
     return run
 
 
-def run_view(store: RunStore, catalog: Catalog, id: str, at: int | None, now: float) -> RunView:
-    run = load(store, catalog, id, at)
+def run_view(
+    store: RunStore, catalog: Catalog, id: str, at: int | None, now: float, *, folded: bool = False
+) -> RunView:
+    if folded and at is not None:
+        raise Refused("A run is folded only as it stands now. Leave out `at` or `folded`.")
+    folding = Folding() if folded else None
+    if folding is None:
+        run = load(store, catalog, id, at)
+    else:
+        head = head_of(store, id)
+        run = Run(head, catalog.version(head.flow_hash, store).root, store, store.open_tasks([id])[id])
+        folding.load(run, StatsStore(store.db), run.root)
     head, root = run.head, run.root
     state = BLOCKED if head.parked is not None else run.state if root.started else RUNNING
-    tasks = list(_in_tree_order(run, root))
+    tasks = list(_in_tree_order(run, root, folding))
+    _read_ahead(run, store, (*tasks, *run.blocked.values(), *run.ready.values()))
     if at is not None:
         run.outputs(tasks)
     waits = reasons.waiting(run, now if at is None else head.updated)
@@ -58,7 +78,10 @@ def run_view(store: RunStore, catalog: Catalog, id: str, at: int | None, now: fl
         if run.ready:
             waits += reasons.at_gates(run, catalog.config, GateStore(store.db).all(), now)
         workers = [worker for worker in WorkerStore(store.db).all() if not worker.gone and worker.silence < LEASE]
-    spent: JsonObject = reduce(attempts.add_usage, (task.usage for task in run.below(root) if task.usage), {})
+        waits += reasons.at_queues(run, FleetStore(store.db).of_runs([id]), workers, now)
+    usages = [task.usage for task in (run.below(root) if folding is None else _shown_below(root, folding))]
+    usages += folding.hidden_usage.values() if folding else ()
+    spent: JsonObject = reduce(attempts.add_usage, filter(None, usages), {})
     return RunView(
         *(id, head.flow, state, head.trace_id, head.created, head.updated),
         version=head.flow_hash,
@@ -72,16 +95,13 @@ def run_view(store: RunStore, catalog: Catalog, id: str, at: int | None, now: fl
         notes=[Note(task.path, text) for task in tasks if (text := _note(run, task))],
         waiting=waits,
         usage=Usage(**spent),
-        tasks=[_task_view(run, task, with_output=at is not None) for task in tasks],
+        tasks=[_task_view(run, task, with_output=at is not None, folding=folding) for task in tasks],
     )
 
 
 def task_detail(store: RunStore, catalog: Catalog, id: str, path: str, at: int | None) -> TaskDetail:
-    run = load(store, catalog, id, at)
-    tasks = {task.path: task for task in _in_tree_order(run, run.root)}
-    if path not in tasks:
-        raise NotFound(f"Run {id} has no task '{path}'.{did_you_mean(path, list(tasks)[:2000])}")
-    task, inputs = tasks[path], None
+    run = _top(store, catalog, id) if at is None else load(store, catalog, id, at)
+    task, inputs = _listed(run, path), None
     if task.is_work and task.state != CREATED:
         with suppress(ExpressionError, Violation):  # the task's own error says why
             inputs = attempts.inputs_of(run, task)
@@ -93,70 +113,102 @@ def task_detail(store: RunStore, catalog: Catalog, id: str, path: str, at: int |
         artifacts=artifacts_of_task(ArtifactStore(store.db), id, path, task.round) if task.completed else [],
         rejected_output=run.read(task.kept),
         request_id=request_id(run.head.span_id, id, path, task.epoch) if task.attempts and not keyed else None,
+        model=_model(catalog, task.node),
+        attempts=attempts_of(store, id, path, run.head.seq) if task.is_work else [],
+        logs=logs_of(LogStore(store.db), id, path, run.head.seq),
+        waiting=[wait for wait in reasons.waiting(run, run.head.updated) if wait.task == path],
     )
 
 
-def event_views(store: RunStore, id: str, after: int) -> list[EventView]:
-    head, views = _head(store, id), []
-    rounds: dict[str, int] = {}
-    started: dict[str, float] = {}
-    for event in store.events(id):
-        path = event.task
-        rounds[path] = event.round
-        if event.type == "start":
-            started[path] = event.time
-        took = None
-        if event.source == RUNNING or event.target in FINISHED:
-            took = round(1000 * (event.time - started[path]), 3) if path in started else None
-        if event.target == CREATED:
-            started.pop(path, None)
-        if event.seq > after:
-            parent = paths.parent(path)
-            above = span_id(head.span_id, parent, rounds.get(parent, 1)) if path else head.parent_span_id
-            views.append(
-                EventView(
-                    seq=event.seq,
-                    time=event.time,
-                    trace_id=head.trace_id,
-                    span_id=span_id(head.span_id, path, event.round),
-                    parent_span_id=above,
-                    task=path,
-                    round=event.round,
-                    kind=event.kind,
-                    type=event.type,
-                    source=event.source,
-                    target=event.target,
-                    duration_ms=took,
-                    actor=event.actor,
-                    payload=event.facts,
-                )
-            )
-    return views
+def item_views(
+    store: RunStore, catalog: Catalog, id: str, path: str, state: str | None, offset: int, limit: int
+) -> list[TaskView]:
+    run, folding, counting = _top(store, catalog, id), Folding(), StatsStore(store.db)
+    parent, tasks = _listed(run, path), []
+    page = counting.items(id, path, state and EventFilter(state=state).state, max(offset, 0), max(limit, 0))
+    for item in run.children(parent, [paths.split(item)[-1] for item in page]):
+        folding.load(run, counting, item)
+        tasks += [item, *_in_tree_order(run, item, folding)]
+    _read_ahead(run, store, tasks)
+    return [_task_view(run, task, with_output=False, folding=folding) for task in tasks]
 
 
-def _head(store: RunStore, id: str) -> RunHead:
+def _top(store: RunStore, catalog: Catalog, id: str) -> Run:
+    """Just the root. Other tasks are read as they are reached."""
+    head = head_of(store, id)
+    return Run(head, catalog.version(head.flow_hash, store).root, store, store.tasks(id, [""]))
+
+
+def _listed(run: Run, path: str) -> Task:
+    """The task, if `show` would list it."""
+    with suppress(NotFound):
+        task = run.at(path)
+        if (parent := task.parent) is not None:
+            in_block = isinstance(parent.node, Block) and task.key in parent.node.nodes
+            if task.state != CREATED or (in_block and parent.started is not None):
+                return task
+    run.below(run.root)
+    known = [task.path for task in islice(_in_tree_order(run, run.root), 2000)]
+    raise NotFound(f"Run {run.id} has no task '{path}'.{did_you_mean(path, known)}")
+
+
+def _shown_below(parent: Task, folding: Folding) -> Iterator[Task]:
+    """Also those that were sent back and have not been reached again, since what they spent still counts."""
+    for task in _unfolded(parent, folding).values():
+        yield task
+        yield from _shown_below(task, folding)
+
+
+def _unfolded(parent: Task, folding: Folding | None) -> dict[Key, Task]:
+    if folding is None or parent.path not in folding.shown:
+        return parent.children
+    named: dict[Key, Task] = {key: task for key, task in parent.children.items() if not isinstance(key, int)}
+    return named | {task.key: task for task in folding.shown[parent.path]}
+
+
+def _read_ahead(run: Run, store: RunStore, tasks: Iterable[Task]) -> None:
+    """One query in place of one for each task that failed or waits."""
+    refs = {ref for task in tasks for ref in (task.error, task.reason and task.shown) if ref}
+    run.new_payloads.update(store.payloads(run.id, refs - run.new_payloads.keys()) if refs else {})
+
+
+def _model(catalog: Catalog, node: Node) -> str | None:
+    """As configured now, or the flow's name for it where it is not."""
+    node = node.decider if isinstance(node, Team) else node
+    if not isinstance(node, Agent):
+        return None
+    settings = catalog.config.models.get(node.model)
+    return (settings and settings.model.peek()) or node.model
+
+
+def head_of(store: RunStore, id: str) -> RunHead:
     if (head := store.heads([id]).get(id)) is None:
         raise NotFound(f"There is no run '{id}'.")
     return head
 
 
-def _in_tree_order(run: Run, parent: Task) -> Iterator[Task]:
+def _in_tree_order(run: Run, parent: Task, folding: Folding | None = None) -> Iterator[Task]:
     """A block lists all its nodes once it has started. Other tasks are listed when they are reached."""
-    children = parent.children
+    children = _unfolded(parent, folding)
     tasks = [children[key] for key in sorted(key for key in children if isinstance(key, int))]
+    if isinstance(parent.node, Team):  # rounds and calls, in the order in which they began
+        tasks += [task for key, task in children.items() if ":" in str(key)]
+        tasks.sort(key=lambda task: (task.started is None, task.started or 0.0, isinstance(task.key, int)))
     tasks += [children[key] for key in (FALLBACK, REVIEW, COMPENSATE) if key in children]
     tasks = [task for task in tasks if task.state != CREATED]
     if isinstance(parent.node, Block) and parent.started is not None:
         tasks = run.children(parent, parent.node.nodes) + tasks
     for task in tasks:
         yield task
-        yield from _in_tree_order(run, task)
+        if task.children or not task.is_work:
+            yield from _in_tree_order(run, task, folding)
 
 
-def _task_view(run: Run, task: Task, *, with_output: bool) -> TaskView:
+def _task_view(run: Run, task: Task, *, with_output: bool, folding: Folding | None = None) -> TaskView:
     assert task.parent is not None
     # A task that was never reached has no row, and is cancelled along with its parent.
     never_reached = task.state == CREATED and (task.stopping or task.parent.state in FINISHED)
+    usage = task.usage if folding is None else attempts.add_usage(task.usage, folding.hidden_usage.get(task.path))
     return TaskView(
         path=task.path,
         parent=task.parent.path,
@@ -167,9 +219,11 @@ def _task_view(run: Run, task: Task, *, with_output: bool) -> TaskView:
         attempts=task.attempts,
         reason=task.reason,
         undone=task.undone,
+        decision=task.decision,
         started=task.started,
         ended=task.ended,
-        usage=Usage(**task.usage) if task.usage else None,
+        usage=Usage(**usage) if usage else None,
+        items=folding.counts.get(task.path) if folding else None,
         error=run.read(task.error),
         output=run.output(task) if with_output else None,
     )

@@ -284,7 +284,7 @@ class Ledger:
         binding = self.catalog.bind(run.head, node)
         assert isinstance(binding, Binding)
         decision = Decision(run, batch.now)
-        command = attempts.start(decision, task, self.worker, idempotent=binding.idempotent)
+        command = attempts.start(decision, task, self.worker, idempotent=binding.idempotent, rates=binding.rates)
         if command is None:
             decision.follow_through()
             self._enqueue(batch, run)

@@ -10,6 +10,7 @@ from callsheet.core.attempts import is_startable
 from callsheet.core.run import Run
 from callsheet.core.states import BLOCKED, CANCELLED, FAILED, SUCCEEDED
 from callsheet.core.task import Task
+from callsheet.engine import budgets
 from callsheet.engine.views import Waiting
 from callsheet.flow.nodes import Work
 from callsheet.store.fleet import Pointer, step_of
@@ -136,6 +137,10 @@ def _blocked(run: Run, task: Task) -> Waiting:
             text = f"failed and waits for a person ({error_text(run, task)})"
         case "crashed":
             text = f"was running each of the {task.crashes} times that its worker died"
+        case "budget" | "limit":
+            text, command = budgets.explain(run, task)
+        case "unpriced":
+            text, command = f"cannot start: {task.detail}", "callsheet worker FLOW  (with a price for the model)"
         case "breaker":
             breaker = f"the breaker of '{task.detail}'" if task.detail else "the global breaker"
             text, command = f"is held by {breaker}, which waits for a person", reset_command(task.detail or GLOBAL)

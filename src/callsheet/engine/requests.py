@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import asyncio
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from callsheet.core.inputs import Input
 from callsheet.core.run import RunHead
 from callsheet.executors.runner import Attempt
+from callsheet.store.dialect import Dialect
 
 
 @dataclass(slots=True, eq=False)
@@ -21,3 +23,5 @@ class Request:
     needs_lock: bool = False  # what is in memory cannot be trusted to answer it
     refusal: Exception | None = None
     failing_since: float | None = None
+    # Called in the transaction that would create the run, which needs `needs_lock`. False creates nothing.
+    claim: Callable[[Dialect], bool] | None = None

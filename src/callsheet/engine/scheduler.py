@@ -44,6 +44,7 @@ class Scheduler:
         self.runner = Runner(loop, threads, self._report, ledger.catalog.config.redact)
         self.presence: Presence | None = None
         self.stopped: asyncio.Future[Exception | None] = loop.create_future()  # with the fault that stopped it, if any
+        self.on_hint: Callable[[], None] = lambda: None  # for others who look for work; called from any thread
         self._loop = loop
         self._clock = clock
         self._inbox: SimpleQueue[Request | Watch | Callable[[], None]] = SimpleQueue()
@@ -73,6 +74,7 @@ class Scheduler:
             self.ledger.look_again()
 
         self._inbox.put(look)
+        self.on_hint()
 
     def wake(self) -> None:
         self._inbox.put(lambda: None)
@@ -125,6 +127,9 @@ class Scheduler:
             self._outage = 0.0
         except (StoreError, Conflict) as error:
             self._endure(error)
+        self._answer()
+
+    def _answer(self) -> None:
         if self._answers:
             answers, self._answers = self._answers, []
             self._loop.call_soon_threadsafe(_deliver, answers)
@@ -179,13 +184,14 @@ class Scheduler:
         ledger = self.ledger
         for attempt in batch.interrupted:
             self.runner.interrupt(attempt)
+        self._answers += [(request.reply, request.refusal) for request in self._pending if request.reply]
         if batch.started:
+            self._answer()  # first, so that a caller who streams straight after `start` misses no token
             if self.presence is not None and self.presence.holds_lease() and self.presence.id == ledger.worker:
                 self.runner.launch(batch.started)
             else:  # frozen since the commit, so the runs may have another owner by now
                 for attempt in batch.started:
                     self._report(attempt, Outcome("unstarted"))
-        self._answers += [(request.reply, request.refusal) for request in self._pending if request.reply]
         self._pending = []
         others_have_work = batch.gates_changed or batch.tell_others
         for run in batch.written:

@@ -4,18 +4,28 @@ from __future__ import annotations
 
 from dataclasses import dataclass, fields
 from datetime import UTC, datetime
+from functools import cache
 
 from callsheet.core.run import RunHead
 from callsheet.flow.values import Json, JsonObject
 
 _TIMES = frozenset({"time", "created", "updated", "started", "ended", "until"})
+_PLAIN = frozenset({str, bool, type(None)})
 _JSON_NAMES = {"source": "from", "target": "to"}
 
 
 @dataclass(frozen=True, slots=True)
 class View:
     def to_json(self) -> JsonObject:
-        return {_JSON_NAMES.get(f.name, f.name): _to_json(f.name, getattr(self, f.name)) for f in fields(self)}
+        return {
+            key: value if type(value := getattr(self, name)) in _PLAIN else _to_json(name, value)
+            for name, key in _names(type(self))
+        }
+
+
+@cache
+def _names(view: type[View]) -> list[tuple[str, str]]:
+    return [(field.name, _JSON_NAMES.get(field.name, field.name)) for field in fields(view)]
 
 
 def _to_json(name: str, value: object) -> Json:
@@ -68,6 +78,37 @@ class TaskView(View):
     usage: Usage | None
     error: JsonObject | None
     output: Json
+    decision: JsonObject | None = None  # on a round of an agent, supervisor or planner
+    items: dict[str, int] | None = None  # by state, where folded; `usage` then includes the items that are left out
+
+
+@dataclass(frozen=True, slots=True)
+class AttemptView(View):
+    """`outcome` is running, succeeded, failed, unknown, lost, cancelled or interrupted.
+
+    A `check` only looked for the effect of the attempt with the same number.
+    """
+
+    attempt: int
+    round: int
+    check: bool
+    outcome: str
+    started: float
+    ended: float | None
+    worker: str | None
+    usage: Usage | None
+    error: JsonObject | None
+
+
+@dataclass(frozen=True, slots=True)
+class LogView(View):
+    time: float
+    level: str
+    logger: str
+    message: str
+    attempt: int
+    round: int
+    span_id: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,6 +121,10 @@ class TaskDetail(View):
     artifacts: list[JsonObject]
     rejected_output: Json
     request_id: str | None
+    model: str | None
+    attempts: list[AttemptView]
+    logs: list[LogView]
+    waiting: list[Waiting]
 
 
 @dataclass(frozen=True, slots=True)
@@ -134,6 +179,8 @@ class RunView(RunSummary):
 class EventView(View):
     """`source` and `target` are the states, and `from` and `to` in JSON."""
 
+    run: str
+    flow: str
     seq: int
     time: float
     trace_id: str

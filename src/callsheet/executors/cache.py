@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 import asyncio
-import inspect
-from functools import partial
-from types import CodeType
 from typing import TYPE_CHECKING
 
 from callsheet.core.commands import Command, Outcome
 from callsheet.errors import StoreError
 from callsheet.executors.context import Context
 from callsheet.executors.function import FunctionExecutor
-from callsheet.flow.values import Json
+from callsheet.flow.fingerprint import Unkeyable
 
 if TYPE_CHECKING:
     from callsheet.executors.runner import Executor
@@ -23,7 +20,10 @@ async def execute_or_reuse(executor: Executor, command: Command, context: Contex
         return await executor.execute(command, context)
     cache = context.services.cache
     step = executor.step if isinstance(executor, FunctionExecutor) else None
-    key = cache.key(command, step and [step.spec.params, _code_of(step.fn)])
+    try:
+        key = cache.key(command, step and [step.spec.params, step.fingerprint])
+    except Unkeyable:  # today's step, under an older version of the flow that could be cached
+        return await executor.execute(command, context)
     # A later round was asked for by a person, who wants the work done again.
     if command.round == 1:
         try:
@@ -38,18 +38,3 @@ async def execute_or_reuse(executor: Executor, command: Command, context: Contex
     if outcome.status == "succeeded" and outcome.output is not None and not context.has_written_memory:
         context.staged().update(cache.rows(key, command, outcome.output))
     return outcome
-
-
-def _code_of(function: object) -> Json:
-    """The code as it was loaded: the file may have been edited since."""
-    while isinstance(function, partial):
-        function = function.func
-    function = inspect.unwrap(function) if callable(function) else function
-    code = getattr(function, "__code__", None) or getattr(type(function).__call__, "__code__", None)
-    return _described(code)
-
-
-def _described(constant: object) -> Json:
-    if isinstance(constant, CodeType):
-        return [constant.co_code.hex(), constant.co_names, list(map(_described, constant.co_consts))]
-    return sorted(map(ascii, constant)) if isinstance(constant, frozenset) else ascii(constant)

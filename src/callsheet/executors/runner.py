@@ -57,6 +57,7 @@ class Runner:
         self._running: dict[Attempt, None] = {}
         self._tasks: set[asyncio.Task[None]] = set()  # the loop holds tasks only weakly
         self.services: Services | None = None
+        self.on_begin: Callable[[Command], None] | None = None  # called in each attempt's own context
         self.next_deadline = math.inf  # on the monotonic clock
         tag_log_records()
 
@@ -141,6 +142,8 @@ class Runner:
         attempt.began = time.monotonic()
         attempt.context.services = self.services
         current.set(attempt.context)
+        if self.on_begin is not None:
+            self.on_begin(attempt.command)
         return None
 
     def _failure(self, attempt: Attempt, error: BaseException) -> Outcome:

@@ -13,6 +13,7 @@ from typing import Any, TypeAlias
 
 from callsheet.errors import Refused
 from callsheet.flow import nodes
+from callsheet.flow.budget import stricter
 from callsheet.flow.contract import Contract
 from callsheet.flow.namespaces import parts_of
 from callsheet.flow.nodes import DEFAULT_TIMEOUT, FlowBlock, Node, Retry, StepSpec
@@ -32,7 +33,10 @@ Fields: TypeAlias = dict[str, Any]
 def compile_spec(spec: JsonObject) -> FlowBlock:
     if spec["format"] > SPEC_FORMAT:
         raise Refused(f"Flow '{spec['flow']}' was stored by a newer Callsheet. Upgrade this one to read it.")
-    return _Compiler(step_specs(spec), spec["flows"]).flow(spec)
+    compiler = _Compiler(step_specs(spec), spec["flows"])
+    root = compiler.flow(spec)
+    root.has_budget = compiler.has_budget
+    return root
 
 
 def step_specs(spec: JsonObject) -> dict[str, StepSpec]:
@@ -49,9 +53,12 @@ class _Compiler:
     steps: dict[str, StepSpec]
     flows: dict[str, JsonObject]
     compiled: dict[str, FlowBlock] = field(default_factory=dict)
+    has_budget: bool = False
 
     def flow(self, spec: JsonObject) -> FlowBlock:
+        self.has_budget |= "budget" in spec
         return FlowBlock(
+            budget=spec.get("budget"),
             name=spec["flow"],
             input=Contract(spec.get("input", {})),
             shared=Template(spec.get("shared", {})),
@@ -67,6 +74,7 @@ class _Compiler:
 
     def node(self, spec: JsonObject) -> Node:
         common = {key: build(self, spec[key]) for key, build in _COMMON.items() if key in spec}
+        self.has_budget |= "budget" in spec
         if "cache" in spec:
             common["cache"] = {"seconds": spec["cache"], "settings": spec.get("agent")}
         if "editable" in spec and "approval" not in spec:
@@ -169,6 +177,8 @@ def _flow(compiler: _Compiler, spec: JsonObject, common: Fields) -> Node:
     name = spec["flow"]
     if name not in compiler.compiled:
         compiler.compiled[name] = compiler.flow(compiler.flows[name])
+    if own := compiler.compiled[name].budget:
+        common = common | {"budget": stricter(own, common.get("budget", {}))}
     return replace(compiler.compiled[name], args=Template(spec.get("with", {})), **common)
 
 
@@ -221,6 +231,7 @@ _KINDS: dict[str, Callable[[_Compiler, JsonObject, Fields], Node]] = {
 
 _COMMON: dict[str, Callable[[_Compiler, Json], object]] = {
     "label": lambda _, text: text,
+    "budget": lambda _, limits: limits,
     "when": lambda _, condition: Template(condition),
     "on_failure": lambda _, action: action,
     "fallback": _Compiler.node,

@@ -29,6 +29,7 @@ class Options(TypedDict, total=False):
     queue: str
     memory: Mapping[str, object]
     cache: str | float
+    budget: Mapping[str, float]
 
 
 class Tracer(Protocol):

@@ -20,8 +20,12 @@ _JSON_TOKEN = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"|[{}\[\],\n]|[^\s{}\[\],:"]+'
 def read_document(path: Path) -> tuple[JsonObject, Source]:
     """Raises FlowError if nothing can be read. Lesser faults are left in the source, to be reported with the rest."""
     source = Source(str(path))
-    text = _read_text(path, source)
-    if path.suffix.lower() == ".json":
+    return parse_document(_read_text(path, source), source, is_json=path.suffix.lower() == ".json")
+
+
+def parse_document(text: str, source: Source, *, is_json: bool) -> tuple[JsonObject, Source]:
+    text = re.sub(r"\r\n?", "\n", text)
+    if is_json:
         document = _read_json(text, source)
     else:
         from callsheet.flow.yaml_documents import read_yaml
@@ -42,7 +46,7 @@ def _read_text(path: Path, source: Source) -> str:
     if len(data) > MAX_FILE_BYTES:
         raise source.refusal(None, "a flow file may be at most 1 MiB. Pass data as input, or split off sub-flows.")
     try:
-        return re.sub(r"\r\n?", "\n", data.decode("utf-8-sig"))
+        return data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise source.refusal(line, "this is not UTF-8 text. Save the file as UTF-8.") from None

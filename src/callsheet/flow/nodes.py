@@ -11,6 +11,7 @@ from callsheet.flow.template import Template
 from callsheet.flow.values import JsonObject
 
 DEFAULT_TIMEOUT = 600.0
+MAX_SIGNERS = 1000
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +46,7 @@ class Node:
     review_if: Template | None = None
     compensate: Call | None = None
     memory: Template | None = None  # gives each declared name the parts of its namespace
+    budget: JsonObject | None = None  # `tokens` and `cost`, for this node and all below it
     output_schema: JsonObject = field(default_factory=dict)  # as the checker inferred it, where a person may supply it
 
 
@@ -134,6 +136,7 @@ class FlowBlock(Block):
     input: Contract
     shared: Template
     args: Template | None = None
+    has_budget: bool = False  # anywhere in the run's tree; set only at the root
 
 
 @dataclass(kw_only=True, eq=False)

@@ -21,17 +21,21 @@ _WAITING_KINDS = ("approval", "wait", "sleep")
 
 @dataclass
 class Box:
-    """`arrows` join the boxes that are directly inside this one. A named arrow is followed only after a failure."""
+    """`arrows` join the boxes that are directly inside this one. A named arrow is followed only after a failure.
+
+    `place` is the path of its tasks, with `*` for each item, round or call.
+    """
 
     id: str
     kind: str
+    place: str
     lines: list[str]
     inside: list[Box] = field(default_factory=list)
     arrows: list[tuple[Box, Box, str]] = field(default_factory=list)
 
 
 def mermaid(flow: nodes.FlowBlock) -> str:
-    return "\n".join(["flowchart TD", *_mermaid_lines(_picture(flow), "  ")])
+    return "\n".join(["flowchart TD", *_mermaid_lines(boxes(flow), "  ")])
 
 
 def svg(flow: nodes.FlowBlock) -> str:
@@ -41,47 +45,49 @@ def svg(flow: nodes.FlowBlock) -> str:
         raise missing_extra("Drawing SVG", "graph") from None
     graph.node_attr.update(fontname="sans-serif", shape="box", style="rounded")
     graph.edge_attr.update(fontname="sans-serif")
-    _add_to_graph(_picture(flow), graph, graph)
+    _add_to_graph(boxes(flow), graph, graph)
     drawn: bytes = graph.draw(format="svg", prog="dot")
     return drawn.decode()
 
 
-def _picture(flow: nodes.FlowBlock) -> Box:
-    root = Box("flow", flow.kind, [])
+def boxes(flow: nodes.FlowBlock) -> Box:
+    root = Box("flow", flow.kind, "", [])
     _fill(root, flow, count(1))
     return root
 
 
-def _place(outer: Box, name: str, node: nodes.Node, ids: Iterator[int]) -> Box:
+def _place(outer: Box, name: str, place: str, node: nodes.Node, ids: Iterator[int]) -> Box:
     # Ids are made up, since a node may be named after one of Mermaid's keywords, such as `end`.
     lines = [node.label or name, _what(node), f"when {_written(node.when)}" if node.when else ""]
-    box = Box(f"n{next(ids)}", node.kind, [_one_line(line) for line in lines if line])
+    box = Box(f"n{next(ids)}", node.kind, place, [_one_line(line) for line in lines if line])
     outer.inside.append(box)
     _fill(box, node, ids)
     for role, attached in (("fallback", node.fallback), ("compensate", node.compensate)):
         if attached is not None:
-            outer.arrows.append((box, _place(outer, "", attached, ids), role))
+            outer.arrows.append((box, _place(outer, "", f"{place}/{role}", attached, ids), role))
     return box
 
 
 def _fill(box: Box, node: nodes.Node, ids: Iterator[int]) -> None:
+    named, each = f"{box.place}." if box.place else "", f"{box.place}[*]"
     match node:
         case nodes.Block():
-            placed = {name: _place(box, name, child, ids) for name, child in node.nodes.items()}
+            placed = {name: _place(box, name, named + name, child, ids) for name, child in node.nodes.items()}
             box.arrows += [(placed[need], placed[name], "") for name, needs in node.needs.items() for need in needs]
         case nodes.Map():
-            _place(box, f"each {node.alias}", node.do, ids)
+            _place(box, f"each {node.alias}", each, node.do, ids)
         case nodes.Loop():
-            _place(box, "each round", node.do, ids)
+            _place(box, "each round", each, node.do, ids)
         case nodes.Branch():
-            for case in node.cases:
-                _place(box, f"if {_written(case.when)}" if case.when else "otherwise", case.do, ids)
+            for index, case in enumerate(node.cases):
+                name = f"if {_written(case.when)}" if case.when else "otherwise"
+                _place(box, name, f"{box.place}[{index}]", case.do, ids)
         case nodes.Race():
-            for entrant in node.entrants:
-                _place(box, "", entrant, ids)
+            for index, entrant in enumerate(node.entrants):
+                _place(box, "", f"{box.place}[{index}]", entrant, ids)
         case Team():
             for member in node.members.values():
-                _place(box, member.name, member.node, ids)
+                _place(box, member.name, f"{named}{member.name}:*", member.node, ids)
 
 
 def _what(node: nodes.Node) -> str:

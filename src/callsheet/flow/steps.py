@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Protocol, TypedDict, TypeVar, Unpack, ove
 from callsheet.errors import did_you_mean
 from callsheet.flow.component import Component, P, R
 from callsheet.flow.durations import seconds
+from callsheet.flow.fingerprint import fingerprint
 from callsheet.flow.nodes import DEFAULT_TIMEOUT, StepSpec
 from callsheet.flow.signatures import BadDefinition, Signature
 from callsheet.flow.types import schema_of
@@ -93,6 +94,11 @@ class Step(Component[P, R]):
             has_check=self.check is not None,
             has_key=self.key is not None,
         )
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Tells this step from another of its name, for `cache`. Raises Unkeyable."""
+        return fingerprint(self.fn)
 
     def parse_inputs(self, data: bytes) -> dict[str, Any]:
         """Stored JSON as keyword arguments for `fn`, `check` and `key`. Raises Violation."""

@@ -100,13 +100,14 @@ def _member(name: str, spec: JsonObject, phase: int | None, compile: Compile) ->
 
 
 def _gated(spec: JsonObject, params: JsonObject, compile: Compile) -> Gate:
-    asking = dict(spec["approval"], show=_ARGS)
+    asking = dict(spec["approval"], show=spec.get("with", _ARGS))
     guard = {"when": asking.pop("when")} if "when" in asking else {}
     call = compile({key: value for key, value in spec.items() if key != "approval"})
     return Gate(
         nodes={"approval": compile({"approval": asking, "editable": params, **guard}), "call": call},
         needs={"approval": (), "call": ("approval",)},
         output=Template("${call}"),
+        fixed=frozenset(spec.get("with", ())) - {SPREAD},
         label=call.label,
         when=call.when,  # nobody is asked about a call that would be skipped
     )

@@ -19,6 +19,8 @@ BRIEFING: Final = "_briefing_"
 """In a round's inputs: what has happened in the earlier rounds."""
 READ_TOOL: Final = "read_reference"
 """The tool of an agent with `max_input_tokens`. It reads the agent's own history, so it needs no task."""
+BYTES_PER_TOKEN: Final = 3
+"""For `max_input_tokens`. English takes about four bytes a token, and Chinese about three."""
 ROSTERS: Final = {"agent": "tools", "supervisor": "team", "planner": "tools"}
 """The key under which each kind lists its members."""
 
@@ -27,8 +29,13 @@ ROSTERS: Final = {"agent": "tools", "supervisor": "team", "planner": "tools"}
 class Gate(Block):
     """A member that needs approval: `approval`, then `call`, whose `args` are those approved.
 
-    The flow's expressions do not see these two names.
+    The flow's expressions do not see these two names. The approval also shows the inputs that the flow has `fixed`.
     """
+
+    fixed: frozenset[str] = frozenset()
+
+    def free(self, shown: JsonObject) -> JsonObject:
+        return {name: value for name, value in shown.items() if name not in self.fixed}
 
 
 @dataclass(frozen=True, slots=True)

@@ -11,7 +11,10 @@ from fastapi.routing import iter_route_contexts
 
 from callsheet.engine.engine import Engine
 from callsheet.engine.feeds import Feeds
+from callsheet.server import metrics
 from callsheet.server.api import approvals, events, flows, operations, people, runs, sessions, steering
+from callsheet.server.channels import callbacks, links
+from callsheet.server.console import routes as console
 from callsheet.server.door import Door, Identify
 from callsheet.server.guard import MAX_BODY_BYTES, Guard
 from callsheet.server.refusals import answer_errors
@@ -31,8 +34,12 @@ ROUTERS = [
     people.router,
     operations.router,
     operations.probes,
+    metrics.router,
     sessions.router,
     sessions.pages,
+    *console.ROUTERS,
+    links.router,
+    callbacks.router,
 ]
 
 
@@ -66,6 +73,7 @@ def create_app(
     )
     app.state.engine, app.state.door, app.state.feeds = engine, Door(engine, identify), Feeds(engine)
     app.state.webhooks = webhooks.endpoints(engine)
+    engine.telemetry.enable_metrics()
     for router in ROUTERS:
         app.include_router(router)
     answer_errors(app)

@@ -11,7 +11,7 @@ from callsheet.store.schema import columns
 AUDIT = Table(
     "audit",
     columns(
-        "id run seq:int time:real flow task round:int level:int action actor channel target comment shown "
+        "id run seq:int time:real flow task round:int level:int action actor channel target side comment shown "
         "fingerprint edited"
     ),
 )
@@ -41,7 +41,7 @@ class ApprovalStore:
         body = "(select body from payloads p where p.run = audit.run and hash = audit.{})".format
         where = "".join(f" and {column} = ?" for column in filters)
         return self.db.query(
-            "select time, run, seq, flow, task, round, level, action, actor, channel, target, fingerprint, "
+            "select time, run, seq, flow, task, round, level, action, actor, channel, target, side, fingerprint, "
             f"{body('comment')}, {body('shown')}, {body('edited')} from audit "
             f"where (time, run, seq) > (?, ?, ?) and time < ?{where} order by time, run, seq limit ?",
             *(*(after or (since, "", 0)), until, *filters.values(), limit),

@@ -17,7 +17,7 @@ BATCH_ROWS = 5000
 BATCH_BYTES = 8 << 20
 STALL_SECONDS = 600.0
 # Where both sides have a key in one of these tables, the target's row does as well. In any other table it is a clash.
-_MERGED = ("flows", "migrations", "workers", "gates", "cached_results")
+_MERGED = ("flows", "migrations", "workers", "gates", "notice_lanes", "cached_results")
 _SEAL = "moved_"
 
 

@@ -36,7 +36,7 @@ def select(wanted: Wanted, limit: int) -> tuple[str, list[Any]]:
     created = "created + 0" if by_id else "created"
     tests: dict[str, tuple[Any, ...]] = {
         "(id = ? or trace_id = ?)": (wanted.id, wanted.id),
-        "flow || '' = ?" if by_id or by_state else "flow = ?": (wanted.flow,),
+        "flow || '' = ?" if by_id or by_state else "flow = ? and trace_id <> ''": (wanted.flow,),
         "state = ? and state <> 'SUCCEEDED'" if by_state else "state || '' = ?": (wanted.state,),
         f"{created} >= ?": (wanted.since,),
         f"{created} < ?": (wanted.until,),

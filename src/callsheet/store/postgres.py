@@ -28,7 +28,7 @@ MIGRATION_LOCK = 0x43534854
 # Statistics lag behind tables that grow and drain in seconds, so the planner is told that an index is always right.
 _SETTINGS = (
     f"set local search_path = {SCHEMA}; set local enable_seqscan = off; set local jit = off; "
-    "set local extra_float_digits = 3; "
+    "set local enable_bitmapscan = off; set local extra_float_digits = 3; "
 )
 
 

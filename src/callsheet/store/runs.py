@@ -12,6 +12,7 @@ from callsheet.core import paths
 from callsheet.core.events import Event
 from callsheet.core.run import Run, RunHead, TaskRow
 from callsheet.flow.values import JsonObject
+from callsheet.store import people
 from callsheet.store.approvals import AUDIT, NOTICES
 from callsheet.store.dialect import Dialect, Row, Table
 from callsheet.store.schema import EVENTS, IS_OPEN, PAYLOADS, RECEIPTS, RUNS, TASKS
@@ -109,7 +110,7 @@ class RunStore:
         return [Event(*entry) for (entries,) in rows for entry in from_json(entries) if after < entry[0] <= until]
 
     def members(self, name: str) -> list[str]:
-        return [name]
+        return people.members(self.db, name) or [name]
 
     def has_receipt(self, run: str, id: str) -> bool:
         return bool(self.db.query("select 1 from receipts where run = ? and id = ?", run, id))

@@ -40,6 +40,13 @@ class HarnessRun:
     signal = _blocking(RunHandle.signal)
     approve = _blocking(RunHandle.approve)
     reject = _blocking(RunHandle.reject)
+    send_back = _blocking(RunHandle.send_back)
+    jump = _blocking(RunHandle.jump)
+    transfer = _blocking(RunHandle.transfer)
+    delegate = _blocking(RunHandle.delegate)
+    add_signer = _blocking(RunHandle.add_signer)
+    nudge = _blocking(RunHandle.nudge)
+    approval = _blocking(RunHandle.approval)
     resolve = _blocking(RunHandle.resolve)
     cancel = _blocking(RunHandle.cancel)
     pause = _blocking(RunHandle.pause)
@@ -72,5 +79,11 @@ class HarnessRun:
         store = self.harness.engine.store
         while (head := store.heads([self.id])[self.id]).state in states:
             # Other runs' timers are not used up on one that waits only for a person.
-            if (head.state == BLOCKED and head.wake_at is None) or not self.harness.advance_to_next_timer():
+            is_stuck = head.state == BLOCKED and (head.wake_at is None or self._only_reminds())
+            if is_stuck or not self.harness.advance_to_next_timer():
                 return
+
+    def _only_reminds(self) -> bool:
+        """Reminders would go on for ever."""
+        waits = self.show().waiting
+        return any(wait.reason == "approval" for wait in waits) and all(wait.until is None for wait in waits)

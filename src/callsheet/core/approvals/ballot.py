@@ -6,9 +6,8 @@ from dataclasses import asdict, dataclass, field
 
 from callsheet.core.task import Task
 from callsheet.errors import Refused
+from callsheet.flow.nodes import MAX_SIGNERS
 from callsheet.flow.values import JsonObject
-
-MAX_SIGNERS = 1000
 
 
 @dataclass
@@ -69,13 +68,12 @@ class Ballot:
         if user in self.added:
             position, adder = self.added[user]
             is_early = position == "after" and (self.needed > 0 or adder in self.added)
-            return "they sign after the others" if is_early and not self._is_in_pool(user) else None
+            return "they sign after the others" if is_early and not self._has_seat(user) else None
         return None if user in self.escalated or self._is_in_pool(user) else "they are not asked"
 
     def sign(self, user: str) -> None:
         was_added = self.added.pop(user, None) is not None
-        listed = self.pool is not None and user in self.pool
-        if self.needed and (listed or not was_added):
+        if self.needed and (self._has_seat(user) or not was_added):
             self.needed -= 1
         elif not was_added:  # the escalation's target, when only added signers are missing
             del self.added[next(iter(self.added))]
@@ -84,9 +82,13 @@ class Ballot:
         self.delegates = {name: owner for name, owner in self.delegates.items() if self.why_not(owner) is None}
 
     def transfer(self, user: str, to: str) -> None:
+        self._require_unbound(to)
         self._require_newcomer(to, may_be_in_pool=self._has_spare_seat() and user not in self.added)
+        if to in self.earlier:
+            raise Refused(f"'{to}' has signed at an earlier level, and counts only once.")
         if user in self.added:
             self.added[to] = self.added.pop(user)
+        self.added = {name: [at, to if adder == user else adder] for name, (at, adder) in self.added.items()}
         if user in self.escalated:
             self.escalated.append(to)
         if self.pool is None and to not in self.added:
@@ -104,13 +106,16 @@ class Ballot:
     def add(self, user: str, to: str, position: str) -> None:
         if to == user:
             raise Refused(f"'{to}' is deciding it already.")
-        if any(adder == to for _, adder in self.added.values()):
-            raise Refused(f"'{to}' has added signers of their own, so the two could end up waiting for each other.")
+        self._require_unbound(to)
         self._require_newcomer(to, may_be_in_pool=True)
         self.added[to] = [position, user]
 
     def _is_in_pool(self, user: str) -> bool:
         return self.needed > 0 and (self.pool is None or user in self.pool)
+
+    def _has_seat(self, user: str) -> bool:
+        """Whether they are asked by name, apart from having been added."""
+        return user in (self.pool or ()) or user in self.escalated
 
     def _has_spare_seat(self) -> bool:
         return self.pool is None or len(self.pool) > self.needed
@@ -119,6 +124,10 @@ class Ballot:
         self.pool = None if self.pool is None else [name for name in self.pool if name != user]
         self.escalated = [name for name in self.escalated if name != user]
         self.delegates = {name: owner for name, owner in self.delegates.items() if owner != user}
+
+    def _require_unbound(self, name: str) -> None:
+        if any(adder == name for _, adder in self.added.values()):
+            raise Refused(f"'{name}' has added signers of their own, so the two could end up waiting for each other.")
 
     def _require_newcomer(self, name: str, *, may_be_in_pool: bool) -> None:
         """One person counts once, so nobody may hold two seats."""

@@ -5,11 +5,11 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from callsheet.core import failure, scope
-from callsheet.core.approvals import records
-from callsheet.core.approvals.ballot import MAX_SIGNERS, Ballot
+from callsheet.core.approvals import edits, records
+from callsheet.core.approvals.ballot import Ballot
 from callsheet.core.states import BLOCKED
 from callsheet.core.task import Task
-from callsheet.flow.nodes import Approval, Level
+from callsheet.flow.nodes import MAX_SIGNERS, Approval, Level
 from callsheet.flow.template import ExpressionError, Template
 from callsheet.flow.values import Violation
 
@@ -37,8 +37,10 @@ def advance(d: Decision, task: Task, node: Approval, last: Ballot | None, commen
 
 
 def next_level(d: Decision, task: Task, node: Approval, first: int) -> int | None:
+    shown = d.run.read(task.shown)
     levels = enumerate(node.ladder[first:], first)
-    return next((index for index, level in levels if not level.when or scope.evaluate(d.run, task, level.when)), None)
+    due = (index for index, level in levels if not level.when or edits.holds(d.run, task, node, level.when, shown))
+    return next(due, None)
 
 
 def post(d: Decision, task: Task, ballot: Ballot) -> None:

@@ -25,11 +25,13 @@ def audit(
     run = d.run
     comment = d.keep(vote.comment) if vote and vote.comment else None
     channel, to = (vote.channel, vote.to) if vote else (None, None)
+    position = vote.position if vote and action == "add_signer" else None
     d.note(task, action, act={"channel": channel, "to": to, "comment": comment})
     id = f"{run.id}:{run.head.seq}"
     run.writes["audit", id] = [
         *(id, run.id, run.head.seq, d.now, run.head.flow, task.path, task.round, level + 1, action),
-        *(vote.user if vote else None, channel, to, comment, task.shown, fingerprint(run.read(task.shown)), edited),
+        *(vote.user if vote else None, channel, to, position, comment),
+        *(task.shown, fingerprint(run.read(task.shown)), edited),
     ]
 
 

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import TYPE_CHECKING
 
 from callsheet.core import failure, paths, rerun
 from callsheet.core.compensation import is_owed
-from callsheet.core.paths import COMPENSATE
+from callsheet.core.paths import ATTACHMENTS, COMPENSATE
 from callsheet.core.run import Run
 from callsheet.core.states import OPEN, PASSED
 from callsheet.core.task import Task
@@ -36,7 +37,11 @@ def check_send_back(d: Decision, task: Task, node: Approval, to: str) -> tuple[T
     run = d.run
     name, *inner = paths.split(to) or [""]
     _require_listed(task, "send_back_to", node.send_back_to, str(name))
-    holder = next(above for above in task.ancestors() if isinstance(above.node, Block) and name in above.node.nodes)
+    holder = next(
+        above
+        for below, above in pairwise((task, *task.ancestors()))
+        if isinstance(above.node, Block) and name in above.node.nodes and below.key not in ATTACHMENTS
+    )
     run.below(holder)
     try:
         target = run.at(paths.join(holder.path, to))
@@ -74,7 +79,8 @@ def continue_redo(d: Decision, holder: Task) -> None:
         return
     path, feedback = holder.redo
     run.below(holder)
-    plan = _plan(run, holder, run.at(path))
+    target = run.at(path)
+    plan = _plan(run, holder, target)
     if owed := _owed(run, plan):
         subject = max(owed, key=lambda task: task.completed or 0)
         d.note(holder, "undo", undoing=subject.path)
@@ -85,7 +91,11 @@ def continue_redo(d: Decision, holder: Task) -> None:
         message = f"it was sent back, but '{repeated[0].path}' was not undone and so cannot run again"
         failure.fail(d, holder, failure.keep_error(d, holder, {"type": "NotUndone", "message": message}))
     else:
-        rerun.reopen(d, plan, {path: feedback})
+        # What was said of one item earlier would hide what is now said of the whole.
+        outdated = [task.path for task in run.below(target) if task.feedback]
+        rerun.reopen(d, plan, dict.fromkeys([path, *outdated], feedback))
+        if target.jumped:
+            d.note(target, "jumped", jumped=None)
         d.enter(holder)
 
 

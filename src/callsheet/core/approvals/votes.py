@@ -10,6 +10,7 @@ from callsheet.core.approvals.ballot import Ballot
 from callsheet.core.inputs import Vote
 from callsheet.core.paths import REVIEW
 from callsheet.core.task import Task
+from callsheet.core.teams.gates import admit_edit
 from callsheet.errors import Refused
 from callsheet.flow.nodes import Approval
 from callsheet.flow.template import ExpressionError
@@ -29,6 +30,7 @@ def cast(d: Decision, task: Task, vote: Vote) -> None:
         raise Refused(f"Task '{task.path}' is not an approval.")
     if task.reason != "approval":
         why = f"{task.decided_by} has already decided" if task.decided_by else f"it is {task.state}"
+        why += _sender(task)
         raise Refused(f"Task '{task.path}' is not waiting for approval: {why}.")
     ballot = Ballot.of(task)
     if vote.action == "nudge":
@@ -45,18 +47,22 @@ def cast(d: Decision, task: Task, vote: Vote) -> None:
 
 def _require_current(d: Decision, task: Task, vote: Vote) -> None:
     if vote.round is None and task.shown_before:
-        raise Refused(f"'{task.path}' has been put before. Name the round that you saw; it is now in {task.round}.")
+        raise Refused(f"'{task.path}' has been put before. Name the round that you saw; it is now in {task.round}{_sender(task)}.")
     if vote.round not in (None, task.round):
-        raise Refused(f"The decision is for round {vote.round}, but '{task.path}' is in round {task.round}.")
+        raise Refused(f"The decision is for round {vote.round}, but '{task.path}' is in round {task.round}{_sender(task)}.")
     if vote.seen is not None and vote.seen != records.fingerprint(d.run.read(task.shown)):
         raise Refused(f"What '{task.path}' shows has been edited since you saw it. Look at it again.")
+
+
+def _sender(task: Task) -> str:
+    return " ({1} sent round {0} back)".format(*task.sent_back) if task.sent_back else ""
 
 
 def _approve(d: Decision, task: Task, node: Approval, ballot: Ballot, vote: Vote) -> None:
     edited = None
     if vote.edited:
         try:
-            edited = d.keep(node.editable.admit(vote.value, "value", extra="refuse"))
+            edited = d.keep(admit_edit(d.run, task, node, vote.value))
         except Violation as violation:
             raise Refused(f"The edited value does not fit: {violation}") from None
     records.audit(d, task, vote.action, ballot.level, vote, edited)
@@ -94,7 +100,7 @@ def _reject(d: Decision, task: Task, node: Approval, ballot: Ballot, vote: Vote)
 def _send_back(d: Decision, task: Task, node: Approval, ballot: Ballot, vote: Vote) -> None:
     holder, target = routes.check_send_back(d, task, node, vote.to or "")
     records.audit(d, task, "send_back", ballot.level, vote)
-    d.note(task, "ballot", shown_before=True, decided_by=vote.user)
+    d.note(task, "ballot", shown_before=True, sent_back=[task.round, vote.user])
     routes.send_back(d, holder, target, d.keep(vote.comment))
 
 
@@ -111,7 +117,7 @@ def _hand_on(d: Decision, task: Task, node: Approval, ballot: Ballot, vote: Vote
     else:
         ballot.delegate(vote.user, to)
     records.audit(d, task, vote.action, ballot.level, vote)
-    _repost(d, task, node, ballot, also=to)
+    _repost(d, task, node, ballot, also=None if ballot.why_not(to) else to)
 
 
 def _advise(d: Decision, task: Task, node: Approval, ballot: Ballot, vote: Vote) -> None:

@@ -20,9 +20,9 @@ def reports_of(record: Record, assignments: list[Assignment]) -> dict[str, JsonO
 def _report(record: Record, assignment: Assignment, output: Json) -> JsonObject:
     run, report = record.run, {}
     task = run.child(record.task, assignment.key)
-    if isinstance(task.node, Gate) and task.state != SKIPPED:
+    if isinstance(gate := task.node, Gate) and task.state != SKIPPED:
         approval, task = run.children(task, ["approval", "call"])
-        if (approved := run.output(approval)["value"]) != arguments(record, assignment):
+        if (approved := gate.free(run.output(approval)["value"])) != arguments(record, assignment):
             report["arguments_as_edited_by_approver"] = approved
     if task.state != SKIPPED:
         return report | {"result": output}

@@ -80,7 +80,9 @@ nodes:
       - when: ${use_model}
         do:
           agent:
-            instructions: Write a short reply to this bank customer, using only the facts given. End with next_step.
+            instructions: >-
+              Write a short reply to this bank customer, using only the facts given. End with next_step.
+              If a reviewer sent last_draft back, revise it as the feedback asks.
             max_output_tokens: 1000
           with:
             ticket: ${input.text}
@@ -88,6 +90,8 @@ nodes:
             past_resolutions: ${[t.resolution for t in present(similar)]}
             findings: ${[f.advice for f in present(findings)]}
             next_step: ${next_step}
+            last_draft: ${previous}
+            feedback: ${feedback}
           returns: Draft
       - do:
           call: draft_from_template
@@ -96,11 +100,18 @@ nodes:
             similar: ${present(similar)}
             findings: ${present(findings)}
             next_step: ${next_step}
+            feedback: ${feedback}
 
   review:
     when: ${len(departments) > 1 or classify.kind in ["refund", "complaint"]}
     approval:
       show: ${draft.body}
+      levels:
+        - approvers: [lead]
+        - approvers: [manager]
+          when: ${classify.kind == "refund"}
+      send_back_to: [draft]  # which runs again, with the comment as `feedback`
+      remind: 4h
 
   # Unsafe to repeat: if the process dies in this step, a person decides whether the reply went out.
   send:

@@ -8,11 +8,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from callsheet.errors import Permanent
-from callsheet.flow.teams import READ_TOOL
+from callsheet.flow.teams import BYTES_PER_TOKEN, READ_TOOL
 from callsheet.flow.values import Json, JsonObject, encode
 
-# No tokenizer is at hand for every model. English takes about four bytes a token, and Chinese about three.
-BYTES_PER_TOKEN = 3
 _PAGES_PER_PROMPT = 3
 
 READER: JsonObject = {

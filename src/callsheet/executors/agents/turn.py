@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -45,6 +46,7 @@ class Respondent:
 
     async def answer(self, command: Command, context: Context) -> Outcome:
         subject, question = f"Model '{self.name}'", _question(command)
+        await asyncio.sleep(0)  # a task that the run's starter has just made may be about to listen
         try:
             response = await self._request(question, self._settings(command), context.stream)
         except ModelHTTPError as error:
@@ -62,6 +64,8 @@ class Respondent:
             output_tokens=response.usage.output_tokens,
             cost=cost(response, self.settings),
         )
+        if response.finish_reason == "length" and (command.options or {}).get("is_squeezed"):
+            return Outcome("unstarted")  # the budget cut it short, which is no failure for a policy to absorb
         return question.outcome(response)
 
     async def _request(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from pydantic import ValidationError
@@ -44,13 +44,13 @@ def _places(value: Json, where: Where) -> Iterator[tuple[Where, Place]]:
             yield from _places(item, (*where, key))
 
 
-def build(name: str, signature: Signature, trace: Trace) -> Definition:
+def build(name: str, signature: Signature, trace: Trace, budget: Mapping[str, float] | None = None) -> Definition:
     fn = signature.fn
     if inspect.iscoroutinefunction(fn) or inspect.isgeneratorfunction(fn) or inspect.isasyncgenfunction(fn):
         raise BadDefinition(f"Flow '{name}' must be a plain `def`. It is traced once, and calls steps without `await`.")
     code = inspect.unwrap(fn).__code__
     place = Place(code.co_filename, code.co_firstlineno)
-    keys: JsonObject = {"flow": name}
+    keys: JsonObject = {"flow": name, **trace.settings(budget=budget)}
     if description := inspect.getdoc(fn):
         keys["description"] = description
     if signature.plain.parameters:

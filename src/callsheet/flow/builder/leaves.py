@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, Generic, Literal, TypeVar, Unpack, cast, overload
+from collections.abc import Mapping
+from typing import Any, TypeVar, Unpack, cast, overload
 
 from callsheet.flow.builder.trace import current
 from callsheet.flow.builder.traced import hint_of
@@ -12,16 +11,6 @@ from callsheet.flow.builder.written_types import written_type
 from callsheet.flow.component import Options
 
 T = TypeVar("T")
-
-
-@dataclass(frozen=True)
-class Decision(Generic[T]):
-    """An approval's output. `value` is what was shown, as edited."""
-
-    approved: bool
-    by: list[str]
-    comment: str | None
-    value: T
 
 
 def set(value: T, **options: Unpack[Options]) -> T:
@@ -65,21 +54,3 @@ def http(
         if value is not None:
             request[key] = trace.write(value)
     return trace.add(resource, {"http": request, **written_type("returns", returns)}, options, returns)
-
-
-def approval(
-    show: T,
-    *,
-    approvers: Sequence[str] | None = None,
-    send_back_to: Sequence[object] | None = None,
-    on_reject: Literal["fail", "continue"] | None = None,
-    **options: Unpack[Options],
-) -> Decision[T]:
-    """Puts `show` before a person. The node is named `review` unless `name` says otherwise."""
-    trace = current("approval")
-    settings = {"show": trace.write(show), **trace.settings(on_reject=on_reject)}
-    if approvers is not None:
-        settings["approvers"] = trace.write(approvers)
-    if send_back_to is not None:
-        settings["send_back_to"] = trace.node_names(send_back_to, "send_back_to")
-    return cast(Decision[T], trace.add("review", {"approval": settings}, options, {"value": hint_of(show)}))

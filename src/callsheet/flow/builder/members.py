@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from types import SimpleNamespace
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, Unpack
 
+from callsheet.flow.builder.approvals import Asking, write_asking
 from callsheet.flow.builder.misuse import Misuse
 from callsheet.flow.builder.trace import Trace
 from callsheet.flow.component import Component, Configured, Options
@@ -24,6 +25,7 @@ class Tool:
     approval: bool | Callable[[Any], object] = False
     approvers: Sequence[str] | None = None
     approval_timeout: str | float | None = None
+    asking: Mapping[str, Any] = field(default_factory=dict)
 
 
 Roster: TypeAlias = Sequence[Component[..., Any] | Tool] | Mapping[str, Component[..., Any] | Tool]
@@ -40,13 +42,14 @@ def tool(
     approval: bool | Callable[[Any], object] = False,
     approvers: Sequence[str] | None = None,
     approval_timeout: str | float | None = None,
+    **asking: Unpack[Asking],
 ) -> Tool:
     """A step, agent or flow as a tool or a team member, with rules of its own.
 
     `fixed` holds the arguments that the decider neither sees nor sets, or is a function from the agent's inputs to
     them. `approval` is True, or a condition on the call's arguments. Naming `approvers` asks for approval too.
     """
-    return Tool(target, name, description, fixed, max_calls, approval, approvers, approval_timeout)
+    return Tool(target, name, description, fixed, max_calls, approval, approvers, approval_timeout, asking)
 
 
 def write_roster(trace: Trace, roster: Roster, inputs: Mapping[str, Any], subject: str) -> JsonObject:
@@ -81,9 +84,7 @@ def _node(trace: Trace, target: Component[..., Any], fixed: dict[str, object], o
 
 def _rules(trace: Trace, chosen: Tool) -> JsonObject:
     keys = trace.settings(description=chosen.description, max_calls=chosen.max_calls)
-    asking = trace.settings(timeout=chosen.approval_timeout)
-    if chosen.approvers is not None:
-        asking["approvers"] = trace.write(chosen.approvers)
+    asking = trace.settings(timeout=chosen.approval_timeout) | write_asking(trace, chosen.approvers, chosen.asking)
     if callable(chosen.approval):
         asking["when"] = trace.condition(chosen.approval, None, name=ARGS)
     return keys | {"approval": asking} if asking or chosen.approval else keys

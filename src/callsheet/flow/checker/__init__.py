@@ -11,6 +11,7 @@ from dataclasses import asdict
 from callsheet.flow.checker.dataflow import type_flow
 from callsheet.flow.checker.draft import Catalog
 from callsheet.flow.checker.order import link
+from callsheet.flow.checker.routes import check_routes
 from callsheet.flow.checker.safety import check_safety
 from callsheet.flow.checker.shape import read_flow
 from callsheet.flow.compiler import SPEC_FORMAT
@@ -26,6 +27,7 @@ def check(document: JsonObject, catalog: Catalog) -> JsonObject:
     link(flow, source)
     returns = type_flow(flow, catalog)
     check_safety(flow, source)
+    check_routes(flow, catalog)
     if source.faults:
         raise FlowError(source.faults)
     steps = {

@@ -6,8 +6,10 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from callsheet.flow.assignable import mismatch
+from callsheet.flow.checker.approvals import type_asking
 from callsheet.flow.checker.draft import UNREADABLE, Catalog, Draft
 from callsheet.flow.checker.remembering import type_memory
+from callsheet.flow.checker.routes import after_jumps, jumps_in
 from callsheet.flow.checker.scope import ABSENT, Scope, widen
 from callsheet.flow.schema_parts import BOOL, FLOAT, INT, NULL, STR, dict_of, field_of, item_of, list_of, record, union
 from callsheet.flow.schema_refs import canonical
@@ -16,7 +18,6 @@ from callsheet.flow.values import JsonObject
 
 _ANY: JsonObject = {}
 _OPTIONAL_TEXT = union([STR, NULL])
-_APPROVERS = union([list_of(STR), STR])
 
 
 def type_flow(flow: Draft, catalog: Catalog) -> JsonObject:
@@ -77,7 +78,7 @@ def _team(scope: Scope) -> JsonObject:
             if member.kind != "approval":
                 gate = replace(inside, node=member)
                 gate.condition("approval", "when")
-                gate.expect(_APPROVERS, "approvers, which are names", "approval", "approvers")
+                type_asking(gate)
     return _declared(scope)
 
 
@@ -122,9 +123,10 @@ def _block(scope: Scope) -> JsonObject:
         return _ANY
     names = {**scope.names, **dict.fromkeys(scope.node.order, _ANY)}  # a node in a cycle is read before it is typed
     inside = replace(scope, names=names)
+    jumps = jumps_in(scope.node)
     for name in scope.node.order:
-        names[name] = _child(inside, "nodes", name)
-    return inside.type_at("output")
+        names[name] = _child(after_jumps(inside, jumps, name), "nodes", name)
+    return after_jumps(inside, jumps, None).type_at("output")
 
 
 def _map(scope: Scope) -> JsonObject:
@@ -182,7 +184,7 @@ def _wait(scope: Scope) -> JsonObject:
 
 
 def _approval(scope: Scope) -> JsonObject:
-    scope.expect(_APPROVERS, "approvers, which are names", "approval", "approvers")
+    type_asking(scope)
     # A skipped approval still gives what it would have shown, so its `when` cannot narrow that.
     value = canonical(widen(replace(scope, names=scope.unguarded).type_at("approval", "show")))
     scope.node.spec["editable"] = value

@@ -7,6 +7,7 @@ import re
 import unicodedata
 
 from callsheet.errors import Refused, did_you_mean
+from callsheet.flow.budget import limit_problem
 from callsheet.flow.checker.draft import UNREADABLE, Read
 from callsheet.flow.checker.keys import Key, Reader, Site, read_keys, shown
 from callsheet.flow.checker.paths import paths_read
@@ -95,6 +96,21 @@ _RETRY = {"max": Key(at_least(0)), "delay": Key(duration), "max_delay": Key(dura
 
 def retry(value: Json, site: Site) -> JsonObject:
     return read_keys(value, site, _RETRY) if isinstance(value, dict) else {"max": at_least(0)(value, site)}
+
+
+def _limit(value: Json, site: Site) -> Json:
+    name = str(site.place[-1])
+    if name == "tokens" and type(value) is float and value.is_integer():
+        value = int(value)
+    if problem := limit_problem(name, value):
+        raise Malformed(f"expected {problem}, got {shown(value)}.")
+    return value if name == "tokens" else float(value)
+
+
+def budget(value: Json, site: Site) -> JsonObject:
+    if value == {}:
+        raise Malformed("this budget limits nothing. Give it 'tokens', 'cost' or both.")
+    return read_keys(value, site, {"tokens": Key(_limit), "cost": Key(_limit)})
 
 
 def contract(value: Json, site: Site) -> JsonObject:

@@ -9,6 +9,7 @@ from callsheet.flow.checker.draft import Draft
 from callsheet.flow.checker.keys import Site, shown
 from callsheet.flow.checker.scope import Scope
 from callsheet.flow.faults import Malformed, Source
+from callsheet.flow.fingerprint import Unkeyable
 from callsheet.flow.namespaces import parts_of
 from callsheet.flow.schema_parts import INT, STR, union
 from callsheet.flow.team_compiler import takes_turns
@@ -50,6 +51,21 @@ def read_cache(written: Json, site: Site) -> float:
     if (seconds := readers.duration(written, site)) <= 0:
         raise Malformed("a cache must last longer than zero. Write a time such as 1h, or leave it out.")
     return seconds
+
+
+def settle_cached_call(spec: JsonObject, site: Site) -> None:
+    if "cache" not in spec or "call" not in spec:
+        return
+    step = site.catalog.used_steps[spec["call"]]
+    if step.spec.resumable is not None:
+        cause = "an adapted agent's instructions and tools cannot be part of a key"
+        site.at("cache").fault(f"{cause}, so a result could outlive them. Remove 'cache'.")
+        return
+    try:
+        step.fingerprint  # noqa: B018  (taken now, before any call can change what the step holds)
+    except Unkeyable as held:
+        fix = "Reach it through cs.context().deps or a module, or remove 'cache'."
+        site.at("cache").fault(f"step '{step.name}' holds {held}, which cannot be part of a key. {fix}")
 
 
 def check_cache(node: Draft, source: Source) -> None:

@@ -7,10 +7,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from callsheet.errors import did_you_mean
-from callsheet.flow.checker import readers, teams
+from callsheet.flow.checker import approvals, readers, teams
 from callsheet.flow.checker.draft import Catalog, Draft
 from callsheet.flow.checker.keys import Key, Site, read_keys, shown
-from callsheet.flow.checker.remembering import read_cache, read_memory
+from callsheet.flow.checker.remembering import read_cache, read_memory, settle_cached_call
 from callsheet.flow.compiler import is_idempotent_request
 from callsheet.flow.faults import FlowError, Malformed
 from callsheet.flow.values import Json, JsonObject, Violation, encode, find_unstorable
@@ -156,13 +156,6 @@ def _pause(written: Json, site: Site) -> Json:
     return readers.template(written, site) if readers.is_dynamic(written) else readers.duration(written, site)
 
 
-def _approvers(written: Json, site: Site) -> Json:
-    if readers.is_dynamic(written):
-        return readers.template(written, site)
-    people = _listed([written] if isinstance(written, str) else written, "names")
-    return readers.template([readers.text(person, site) for person in people], site)
-
-
 def _method(written: Json, site: Site) -> Json:
     methods = readers.one_of("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
     return methods(readers.text(written, site).upper(), site)
@@ -185,6 +178,7 @@ def _move_inside(spec: JsonObject, site: Site, kind: str, key: str) -> None:
 
 
 def _settle_call(spec: JsonObject, site: Site) -> None:
+    settle_cached_call(spec, site)
     if "with" in spec and "call" in spec:
         # These are keyword arguments, so the order in which they were written means nothing.
         params = site.catalog.used_steps[spec["call"]].spec.params.get("properties", {})
@@ -242,13 +236,7 @@ _LOOP = {
     "start": Key(readers.template, None),
     "on_max": _FAIL_OR_CONTINUE,
 }
-_APPROVAL = {
-    "show": Key(readers.template, None),
-    "approvers": Key(_approvers),
-    "on_reject": _FAIL_OR_CONTINUE,
-    "timeout": _TIMEOUT,
-}
-_TEAMS = teams.team_keys(_node, _APPROVAL)
+_TEAMS = teams.team_keys(_node, approvals.KEYS)
 
 KINDS = {
     "call": Kind(Key(readers.step), {"with": _WITH} | _WORK, _settle_call),
@@ -265,7 +253,9 @@ KINDS = {
     "flow": Kind(Key(readers.sub_flow), {"with": Key(readers.named_values_or_expression, {})}),
     "sleep": Kind(Key(_pause)),
     "wait": Kind(Key(readers.text_template), {"returns": _RETURNS, "timeout": _TIMEOUT}),
-    "approval": Kind(_APPROVAL, {"timeout": _TIMEOUT}, lambda spec, at: _move_inside(spec, at, "approval", "timeout")),
+    "approval": Kind(
+        approvals.KEYS, {"timeout": _TIMEOUT}, lambda spec, at: _move_inside(spec, at, "approval", "timeout")
+    ),
 }
 
 _COMMON = {
@@ -277,6 +267,7 @@ _COMMON = {
     "compensate": Key(_compensation),
     "memory": Key(read_memory, {}),
     "cache": Key(read_cache),
+    "budget": Key(readers.budget),
     "on_failure": Key(readers.one_of("fail", "skip", "human"), "fail"),
 }
 
@@ -286,6 +277,7 @@ _FLOW = {
     "modules": Key(lambda written, site: None, None),  # the loader's business, and no part of a version
     "input": Key(readers.contract, {}),
     "shared": Key(readers.named_values, {}),
+    "budget": Key(readers.budget),
     "nodes": Key(_members, required="a mapping of names to nodes"),
     "output": _OUTPUT,
 }

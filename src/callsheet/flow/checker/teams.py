@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 
 from callsheet.errors import did_you_mean
 from callsheet.flow.checker import readers
+from callsheet.flow.checker.approvals import NOT_ON_TOOLS
 from callsheet.flow.checker.draft import Draft
 from callsheet.flow.checker.keys import Key, Reader, Site, read_keys, shown
 from callsheet.flow.faults import Malformed
@@ -23,9 +24,7 @@ _MODEL_KEYS = ("model", "instructions", "max_output_tokens")
 
 def team_keys(read_node: ReadNode, approval: Mapping[str, Key]) -> dict[str, dict[str, Key]]:
     """The options of each of the three kinds."""
-    gate = {"when": Key(readers.condition, True)} | {
-        k: v for k, v in approval.items() if k not in ("show", "on_reject")
-    }
+    gate = {"when": Key(readers.condition, True)} | {k: v for k, v in approval.items() if k not in NOT_ON_TOOLS}
     member = {
         "description": Key(readers.prose),
         "takes": Key(readers.contract),

@@ -34,6 +34,12 @@ class Resolve(Body):
     attempts: Attempts | None = Field(None, description="Refuse it if the task has made more since.")
 
 
+class RaiseBudget(Body):
+    task: str | None = Field(None, description="Leave it out for the budget that is in the way.")
+    tokens: Annotated[int, Field(ge=1, le=LARGEST)] | None = Field(None, description="The new total.")
+    cost: Annotated[float, Field(gt=0)] | None = Field(None, description="The new total.")
+
+
 class Fork(Body):
     task: str
     input: Any = Field(None, description="Leave it out to keep the run's own.")
@@ -74,6 +80,14 @@ async def resolve(request: Request, who: Operator, run: Segment, body: Resolve) 
     """Settles a task that is blocked on a failure or an unknown outcome."""
     handle = await engine_of(request).find(run)
     await handle.resolve(body.task, body.action, output=body.output, user=who.name, attempts=body.attempts)
+    return await _standing(handle)
+
+
+@router.post("/runs/{run}/budget")
+async def raise_budget(request: Request, who: Operator, run: Segment, body: RaiseBudget) -> Reply:
+    """Raises the budget of the run, or of one of its tasks."""
+    handle = await engine_of(request).find(run)
+    await handle.raise_budget(body.task, tokens=body.tokens, cost=body.cost, user=who.name)
     return await _standing(handle)
 
 

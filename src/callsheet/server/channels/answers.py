@@ -40,9 +40,9 @@ class _OncePerNotice(RunHandle):
 
     __slots__ = ("_receipt",)
 
-    def __init__(self, engine: Engine, notice: Notice) -> None:
+    def __init__(self, engine: Engine, notice: Notice, user: str) -> None:
         super().__init__(engine, notice.run)
-        self._receipt = _receipt(notice)
+        self._receipt = _receipt(notice, user)
 
     async def _apply(self, given: inputs.Input, id: str | None = None) -> None:
         await super()._apply(given, self._receipt)
@@ -77,7 +77,7 @@ class Holder:
         approval = self.open_approval()
         if seen is None and not approval.seen.startswith(self.ticket.seen):
             raise Stale("What is to be approved has been edited since this notice. Open its link to see it.")
-        act = getattr(_OncePerNotice(self.engine, self.notice), action)
+        act = getattr(_OncePerNotice(self.engine, self.notice, self.user), action)
         seen = approval.seen if seen is None else seen
         await act(self.notice.task, user=self.user, round=self.notice.round, seen=seen, channel=channel, **details)
         return await self.engine.read(lambda store: _done(store, self.notice, self.user))
@@ -99,15 +99,15 @@ async def holder_of(engine: Engine, token: str, purpose: str, *, user: str | Non
         needs_account = person is not None or ticket.for_user or notice.person is None
         if needs_account and not (person and Principal(name, person.roles).has("approver")):
             raise Forged(f"'{name}' is not a user who can approve.")
-        done = _done(store, notice, name) if store.has_receipt(notice.run, _receipt(notice)) else None
+        done = _done(store, notice, name) if store.has_receipt(notice.run, _receipt(notice, name)) else None
         approval = approval_of(store, engine.catalog, notice)
         return Holder(engine, ticket, notice, name, person.addresses if person else {}, approval, done)
 
     return await engine.read(look_up)
 
 
-def _receipt(notice: Notice) -> str:
-    return f"notice:{notice.id}"
+def _receipt(notice: Notice, user: str) -> str:
+    return f"notice:{notice.id}:{user}"
 
 
 def _done(store: RunStore, notice: Notice, user: str) -> str:

@@ -1,7 +1,8 @@
 create table audit (
     id {text} primary key, run {text} not null, seq {int} not null, time {real} not null, flow {text} not null,
     task {text} not null, round {int} not null, level {int} not null, action {text} not null, actor {text},
-    channel {text}, target {text}, comment {text}, shown {text} not null, fingerprint {text} not null, edited {text}
+    channel {text}, target {text}, side {text},
+    comment {text}, shown {text} not null, fingerprint {text} not null, edited {text}
 );
 create index audit_time on audit (time, run, seq);
 create index audit_run on audit (run, seq);

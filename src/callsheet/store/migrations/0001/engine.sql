@@ -8,7 +8,7 @@ create table runs (
     state {text} not null, output {text}, parked {text}, owner {text}, wake_at {real},
     seq {int} not null, version {int} not null
 );
-create index runs_created on runs (created);
+create index runs_created on runs (created, id);
 create index runs_trace on runs (trace_id);
 create index runs_owner on runs (owner) where owner is not null;
 create index runs_due on runs (wake_at) where wake_at is not null;

@@ -1,0 +1,104 @@
+"""The most that one attempt can use, worked out before it starts."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Final, TypeAlias
+
+from callsheet.core.run import Run
+from callsheet.core.task import Task
+from callsheet.flow.nodes import Agent, Call
+from callsheet.flow.teams import BYTES_PER_TOKEN, READ_TOOL
+from callsheet.flow.values import decode, encode
+
+Rates: TypeAlias = tuple[float, float]  # the price of an input token, and of an output token
+
+# For an agent with no max_output_tokens, which could not be bounded otherwise.
+OUTPUT_CAP: Final = 4096
+LEAST_OUTPUT_CAP: Final = 256
+# Tokens for what we and the provider write around the flow's own text: the chat template, and how to answer.
+_FRAMING = {"text": 128, "schema": 512, "agent": 1024, "supervisor": 1536, "planner": 1536}
+_DIGITS = 12  # of money, so that reserving and giving back leaves no dust
+
+
+@dataclass(frozen=True, slots=True)
+class Amount:
+    tokens: float
+    cost: float
+
+    def __add__(self, other: Amount) -> Amount:
+        return Amount(self.tokens + other.tokens, round(self.cost + other.cost, _DIGITS))
+
+    def __sub__(self, other: Amount) -> Amount:
+        return Amount(self.tokens - other.tokens, round(self.cost - other.cost, _DIGITS))
+
+    def fits(self, room: Amount) -> bool:
+        return self.tokens <= room.tokens and self.cost <= room.cost
+
+    def stored(self) -> list[float]:
+        return [self.tokens, self.cost]
+
+
+NOTHING: Final = Amount(0, 0.0)
+
+
+@dataclass(frozen=True, slots=True)
+class Demand:
+    """`fixed` tokens, and from `fewest` to `most` more, as the budget allows."""
+
+    fixed: int
+    fewest: int
+    most: int
+    fixed_rate: float
+    extra_rate: float
+
+    @property
+    def rates(self) -> Rates:
+        return self.fixed_rate, self.extra_rate
+
+    @property
+    def least(self) -> Amount:
+        return self.amount(self.fewest)
+
+    def amount(self, extra: int) -> Amount:
+        return Amount(self.fixed + extra, round(self.fixed * self.fixed_rate + extra * self.extra_rate, _DIGITS))
+
+    def most_within(self, room: Amount) -> int:
+        """For a room in which `least` fits."""
+        left = room - self.amount(0)
+        affordable = left.cost / self.extra_rate if self.extra_rate else self.most
+        extra = int(min(self.most, left.tokens, affordable))
+        return max(self.fewest, extra if self.amount(extra).fits(room) else extra - 1)
+
+
+def demand_of(run: Run, task: Task, inputs: bytes, rates: Rates | None) -> Demand | None:
+    """None for work that is not known to spend anything."""
+    node = task.node
+    if isinstance(node, Agent):
+        correction = len(encode(run.read(task.error)["message"])) if task.violation else 0
+        cap, prompt = node.max_output_tokens, _prompt_bound(node, inputs) + correction
+        return Demand(prompt, cap or LEAST_OUTPUT_CAP, cap or OUTPUT_CAP, *rates or (0.0, 0.0))
+    if not isinstance(node, Call):
+        return None
+    appetite = (run.root.appetites or {}).get(node.step.name)
+    if appetite is None and node.step.resumable is None:
+        return None
+    # A guess makes a step wait its turn, but only a budget with nothing left stops it.
+    tokens, cost = appetite or (0, 0.0)
+    extra = max(tokens - 1, 1 if cost else 0)
+    return Demand(1, 0, extra, 10.0**-_DIGITS, cost / extra if extra else 0.0)
+
+
+def _prompt_bound(node: Agent, inputs: bytes) -> int:
+    """No tokenizer makes more than one token of a byte."""
+    brief, schema = node.brief, node.returns.schema
+    # A schema may be sent twice: as the response format, and in the instructions.
+    if not brief:
+        is_text = schema in ({}, {"type": "string"})
+        return len(inputs) + (_FRAMING["text"] if is_text else _FRAMING["schema"] + 2 * len(encode(schema)))
+    size = len(inputs) + len(encode(brief)) + len(encode(brief["returns"]))
+    if limit := brief.get("max_input_tokens"):
+        replayed = [turn.get("message") for turn in decode(inputs)["history"]]
+        fitted = limit * BYTES_PER_TOKEN + len(encode([replayed, brief["returns"]]))
+        size = fitted if READ_TOOL.encode() in inputs else min(size, fitted)  # a page that was read is no input
+    return size + _FRAMING[brief["role"]]

@@ -1,0 +1,168 @@
+"""Events across runs: the latest that match a filter, and then each new one."""
+
+from __future__ import annotations
+
+import asyncio
+import heapq
+import math
+import re
+import time
+from collections.abc import AsyncGenerator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from pydantic_core import to_json
+
+from callsheet.core.states import FINISHED, TRANSITIONS
+from callsheet.engine.feed_events import event_views
+from callsheet.engine.starts import check_name
+from callsheet.engine.views import EventView
+from callsheet.errors import Refused, did_you_mean
+from callsheet.store.feed import FeedStore
+from callsheet.store.runs import RunStore
+
+if TYPE_CHECKING:
+    from callsheet.engine.engine import Engine
+
+RUNS_PER_QUERY = 200
+OVERLAP = 60.0  # how far a commit's time may lag behind this machine's clock and still be followed
+SHORTEST_PAUSE = 0.1
+SHARE_OF_TIME = 0.1
+_INSTANCE = re.compile(r"\[\d+\]|:[^.\[/]+")
+
+
+@dataclass(frozen=True)
+class EventFilter:
+    """`node` is a task's path, in which `*` stands for an index or name, or all indexes may be left out.
+
+    `state` is the one that an event leads to.
+    """
+
+    run: str | None = None
+    flow: str | None = None
+    node: str | None = None
+    state: str | None = None
+    since: float | None = None
+    until: float | None = None
+
+    def __post_init__(self) -> None:
+        for name, subject in ((self.run, "A run id"), (self.flow, "A flow's name"), (self.node, "A node's name")):
+            if name is not None:
+                check_name(name, subject)
+        if self.state is not None:
+            state = self.state.upper()
+            if state not in TRANSITIONS:
+                raise Refused(f"A task's state is one of {', '.join(TRANSITIONS)}.{did_you_mean(state, TRANSITIONS)}")
+            object.__setattr__(self, "state", state)
+        if self.node is not None and self.node.count("*") > 8:
+            raise Refused("A node's name may hold up to 8 of '*'.")
+        if self.period[0] > self.period[1]:
+            raise Refused("`since` is later than `until`, so no event could match.")
+
+    @cached_property
+    def period(self) -> tuple[float, float]:
+        return -math.inf if self.since is None else self.since, math.inf if self.until is None else self.until
+
+    @cached_property
+    def words(self) -> list[bytes]:
+        """Text that the stored form of every matching event holds."""
+        return [to_json(word)[1:-1] for word in (*re.findall(r"\w+", self.node or ""), self.state) if word]
+
+    @cached_property
+    def _pattern(self) -> re.Pattern[str]:
+        return re.compile(r"[^.\[/]*".join(map(re.escape, re.split(r"\*+", self.node or ""))))
+
+    def admits(self, time: float, path: str, target: str | None) -> bool:
+        if self.state not in (None, target) or not self.period[0] <= time <= self.period[1]:
+            return False
+        return self.node is None or any(map(self._pattern.fullmatch, (path, _INSTANCE.sub("", path))))
+
+
+def latest(store: RunStore, wanted: EventFilter, limit: int) -> list[EventView]:
+    """The last `limit` that match, oldest first. It stops at the first run that is too old to have one of them."""
+    feed = FeedStore(store.db)
+    runs = feed.changed(wanted.flow, wanted.run, *wanted.period) if limit > 0 else []
+    best: list[tuple[float, str, int]] = []
+    for first in range(0, len(runs), RUNS_PER_QUERY):
+        since = best[-1][0] if len(best) >= limit else wanted.period[0]
+        if runs[first][2] < since:
+            break
+        ids = [row[0] for row in runs[first : first + RUNS_PER_QUERY]]
+        entries = feed.mentioning(ids, wanted.words, since, wanted.period[1])
+        best += [(entry[1], run, entry[0]) for run, entry in entries if wanted.admits(entry[1], entry[2], entry[7])]
+        best = heapq.nlargest(limit, best)
+    chosen: dict[str, set[int]] = {}
+    for _, run, seq in best:
+        chosen.setdefault(run, set()).add(seq)
+    return _in_order(
+        [
+            [event for event in event_views(store, head, min(chosen[id]) - 1) if event.seq in chosen[id]]
+            for id, head in store.heads(chosen).items()
+        ]
+    )
+
+
+async def follow(engine: Engine, wanted: EventFilter, last: int, after: int | None) -> AsyncGenerator[list[EventView]]:
+    """Batches of events: first the `last` that match, or one run's from `after`, and then the new ones.
+
+    It ends when `until` has passed, or when the one run that it follows has ended.
+    """
+    cursor = _Cursor(wanted, engine.clock() - OVERLAP)
+    if after is None:
+        yield await engine.read(lambda store: cursor.begin(store, last))
+    while True:
+        began, now = time.monotonic(), engine.clock()
+        if wanted.run is None:
+            events, ended = await engine.read(lambda store: cursor.advance(store, now)), False  # noqa: B023
+        else:
+            events, ended = await engine.read(lambda store: cursor.advance_one(store, after or 0))
+        took = time.monotonic() - began
+        if events:
+            yield events
+        if ended or now > wanted.period[1]:
+            return
+        await asyncio.sleep(max(SHORTEST_PAUSE, took / SHARE_OF_TIME if not events else took))
+
+
+class _Cursor:
+    """Commits do not land in the order of their times, so it remembers a seq for each run that changed lately."""
+
+    def __init__(self, wanted: EventFilter, horizon: float) -> None:
+        self._wanted = wanted
+        self._horizon = horizon
+        self._seen: dict[str, int] = {}
+
+    def begin(self, store: RunStore, last: int) -> list[EventView]:
+        wanted = self._wanted
+        since = self._horizon if wanted.run is None else -math.inf
+        self._seen = {id: seq for id, seq, _ in FeedStore(store.db).changed(wanted.flow, wanted.run, since, math.inf)}
+        return latest(store, wanted, last)
+
+    def advance(self, store: RunStore, now: float) -> list[EventView]:
+        feed, seen, horizon = FeedStore(store.db), self._seen, self._horizon
+        changed = feed.changed(self._wanted.flow, None, horizon, math.inf)
+        heads = store.heads([id for id, seq, _ in changed if seq > seen.get(id, 0)])
+        new = [
+            event_views(store, head, seen.get(id) or feed.last_seq_before(id, horizon)) for id, head in heads.items()
+        ]
+        self._horizon = max(horizon, now - OVERLAP)
+        self._seen = {id: seq for id, seq, updated in changed if updated >= self._horizon}
+        return self._admitted(_in_order(new))
+
+    def advance_one(self, store: RunStore, after: int) -> tuple[list[EventView], bool]:
+        id = self._wanted.run or ""
+        head = store.heads([id]).get(id)
+        if head is None or self._wanted.flow not in (None, head.flow):
+            return [], True
+        events = event_views(store, head, max(after, self._seen.get(id, 0)))
+        self._seen[id] = head.seq
+        return self._admitted(events), head.state in FINISHED
+
+    def _admitted(self, events: list[EventView]) -> list[EventView]:
+        return [event for event in events if self._wanted.admits(event.time, event.task, event.target)]
+
+
+def _in_order(of_each_run: list[list[EventView]]) -> list[EventView]:
+    """By time, but never out of a run's own order."""
+    return list(heapq.merge(*of_each_run, key=lambda event: event.time))

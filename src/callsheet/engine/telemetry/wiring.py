@@ -1,0 +1,133 @@
+"""Turns on the telemetry that is asked for. With none, the ledger has no observer and no library is imported."""
+
+from __future__ import annotations
+
+import logging
+import os
+from contextlib import ExitStack
+from functools import partial
+from typing import TYPE_CHECKING
+
+from callsheet.config import Config
+from callsheet.engine.ledger import Ledger
+from callsheet.engine.logs import LogKeeper
+from callsheet.engine.telemetry.observer import Observer
+from callsheet.errors import Refused, missing_extra
+from callsheet.executors.runner import Runner
+from callsheet.store.pool import Pool
+
+if TYPE_CHECKING:
+    from callsheet.engine.telemetry.metrics import Metrics
+    from callsheet.engine.telemetry.otlp import Tracing
+
+log = logging.getLogger("callsheet")
+
+SCRAPE_PATIENCE = 1.0
+
+
+class Telemetry:
+    """Its methods block."""
+
+    def __init__(self, config: Config, metrics_port: int | None = None) -> None:
+        if metrics_port is not None and (type(metrics_port) is not int or not 0 <= metrics_port <= 65535):
+            raise Refused(f"A metrics port is a number from 0 to 65535, not {metrics_port!r}.")
+        self.metrics_port = metrics_port  # once open, the port that was bound
+        self._config = config
+        self._wants_metrics = metrics_port is not None
+        self._parts: tuple[Ledger, Pool] | None = None
+        self._observer: Observer | None = None
+        self._metrics: Metrics | None = None
+        self._logs: LogKeeper | None = None
+        self._open = ExitStack()
+
+    def open(self, ledger: Ledger, runner: Runner, pool: Pool, *, runs_steps: bool) -> None:
+        self._parts = ledger, pool
+        if runs_steps:
+            self._logs = LogKeeper(runner.services, pool, self._config.redact)
+            self._open.callback(self._logs.close)
+        if (tracing := open_tracing(self._config)) is not None:
+            self._open.callback(tracing.close)
+            self._observing().consumers.append(tracing.export)
+            if runs_steps:
+                tracing.collect_step_spans()
+                runner.on_begin = tracing.enter
+        if self._wants_metrics:
+            self.enable_metrics()
+        if self.metrics_port is not None:
+            self._serve_metrics(self.metrics_port)
+
+    def enable_metrics(self) -> None:
+        """Counts from now on, or from when the engine is entered."""
+        self._wants_metrics = True
+        if self._metrics is None and self._parts is not None:
+            from callsheet.engine.telemetry.metrics import Metrics
+
+            observer = self._observing()
+            self._metrics = Metrics(self._config, self._parts[1], partial(observer.catch_up, SCRAPE_PATIENCE))
+            observer.consumers.append(self._metrics.count)
+
+    def metrics_text(self) -> bytes:
+        """In Prometheus's text format."""
+        from prometheus_client import generate_latest
+
+        self.enable_metrics()
+        if self._metrics is None:
+            raise RuntimeError("The engine is not running. Use it as: async with cs.Engine(...) as engine")
+        return generate_latest(self._metrics.registry)
+
+    def flush_logs(self) -> None:
+        if self._logs is not None:
+            self._logs.flush()
+
+    def close(self) -> None:
+        """Stores the last log records, and sends the last spans."""
+        self._open.close()
+
+    def _observing(self) -> Observer:
+        assert self._parts is not None
+        if self._observer is None:
+            ledger, pool = self._parts
+            self._observer = Observer(pool)
+            self._open.callback(self._observer.close)
+            ledger.observers.append(self._observer)
+        return self._observer
+
+    def _serve_metrics(self, port: int) -> None:
+        from prometheus_client import start_http_server
+
+        assert self._metrics is not None
+        try:
+            server, _ = start_http_server(port, "127.0.0.1", self._metrics.registry)
+        except OSError as error:
+            raise Refused(f"Metrics cannot be served on port {port}: {error.strerror}. Choose another.") from None
+        self._open.callback(server.server_close)
+        self._open.callback(server.shutdown)
+        self.metrics_port = server.server_port
+
+
+def open_tracing(config: Config) -> Tracing | None:
+    """None unless an endpoint is set. A process that only runs steps uses `collect_step_spans` and `enter`."""
+
+    def variable(name: str) -> str:
+        return os.environ.get(f"OTEL_{name}", "").strip().lower()
+
+    def for_traces(name: str) -> str:
+        return variable(f"EXPORTER_OTLP_TRACES_{name}") or variable(f"EXPORTER_OTLP_{name}")
+
+    in_file = config.telemetry.endpoint is not None
+    if variable("SDK_DISABLED") == "true" or "otlp" not in (variable("TRACES_EXPORTER") or "otlp"):
+        return None
+    if not in_file and not for_traces("ENDPOINT"):
+        return None
+    # The variables may be meant for other programs, so they never keep this one from starting.
+    if not in_file and for_traces("PROTOCOL") == "grpc":
+        log.warning("No traces are sent: Callsheet speaks OTLP over HTTP. Set endpoint in [telemetry].")
+        return None
+    try:
+        from callsheet.engine.telemetry.otlp import Tracing
+    except ImportError as error:
+        if in_file:
+            raise missing_extra("Exporting traces", "otel") from error
+        log.warning("%s", missing_extra("Exporting traces", "otel"))
+        return None
+    return Tracing(config)

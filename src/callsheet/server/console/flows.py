@@ -1,0 +1,110 @@
+"""Flows: their pictures, figures and versions, and the form that starts one."""
+
+from __future__ import annotations
+
+import asyncio
+import secrets
+from dataclasses import dataclass
+from typing import Literal
+
+from fastapi import Request, Response
+
+from callsheet.engine import drafts
+from callsheet.engine.engine import Engine
+from callsheet.engine.starts import check_name
+from callsheet.engine.stats import FlowStats, flow_stats
+from callsheet.errors import NotFound, Refused
+from callsheet.flow.definition import Definition
+from callsheet.flow.export import to_yaml
+from callsheet.server.access import Operator, Viewer
+from callsheet.server.console.forms import form_for
+from callsheet.server.console.layout import lay_out
+from callsheet.server.console.pages import page_router, posted, redirect, render
+from callsheet.server.console.runs import PERIODS, Filters, Period
+from callsheet.server.wire import engine_of
+from callsheet.store import overview
+
+router = page_router()
+
+MOST_VERSIONS = 50
+
+
+@dataclass(frozen=True, slots=True)
+class Version:
+    hash: str
+    created: float | None
+    published_by: str | None
+
+
+@router.get("/flows")
+async def flows_page(request: Request, who: Viewer, period: Period = "") -> Response:
+    engine = engine_of(request)
+    await engine.publications.refresh()
+    current, stats = engine.publications.current(), await _stats(engine, None, period)
+    names = sorted({*current, *stats})
+    return render(request, "flows.html", names=names, current=current, stats=stats, period=period, periods=PERIODS)
+
+
+@router.get("/flow")
+async def flow_page(
+    request: Request,
+    who: Viewer,
+    name: str,
+    view: Literal["picture", "versions"] = "picture",
+    version: str | None = None,
+    period: Period = "",
+) -> Response:
+    engine = engine_of(request)
+    await engine.publications.refresh()
+    current, versions = engine.publications.current().get(name), await _versions(engine, check_name(name, "A flow"))
+    hashes = [each.hash for each in versions]
+    version = version or (current.hash if current else next(iter(hashes), None))
+    if version is None or version not in hashes:
+        raise NotFound(f"There is no such {'version of the ' * bool(hashes)}flow '{name}'.")
+    flow = await _definition(engine, version)
+    page = {"flow": flow, "current": current, "view": view, "period": period, "periods": PERIODS}
+    if view == "picture":
+        stats = (await _stats(engine, name, period)).get(name)
+        nodes = {each.node: each for each in stats.nodes} if stats else {}
+        return render(request, "flow.html", picture=lay_out(flow.root), stats=stats, nodes=nodes, **page)
+    older = hashes[hashes.index(version) + 1 :]
+    diff = await asyncio.to_thread(drafts.diff, await _definition(engine, older[0]), flow) if older else None
+    source = await asyncio.to_thread(to_yaml, flow, ())
+    return render(request, "versions.html", versions=versions[:MOST_VERSIONS], diff=diff, source=source, **page)
+
+
+@router.api_route("/start", methods=["GET", "POST"])
+async def start(request: Request, who: Operator, flow: str) -> Response:
+    """The form carries the run's id, so that sending it twice starts one run."""
+    engine, answers, error = engine_of(request), dict(await posted(request)), None
+    await engine.publications.refresh()
+    definition = engine.publications.named(flow)
+    form, id = form_for(definition.root.input.schema), answers.get("id") or f"{flow[:40]}-{secrets.token_hex(4)}"
+    if request.method == "POST":
+        try:
+            run = await engine.start(flow, form.value(answers), id=id, user=who.name)
+            return redirect("run", id=run.id, done="start")
+        except Refused as refusal:
+            error = str(refusal)
+    status = 422 if error else 200
+    return render(request, "start.html", status, flow=definition, form=form.filled(answers), id=id, error=error)
+
+
+async def _stats(engine: Engine, flow: str | None, period: Period) -> dict[str, FlowStats]:
+    since = Filters(period=period).since(engine) or 0.0
+    found = await engine.read(lambda store: flow_stats(store, engine.catalog, flow, since, None))
+    return {each.flow: each for each in found}
+
+
+async def _versions(engine: Engine, name: str) -> list[Version]:
+    """Newest first. One that is loaded but has had no run is not stored yet, and so has no time."""
+    used = await engine.read(lambda store: overview.versions(store.db, name))
+    found = {hash: Version(hash, None, None) for hash, flow in engine.catalog.flows.items() if flow.name == name}
+    found |= {hash: Version(hash, created, None) for hash, created in used}
+    for each in reversed(engine.publications.history(name)):
+        found[each.version] = Version(each.version, each.created, each.user)
+    return sorted(found.values(), key=lambda each: -(each.created or float("inf")))
+
+
+async def _definition(engine: Engine, version: str) -> Definition:
+    return engine.catalog.flows.get(version) or Definition(await engine.read(lambda store: store.spec(version)), {})

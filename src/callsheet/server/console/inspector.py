@@ -1,0 +1,87 @@
+"""All that is shown of one task."""
+
+from __future__ import annotations
+
+from collections import Counter
+from contextlib import suppress
+from dataclasses import dataclass
+
+from callsheet.core import paths
+from callsheet.core.scope import map_items
+from callsheet.core.run import Run
+from callsheet.engine.engine import Engine
+from callsheet.engine.views import RunView, TaskDetail, TaskView
+from callsheet.errors import NotFound
+from callsheet.flow.nodes import FlowBlock, Loop, Map
+from callsheet.flow.teams import Team
+from callsheet.flow.template import ExpressionError
+from callsheet.flow.values import Json, Violation
+from callsheet.server.console.tally import node_of
+from callsheet.server.console.values import brief
+from callsheet.store.runs import RunStore
+from callsheet.store.stats import StatsStore
+
+PAGE = 20
+
+
+@dataclass(frozen=True, slots=True)
+class Inspected:
+    """`children` is a page of the `total` tasks directly inside, and `subjects` names a map's items by their input.
+
+    For an agent, supervisor or planner, `conversation` has those rounds and calls in full.
+    """
+
+    detail: TaskDetail
+    children: list[TaskView]
+    total: int
+    counts: dict[str, int]
+    subjects: dict[str, str]
+    conversation: list[TaskDetail]
+    page: int = PAGE
+
+
+async def inspect(
+    engine: Engine, run: RunView, flow: FlowBlock, path: str, at: int | None, state: str | None, offset: int
+) -> Inspected | None:
+    """None if the run had not reached the task at that moment."""
+    handle = engine.run(run.id)
+    try:
+        detail = await handle.task(path, at)
+    except NotFound:
+        return None
+    node = node_of(flow, path)
+    if at is None and isinstance(node, Map | Loop):
+        counts = await engine.read(lambda store: StatsStore(store.db).item_counts(run.id, path))
+        children = [it for it in await handle.items(path, state=state, offset=offset, limit=PAGE) if it.parent == path]
+    else:
+        inside = [task for task in await _around(engine, run, path, at) if task.parent == path]
+        counts = dict(Counter(task.state for task in inside))
+        children = [task for task in inside if state in (None, task.state)][offset : offset + PAGE]
+    subjects = {}
+    if at is None and isinstance(node, Map) and children:
+        subjects = await engine.read(lambda store: _subjects(store, flow, node, run.id, path, children))
+    conversation = [await handle.task(child.path, at) for child in children] if isinstance(node, Team) else []
+    total = counts.get(state, 0) if state else sum(counts.values())
+    return Inspected(detail, children, total, counts, subjects, conversation)
+
+
+async def _around(engine: Engine, run: RunView, path: str, at: int | None) -> list[TaskView]:
+    """Tasks among which are those inside `path`, even if it lies in an item that is folded away."""
+    if at is not None or any(task.path == path for task in run.tasks):
+        return run.tasks
+    item = path
+    while item:
+        above, key = paths.parent(item), paths.split(item)[-1]
+        if isinstance(key, int) and (await engine.run(run.id).task(above)).task.kind in ("map", "loop"):
+            return await engine.run(run.id).items(above, offset=key, limit=1)
+        item = above
+    return []
+
+
+def _subjects(store: RunStore, flow: FlowBlock, node: Map, id: str, path: str, children: list[TaskView]) -> dict[str, str]:
+    run = Run(store.heads([id])[id], flow, store, store.tasks(id, [""]))
+    items: list[Json] = []
+    with suppress(ExpressionError, Violation):  # the map's own error says why
+        items = map_items(run, run.at(path), node)
+    keys = {child.path: paths.split(child.path)[-1] for child in children}
+    return {path: brief(items[key], 80) for path, key in keys.items() if isinstance(key, int) and key < len(items)}

@@ -1,0 +1,47 @@
+"""A run's tasks, counted by the box of the picture that they belong to."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from callsheet.core.states import BLOCKED, CANCELLED, CREATED, FAILED, READY, RUNNING, SKIPPED, SUCCEEDED
+from callsheet.engine.stats_nodes import node_at
+from callsheet.flow.nodes import FlowBlock, Node
+
+BY_URGENCY = (FAILED, BLOCKED, RUNNING, READY, SUCCEEDED, CANCELLED, SKIPPED, CREATED)
+
+
+@dataclass(slots=True)
+class Tally:
+    """A box takes the most urgent state among its tasks, and leads to the first task in that state."""
+
+    counts: Counter[str] = field(default_factory=Counter)
+    first: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def state(self) -> str:
+        return next(state for state in BY_URGENCY if state in self.counts)
+
+    @property
+    def path(self) -> str:
+        return self.first[self.state]
+
+    @property
+    def in_order(self) -> list[tuple[str, int]]:
+        return [(state, self.counts[state]) for state in BY_URGENCY if state in self.counts]
+
+
+def tally(flow: FlowBlock, states: Mapping[str, str]) -> dict[str, Tally]:
+    tallies: dict[str, Tally] = {}
+    for path, state in states.items():
+        place = node_at(flow, path)[0]
+        found = tallies.get(place) or tallies.setdefault(place, Tally())
+        found.counts[state] += 1
+        found.first.setdefault(state, path)
+    return tallies
+
+
+def node_of(flow: FlowBlock, path: str) -> Node:
+    return node_at(flow, path)[1]

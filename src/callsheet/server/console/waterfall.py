@@ -1,0 +1,134 @@
+"""A run's tasks as rows of bars on one time axis."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from callsheet.core import paths
+from callsheet.core.states import BLOCKED, FAILED
+from callsheet.engine.handle import RunHandle
+from callsheet.engine.timeline import Interval, Timeline
+from callsheet.engine.views import RunView, TaskView
+
+MOST_ROWS = 200
+MOST_BARS = 60  # in one row
+MOST_MAPS_OPENED = 10
+FIRST_ITEMS = 5
+THINNEST = 0.5  # percent
+
+
+@dataclass(frozen=True, slots=True)
+class Bar:
+    """`left` and `width` are percentages."""
+
+    kind: str
+    left: float
+    width: float
+    seconds: float
+    failed: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    """`hidden` counts the items of a map or loop that have no row."""
+
+    task: TaskView
+    name: str
+    depth: int
+    bars: list[Bar]
+    seconds: float | None
+    critical: bool
+    hidden: int
+
+
+@dataclass(frozen=True, slots=True)
+class Waterfall:
+    """`split` is the critical path, as one bar for each kind of time."""
+
+    timeline: Timeline
+    seconds: float
+    split: list[Bar]
+    rows: list[Row]
+    left_out: int
+
+
+async def waterfall(handle: RunHandle, run: RunView, *, is_past: bool) -> Waterfall:
+    timeline = await handle.timeline()
+    seconds = max(run.updated - run.created if is_past else timeline.seconds, 1e-6)
+    critical = {interval.task for interval in timeline.critical_path}
+    family: dict[str, list[TaskView]] = defaultdict(list)
+    for task in {task.path: task for task in (*run.tasks, *await _some_items(handle, run, critical))}.values():
+        family[task.parent].append(task)
+    outline = list(_outline(family, family[""], 0))
+    intervals: dict[str, list[Interval]] = {task.path: [] for task, _, _ in outline[:MOST_ROWS]}
+    for interval in timeline.intervals:
+        if interval.task in intervals and interval.started <= run.created + seconds:
+            intervals[interval.task].append(interval)
+    rows = []
+    for task, depth, hidden in outline[:MOST_ROWS]:
+        spans = [(it.kind, it.started, it.ended, it.detail == "failed") for it in intervals[task.path][-MOST_BARS:]]
+        ended = task.ended or run.created + seconds
+        if not spans and task.started is not None:
+            spans = [("span", task.started, ended, False)]
+        bars = [_bar(kind, start - run.created, end - run.created, seconds, bad) for kind, start, end, bad in spans]
+        took = None if task.started is None else max(ended - task.started, 0.0)
+        rows.append(Row(task, _name(task), depth, bars, took, task.path in critical, hidden))
+    return Waterfall(timeline, seconds, [] if is_past else _split(timeline), rows, len(outline) - len(rows))
+
+
+async def _some_items(handle: RunHandle, run: RunView, critical: set[str]) -> list[TaskView]:
+    """A folded run has only its troubled items. The first few, and the last on the critical path, join them."""
+    found = []
+    for folded in [task for task in run.tasks if task.items][:MOST_MAPS_OPENED]:
+        found += await handle.items(folded.path, limit=FIRST_ITEMS)
+        keys = (paths.split(path.removeprefix(folded.path))[0] for path in critical if paths.is_below(path, folded.path))
+        if indexes := [key for key in keys if isinstance(key, int)]:
+            found += await handle.items(folded.path, offset=max(indexes), limit=1)
+    return found
+
+
+def _outline(
+    family: dict[str, list[TaskView]], tasks: list[TaskView], depth: int
+) -> Iterator[tuple[TaskView, int, int]]:
+    """Each task with its depth, and the number of its items that are left out."""
+    for task in tasks:
+        children, hidden = family.get(task.path, []), 0
+        if task.kind in ("map", "loop"):
+            items = sorted(filter(_is_item, children), key=lambda item: (len(item.path), item.path))
+            shown = items if task.items else _few(items)
+            hidden = (sum(task.items.values()) if task.items else len(items)) - len(shown)
+            children = shown + [child for child in children if not _is_item(child)]
+        yield task, depth, hidden
+        yield from _outline(family, children, depth + 1)
+
+
+def _few(items: list[TaskView]) -> list[TaskView]:
+    """A run's past comes unfolded."""
+    troubled = [item for item in items[FIRST_ITEMS:] if item.error or item.state in (FAILED, BLOCKED)]
+    return items[:FIRST_ITEMS] + troubled[:FIRST_ITEMS]
+
+
+def _is_item(task: TaskView) -> bool:
+    return task.path.endswith("]")
+
+
+def _name(task: TaskView) -> str:
+    key = task.path.removeprefix(task.parent).lstrip("./")
+    return f"{task.label} {key}" if task.label and _is_item(task) else task.label or key
+
+
+def _bar(kind: str, start: float, end: float, whole: float, failed: bool = False) -> Bar:
+    took = max(min(end, whole) - start, 0.0)
+    left, width = min(max(100 * start / whole, 0.0), 100 - THINNEST), max(100 * took / whole, THINNEST)
+    return Bar(kind, round(left, 2), round(width, 2), took, failed)
+
+
+def _split(timeline: Timeline) -> list[Bar]:
+    bars, at = [], 0.0
+    for kind, seconds in timeline.split.items():
+        if seconds > 0:
+            bars.append(_bar(kind, at, at + seconds, timeline.seconds))
+            at += seconds
+    return bars

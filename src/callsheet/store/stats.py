@@ -1,0 +1,79 @@
+"""Counting runs and tasks. All is worked out when it is asked for, so that commits keep no totals."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+from pydantic_core import from_json
+
+from callsheet.flow.values import JsonObject
+from callsheet.store.dialect import Dialect, Row
+from callsheet.store.schema import IS_OPEN
+
+# What lies below the numbered children of a path sorts from "path[" up to "path\".
+_BELOW_ITEMS = "from tasks where run = ? and path >= ? and path < ?"
+_ITEMS = f"{_BELOW_ITEMS} and state <> 'CREATED' and ltrim(substr(path, cast(? as integer)), '0123456789') = ']'"
+_IN_ORDER = "order by length(path), path limit ? offset ?"
+
+
+class StatsStore:
+    def __init__(self, db: Dialect) -> None:
+        self.db = db
+
+    def run_counts(self, flow: str | None, since: float) -> list[Row]:
+        """Flow, state and number of runs. Indexes answer both halves, so no run's own row is read."""
+        where = "created >= ?" + ("" if flow is None else " and flow = ?")
+        given = (since,) if flow is None else (since, flow)
+        totals = self.db.query(f"select flow, count(*) from runs where {where} group by flow", *given)
+        others = self.db.query(
+            f"select flow, state, count(*) from runs where state <> 'SUCCEEDED' and {where} group by state, flow",
+            *given,
+        )
+        rest = {row[0]: row[1] for row in totals}
+        for name, _, count in others:
+            rest[name] -= count
+        return [*((name, "SUCCEEDED", count) for name, count in rest.items() if count), *others]
+
+    def newest_runs(self, flow: str, since: float, limit: int) -> list[Row]:
+        """Id, version, number of events and start of each."""
+        sql = (
+            "select id, flow_hash, seq, created from runs where flow = ? and created >= ? order by created desc limit ?"
+        )
+        return self.db.query(sql, flow, since, limit)
+
+    def tasks_of(self, runs: Collection[str]) -> list[Row]:
+        """Run, path, state and unparsed facts."""
+        sql = f"select run, path, state, facts from tasks where run {self.db.among}"
+        return self.db.query(sql, self.db.listed(runs))
+
+    def open_tasks(self) -> list[Row]:
+        """Flow, the run's state if the task is its root, state, reason and count. It reads only unfinished tasks."""
+        return self.db.query(
+            "select flow, run_state, state, reason, count(*) from ("
+            "select (select flow from runs where id = run) as flow, state, reason, "
+            "case when path = '' then (select runs.state from runs where id = run) end as run_state "
+            f"from tasks where {IS_OPEN}) as unfinished group by flow, run_state, state, reason"
+        )
+
+    # The numbered children of one task
+
+    def item_counts(self, run: str, path: str) -> dict[str, int]:
+        rows = self.db.query(f"select state, count(*) {_ITEMS} group by state order by state", *_items(run, path))
+        return {row[0]: row[1] for row in rows}
+
+    def items(self, run: str, path: str, state: str | None, offset: int, limit: int) -> list[str]:
+        sql = f"select path {_ITEMS} and state = coalesce(?, state) {_IN_ORDER}"
+        return [item for (item,) in self.db.query(sql, *_items(run, path), state, limit, offset)]
+
+    def troubled_items(self, run: str, path: str, limit: int) -> list[str]:
+        sql = f"select path {_ITEMS} and (state in ('FAILED', 'BLOCKED') or facts like ?) {_IN_ORDER}"
+        return [item for (item,) in self.db.query(sql, *_items(run, path), '%"error":"%', limit, 0)]
+
+    def usage_in_items(self, run: str, path: str) -> list[tuple[str, JsonObject]]:
+        sql = f"select path, facts {_BELOW_ITEMS} and facts like ?"
+        rows = self.db.query(sql, *_items(run, path)[:3], '%"usage":{%')
+        return [(below, from_json(facts).get("usage") or {}) for below, facts in rows]
+
+
+def _items(run: str, path: str) -> tuple[str, str, str, int]:
+    return run, f"{path}[", f"{path}\\", len(path) + 2

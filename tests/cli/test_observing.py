@@ -1,0 +1,80 @@
+import json
+import signal
+
+import pytest
+
+STEPS = """
+import logging
+
+import callsheet as cs
+
+
+@cs.step(idempotent=True)
+def fetch() -> str:
+    logging.getLogger(__name__).info("attempt %d\\x1b[2J", cs.context().attempt)
+    if cs.context().attempt == 1:
+        raise cs.Transient("not yet")
+    cs.context().report_usage(input_tokens=1200, output_tokens=30)
+    return "text"
+"""
+FLOW = """
+flow: watched
+modules: [watched_steps]
+nodes:
+  fetch: {call: fetch, retry: {delay: 0.01}}
+  ok: {approval: {show: "${fetch}", approvers: [ana]}}
+"""
+
+
+@pytest.fixture
+def blocked(project, spawn):
+    (project / "watched_steps.py").write_text(STEPS)
+    (project / "watched.yaml").write_text(FLOW)
+    process = spawn("run", "watched.yaml", "--id", "r")
+    assert "attempt 1" not in process.communicate()[1] and process.returncode == 3
+
+
+def test_show_and_stats_tell_what_happened(cli, blocked):
+    shown = cli("show", "r", "fetch").out
+    assert "failed" in shown and "Transient: not yet" in shown and "\x1b" not in shown
+    assert "Log of attempt 2:" in shown and "INFO watched_steps: attempt 2" in shown
+    assert "callsheet approve r ok --as ana" in cli("show", "r", "ok").out
+    one = cli("stats", "r").out
+    assert all(words in one for words in ("back-off", "waiting for people", "ana", "has not answered"))
+    assert cli("stats", "r", "--json").json["approvers"][0]["user"] == "ana"
+    row = next(line.split() for line in cli("stats").out.splitlines() if line.startswith("fetch"))
+    assert row[:5] == ["fetch", "call", "1", "100%", "1"] and row[-3:] == ["1,200", "30", "-"]
+    assert cli("stats", "--since", "2200-01-01", "--json").json == []
+
+
+def test_events_are_filtered_and_followed(cli, spawn, blocked):
+    found = cli("events", "--flow", "watched", "--node", "fetch", "--state", "ready", "--since", "1h", "--json").lines
+    assert [(event["run"], event["type"]) for event in found] == [("r", "ready"), ("r", "retry")]
+    assert cli("events", "r", "--limit", "1", "--json").lines == cli("events", "r", "--json").lines[-1:]
+    one, every = spawn("events", "r", "--follow", "--json"), spawn("events", "-f", "--limit", "1", "--json")
+    first = one.stdout.readline()
+    assert every.stdout.readline()
+    cli("approve", "r", "ok", "--as", "ana")
+    assert list(map(json.loads, [first, *one.stdout])) == cli("events", "r", "--json").lines and one.wait() == 0
+    assert json.loads(every.stdout.readline())["actor"] == "ana"
+    every.send_signal(signal.SIGINT)
+    assert every.wait() == 0
+
+
+@pytest.mark.parametrize(
+    ("words", "advice"),
+    [
+        ("events --since soon", "an age such as 15m"),
+        ("events --since 1m --until 1h", "later than"),
+        ("events --state faild", "Did you mean 'FAILED'"),
+        ("events --after 3", "needs RUN"),
+        ("stats r --flow f", "do not go with RUN"),
+    ],
+)
+def test_bad_filters_are_refused(cli, words, advice):
+    result = cli(*words.split())
+    assert result.status == 2 and advice in result.err
+
+
+def test_stats_before_any_run(cli):
+    assert cli("stats", "--json").json == [] and cli("stats").err == "No runs.\n"

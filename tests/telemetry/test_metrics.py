@@ -1,0 +1,55 @@
+import asyncio
+
+import httpx
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+import callsheet as cs
+from callsheet.server.access import Principal
+from callsheet.server.app import create_app
+from tests.support.flows import call, flow, safe, until
+
+
+def total(text, name, **labels):
+    samples = [sample for family in text_string_to_metric_families(text) for sample in family.samples]
+    found = [it.value for it in samples if it.name == f"callsheet_{name}" and labels.items() <= it.labels.items()]
+    assert found, name
+    return sum(found)
+
+
+def spend(value):
+    cs.context().report_usage(model_calls=1, input_tokens=10, output_tokens=2, cost=0.5)
+
+
+async def test_a_workers_port_serves_the_numbers(db):
+    config = cs.Config.parse({"resources": {"crm": {"concurrency": 1}}})
+    async with cs.Engine(db, config=config, metrics_port=0) as engine, httpx.AsyncClient(trust_env=False) as http:
+        await (await engine.start(flow(m={"map": [1, 2], "do": call(safe("s", cs.Transient("x"), then=spend))}))).wait()
+        await (await engine.start(flow(name="gated", ok={"approval": {"show": 1}}))).wait()
+        late = await engine.start(flow(name="late", a=call(safe("t", cs.Transient("x", retry_after=999)))))
+        await until(late, lambda view: view.waiting)
+        port = engine.telemetry.metrics_port
+        text = (await http.get(f"http://127.0.0.1:{port}/metrics")).text
+        with pytest.raises(cs.Refused, match="Choose another"):
+            await cs.Engine(db, metrics_port=port).__aenter__()
+    assert total(text, "queue_depth") == total(text, "queue_depth", flow="late") == 1
+    assert total(text, "queue_delay_seconds_count", flow="f") == 3
+    assert total(text, "runs", flow="gated", state="BLOCKED") == total(text, "tasks", reason="approval") == 1
+    assert total(text, "runs_ended_total") == total(text, "runs_ended_total", flow="f", state="SUCCEEDED") == 1
+    assert total(text, "retries_total") == total(text, "attempts_total", node="m[*]", outcome="failed") == 1
+    assert (total(text, "tokens_total", direction="input"), total(text, "cost_total")) == (20, 1.0)
+    assert total(text, "breaker", resource="crm", state="closed") == total(text, "workers") == 1
+
+
+async def test_the_server_shows_metrics_to_viewers_only(sqlite_url):
+    def identify(request):
+        return Principal("ana", {role}) if (role := request.headers.get("x-role")) else None
+
+    async with cs.Engine(sqlite_url) as engine:
+        transport = httpx.ASGITransport(create_app(engine, identify=identify))
+        await (await engine.start(flow(a=call(safe("s"))))).wait()
+        async with httpx.AsyncClient(transport=transport, base_url="http://127.0.0.1") as http:
+            asked = (http.get("/metrics", headers={"x-role": role}) for role in ("", "approver", "viewer"))
+            replies = await asyncio.gather(*asked)
+    assert [reply.status_code for reply in replies] == [401, 403, 200]
+    assert total(replies[2].text, "attempts_total", outcome="succeeded") == 1
