@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import fields
+from dataclasses import fields, replace
 from datetime import datetime
 from typing import Annotated, Any
 
@@ -132,7 +132,7 @@ def _audit_position(cursor: str) -> approvals.AuditRecord:
     if not (seq.isascii() and seq.isdigit() and len(seq) < 10):
         raise Refused("The cursor is not one of the audit trail's. Pass the page's `next` unchanged.")
     unread: dict[str, Any] = {field.name: None for field in fields(approvals.AuditRecord)}
-    return approvals.AuditRecord(**unread | {"time": time, "run": run, "seq": int(seq)})
+    return replace(approvals.AuditRecord(**unread), time=time, run=run, seq=int(seq))
 
 
 def _not_yours(who: Principal) -> NotFound:
