@@ -4,15 +4,16 @@ from functools import partial
 import pytest
 
 import callsheet as cs
+from callsheet.adapters import Adapter, Done, Pause
 from tests.support.flows import flow, safe
 from tests.support.model_server import calls
 
 
-class Echo(cs.Adapter):
+class Echo(Adapter):
     name = "echo"
 
     async def advance(self, inputs, state, answers):
-        return cs.Done(inputs["prompt"])
+        return Done(inputs["prompt"])
 
 
 def test_an_adapted_step_can_neither_decide_nor_be_cached():

@@ -6,6 +6,7 @@ import threading
 import pytest
 
 import callsheet as cs
+from callsheet.adapters import Adapter, Done, Pause
 from callsheet.cli import main
 from callsheet.flow.definition import define
 from callsheet.testing import crash_at_every_commit
@@ -78,7 +79,7 @@ def test_childrens_tokens_count_once_against_the_parent_also_after_a_crash(model
     def scenario(harness):
         run = harness.start(limited)
         run.result()
-        return run.show().usage, harness._engine_events(run.id)
+        return run.show().usage, harness.engine.store.events(run.id)
 
     trials = crash_at_every_commit(scenario, config=config)
     lost_counts = set()
@@ -238,10 +239,10 @@ async def test_tokens_with_no_cost_stop_a_cost_budget_until_a_person_accepts_the
 
 
 async def test_an_adapted_agent_stops_between_turns(running):
-    class Endless(cs.Adapter):
+    class Endless(Adapter):
         async def advance(self, inputs, state, answers):
             cs.context().report_usage(model_calls=1, input_tokens=400)
-            return cs.Pause(None)
+            return Pause(None)
 
     adapter = Endless()
     step = cs.adapt(adapter, name="endless")

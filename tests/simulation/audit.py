@@ -20,6 +20,7 @@ class Audit:
         self.signalled = {}  # the wait that took each signal
         self.request_ids = {}
         self.undoer = None
+        self.redone = None  # the block that last ended a send-back, and when
         self.paused = False
 
     def check(self):
@@ -132,6 +133,7 @@ class Audit:
         place.phase = "/review"
 
     def _on_stop(self, event, place):
+        place.stopped = True
         if "output" in event.facts:  # a race's loser that was left to finish
             self._completed(event, place)
 
@@ -153,7 +155,7 @@ class Audit:
         value, kind = self._output(event), place.shape.kind
         if kind in ("approval", "review"):
             vote = self.messages[event.actor].original.input
-            assert vote.approve and vote.task == place.path, "it passed without an approval"
+            assert vote.action in ("approve", "jump") and vote.task == place.path, "it passed without an approval"
             assert value["value"] == (place.parent.value if kind == "review" else place.shape.tag)
         elif event.actor and isinstance(self.messages[event.actor].original.input, inputs.Resolve):
             assert value == event.actor
@@ -199,7 +201,17 @@ class Audit:
     # Policies
 
     def _on_skip(self, event, place):
-        assert place.shape.skipped, "it was skipped although its condition held"
+        assert place.shape.skipped or self._is_jumped(place), "it was skipped although its condition held"
+
+    def _is_jumped(self, place):
+        return any(place.parent.child(approval).has_jumped for approval in place.shape.jumped_by)
+
+    def _on_jump(self, event, place):
+        place.has_jumped = True
+
+    def _on_redo(self, event, place):
+        assert event.actor or event.facts["redo"] is None, "it was sent back although nobody asked"
+        self.redone = None if event.actor else (place, event.time)
 
     def _on_excuse(self, event, place):
         assert place.shape.optional or event.actor, "a required task was skipped"
@@ -215,7 +227,7 @@ class Audit:
         self.paused = False
 
     def _on_undo(self, event, place):
-        self.undoer = place
+        self.undoer = place if place.stopped else None  # a send-back undoes only what will run again
 
     def _on_ready(self, event, place):
         assert not place.shape.skipped, "it ran although its condition was false"
@@ -229,7 +241,9 @@ class Audit:
             assert place.parent.done, "work that was never done was undone"
 
     def _on_reopen(self, event, place):
-        assert event.actor, "a task ran again although nobody asked"
+        is_sent_back = self.redone and self.redone[1] == event.time and place in self.redone[0].subtree()
+        assert event.actor or is_sent_back, "a task ran again although nobody asked"
+        place.has_jumped = place.stopped = False
         place.phase, place.excused = event.facts.get("phase"), False
         if place.phase != "/review":
             place.value, place.done, place.fell_back = None, 0, place.phase == "/fallback"

@@ -46,7 +46,7 @@ class Cluster:
         resources = {f"step:{name}": random.choice(LIMITS) for name in ("safe", "unsafe", "checked")}
         self.catalog = Catalog([self.flow.definition], Config.parse({"resources": resources}), Threads())
         self.world = World(random, self.flow.shapes, random.choice((0.1, 0.3, 0.6)))
-        self.people = People(random, db, self.flow.definition)
+        self.people = People(random, db, self.flow.definition, self.flow.routes)
         self.fault_rate = random.choice((0.02, 0.1, 0.25))
         self.counts = Counter()
         self.results = []  # the run, its seq and the command, for each success that a commit acknowledged

@@ -1,10 +1,12 @@
 """Random flows. Each node is a `Shape`, which is what the audit knows of it, and a piece of a flow document."""
 
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any
 
 import callsheet as cs
 from callsheet.flow.definition import define
+from callsheet.flow.faults import FlowError
 
 EVENTS = ("ping", "pong")
 TIMEOUT = 30
@@ -36,6 +38,7 @@ class Shape:
     skipped: bool = False  # its `when` is false
     optional: bool = False
     min_success: float = 0.0
+    jumped_by: list[str] = field(default_factory=list)  # approvals whose jump may pass it
 
     def child(self, key):
         return self.children["do" if isinstance(key, int) and "do" in self.children else key]
@@ -50,10 +53,43 @@ class RandomFlow:
         self.rates = {
             policy: random.choice((0, 0.15, 0.4)) for policy in ("fallback", "skip", "human", "review", "compensate")
         }
-        self.leaves = LEAVES + random.choice(((), (), ("checked",) * 20))
+        self.leaves = LEAVES + random.choice(((), (), ("checked",) * 20, ("approval",) * 6))
         self.root = self._shape("flow", [])
         self.document = {"flow": "main", **self._block(self.root, ["input"], random.choice((1, 2, 2, 3)), False)}
+        self.routes = {}  # by approval: each action and its target
+        self._add_routes(self.document)
         self.definition = define(self.document, steps=STEPS, flows=self.sub_flows)
+
+    def _add_routes(self, node, outer=()):
+        """Tries a send-back and a jump for each approval, and keeps those that the checker allows."""
+        nodes = node.get("nodes", {})
+        for tag, child in nodes.items():
+            names = list(nodes)
+            earlier, later = names[: names.index(tag)], names[names.index(tag) + 1 :]
+            if "approval" in child:
+                for action, targets in (("send_back", [*outer, *earlier]), ("jump", later[-1:])):
+                    if targets:
+                        self._try_route(tag, nodes, action, self.random.choice(targets), later)
+            self._add_routes(child, (*outer, *earlier))
+        if "do" in node:
+            self._add_routes(node["do"], outer)
+
+    def _try_route(self, tag, nodes, action, target, later):
+        links = {tag: [target]} if action == "send_back" else {b: [a] for a, b in pairwise([tag, *later])}
+        before = {name: nodes[name].get("after", []) for name in links}
+        nodes[tag]["approval"][f"{action}_to"] = [target]
+        for name, after in links.items():
+            nodes[name]["after"] = before[name] + after
+        try:
+            define(self.document, steps=STEPS, flows=self.sub_flows)
+        except FlowError:
+            del nodes[tag]["approval"][f"{action}_to"]
+            for name, after in before.items():
+                nodes[name]["after"] = after
+            return
+        self.routes.setdefault(tag, []).append((action, target))
+        for name in later[:-1] if action == "jump" else ():
+            self.shapes[name].jumped_by.append(tag)
 
     def _shape(self, kind, scope):
         shape = Shape(kind, f"n{len(self.shapes)}")

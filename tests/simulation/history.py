@@ -22,6 +22,8 @@ class Place:
     phase: str | None = None
     fell_back: bool = False
     excused: bool = False
+    has_jumped: bool = False  # an approval, in its current round
+    stopped: bool = False
     done: int = 0  # the seq at which its own work was done, while that work stands
     tickets: list = field(default_factory=list)  # of its last attempt, and of the checks since
     inputs: object = None  # of its last attempt

@@ -21,10 +21,11 @@ class Message:
 
 
 class People:
-    def __init__(self, random, db, flow):
+    def __init__(self, random, db, flow, routes):
         self.random = random
         self.db = db
         self.flow = flow
+        self.routes = routes
         self.messages = {}  # by user
         self.runs = []
 
@@ -54,7 +55,11 @@ class People:
     def answer(self, run, task, reason, event, round, *, kindly):
         user = self._user()
         if reason == "approval":
-            given = inputs.Vote(task, user, "approve" if kindly or self.random.random() < 0.85 else "reject", round=round)
+            action, to = "approve" if kindly or self.random.random() < 0.85 else "reject", None
+            routes = self.routes.get(task.rpartition(".")[2])
+            if routes and not kindly and self.random.random() < 0.7:
+                action, to = self.random.choice(routes)
+            given = inputs.Vote(task, user, action, round=round, to=to)
         elif reason == "event":
             given = inputs.Signal(event, user, user)
         elif reason == "paused":

@@ -22,6 +22,7 @@ MUST_HAPPEN = (
     *(f"simulated fault: {fault}" for fault in ("landed", "lost", "read")),
     *(f"kind: {kind}" for kind in (*CONTAINERS, "call", "agent", "http", "set", "sleep", "wait", "approval")),
     *(f"event: {type}" for type in ("late", "undone", "fallback", "review", "excuse", "resolve", "reopen", "pause")),
+    *("event: send_back", "event: jump"),
     *(f"runs: {state}" for state in ("SUCCEEDED", "FAILED", "CANCELLED")),
 )
 

@@ -65,8 +65,8 @@ class DingTalk(AppChannel):
             "msgParam": json.dumps({"content": message.text(_TEXT_BYTES)[0]}, ensure_ascii=False),
         }
         answer = await self._post("robot/oToMessages/batchSend", body, token)
-        if answer.get("invalidStaffIdList"):
-            raise Permanent(f"DingTalk knows no member '{member}'.")
+        if answer.get("invalidStaffIdList") or answer.get("filteredStaffIdList"):
+            raise Permanent(f"DingTalk cannot reach '{member}': not a member that this app may write to.")
         if answer.get("flowControlledStaffIdList") or not answer.get("processQueryKey"):
             raise Transient(f"DingTalk did not accept the message to '{member}' for now.", 60.0)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import os
 import threading
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import astuple, replace
 from functools import partial
@@ -17,8 +17,8 @@ from callsheet.engine.artifact_reader import ArtifactReader
 from callsheet.errors import NotFound, Refused, StoreError
 from callsheet.flow.values import Json
 from callsheet.store.artifacts import CHUNK, ArtifactRow, ArtifactStore
-from callsheet.store.cache import CacheStore
 from callsheet.store.pool import Pool
+from callsheet.store.references import mentioned
 from callsheet.store.step_tables import ARTIFACTS
 
 if TYPE_CHECKING:
@@ -61,13 +61,15 @@ class StoredArtifacts:
             rows = ArtifactStore(db).of_application(artifact.hash)
         self.delete(rows)
 
-    def delete_of_runs(self, runs: Collection[str]) -> int:
-        """Also drops the results that these runs cached, which may refer to their artifacts."""
-        with self.pool.transaction(write=True) as db:
-            CacheStore(db).delete_of_runs(runs)
-            rows = ArtifactStore(db).of_runs(runs)
-        self.delete(rows)
-        return len(rows)
+    def unneeded(self) -> tuple[list[ArtifactRow], int]:
+        """The artifacts of deleted runs that nothing refers to, and how many others they have."""
+        with self.pool.transaction(write=False) as db:
+            store = ArtifactStore(db)
+            rows = store.of_deleted_runs(self.clock())
+            wanted = mentioned(db, {row.hash for row in rows if row.hash})
+            needed = store.newest_copies(wanted) if wanted else set()
+        unneeded = [row for row in rows if row.id not in needed]
+        return unneeded, len(rows) - len(unneeded)
 
     def delete(self, rows: Iterable[ArtifactRow]) -> None:
         for row in rows:

@@ -3,21 +3,24 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import replace
+from functools import cache, partial
+from typing import cast
 
 from callsheet.core import keys, paths
 from callsheet.core.commands import Command
 from callsheet.core.run import Run
-from callsheet.core.task import Task
 from callsheet.engine.artifacts import StoredArtifacts
 from callsheet.engine.cache import StoredCache
 from callsheet.engine.catalog import Catalog
 from callsheet.engine.memory import StoredMemory
 from callsheet.engine.past_plans import accepted_plans
 from callsheet.engine.streams import Streams
+from callsheet.errors import NotFound
 from callsheet.executors.services import KeyAnswer
 from callsheet.flow.values import JsonObject, digest, encode
+from callsheet.store.dialect import Dialect
 from callsheet.store.keys import Claim, KeyStore
 from callsheet.store.pool import Pool
 from callsheet.store.runs import RunStore
@@ -45,25 +48,42 @@ class StoreServices:
         mine = Claim(digest(command.target.encode() + key), command.run, command.task, command.round, command.undos, 0)
         with self._pool.transaction(write=True) as db:
             held = KeyStore(db).claim_if_free(mine)
-            standing: keys.Standing = "free"
-            output = None
-            generation = held.generation
-            if (held.run, held.task, held.round) != (mine.run, mine.task, mine.round):
-                run, holder = self._holder(RunStore(db), held)
-                is_own_fallback = held.run == mine.run and paths.is_below(mine.task, held.task)
-                standing = "free" if is_own_fallback else keys.standing(holder, held.round)
-                if standing == "done":
-                    output = encode(run.output(holder))
-                elif standing != "pending":
-                    generation += keys.undos(holder) > held.undos
-                    KeyStore(db).take_over(replace(mine, generation=generation))
-        request_id = digest(f"{held.key}:{generation}".encode())
-        return KeyAnswer(standing, request_id, f"task '{held.task}' of run {held.run}", output)
+            is_mine = (held.run, held.task, held.round, held.standing) == (mine.run, mine.task, mine.round, None)
+            is_own_fallback = held.run == mine.run and paths.is_below(mine.task, held.task)
+            if held.standing is None and not is_mine:
+                held = _last_word(held, self._run_if_stored(RunStore(db), held.run), released=is_own_fallback)
+            standing = cast("keys.Standing", held.standing or "free")
+            if not is_mine and standing in ("free", "doubtful"):
+                KeyStore(db).replace(replace(mine, generation=held.generation))
+        request_id = digest(f"{held.key}:{held.generation}".encode())
+        return KeyAnswer(standing, request_id, f"task '{held.task}' of run {held.run}", held.output)
 
-    def _holder(self, store: RunStore, held: Claim) -> tuple[Run, Task]:
-        run = self._run(store, held.run, lock=True)
-        return run, run.at(held.task)
+    def settle_keys(self, db: Dialect, runs: Collection[str]) -> None:
+        """Moves the record into the keys' own rows, in the transaction that deletes these runs."""
+        load = cache(partial(self._run_if_stored, RunStore(db)))
+        for held in KeyStore(db).held_by(runs):
+            word = _last_word(held, load(held.run))
+            KeyStore(db).replace(replace(word, standing="doubtful") if word.standing == "pending" else word)
+
+    def _run_if_stored(self, store: RunStore, id: str) -> Run | None:
+        try:
+            return self._run(store, id, lock=True)
+        except NotFound:
+            return None
 
     def _run(self, store: RunStore, id: str, *, lock: bool) -> Run:
-        head = store.heads([id], lock=lock)[id]
+        if (head := store.heads([id], lock=lock).get(id)) is None:
+            raise NotFound(f"There is no run '{id}'.")
         return Run(head, self._catalog.version(head.flow_hash, store).root, store, store.tasks(id, [""]))
+
+
+def _last_word(held: Claim, run: Run | None, *, released: bool = False) -> Claim:
+    """The claim with its holder's standing, and its result or the generation that the next holder has."""
+    if run is None:  # claimed by an abandoned attempt, after its run was deleted
+        return replace(held, standing="doubtful")
+    holder = run.at(held.task)
+    standing = "free" if released else keys.standing(holder, held.round)
+    if standing == "done":
+        return replace(held, standing=standing, output=encode(run.output(holder)))
+    was_undone = standing != "pending" and keys.undos(holder) > held.undos
+    return replace(held, standing=standing, generation=held.generation + was_undone)

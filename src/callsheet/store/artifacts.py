@@ -55,8 +55,21 @@ class ArtifactStore:
         where = "run = ? and task = ? and round = ? and hash is not null order by updated, name"
         return self._rows(where, run, task, round)
 
-    def of_runs(self, runs: Collection[str]) -> list[ArtifactRow]:
-        return self._rows(f"run {self.db.among}", self.db.listed(runs))
+    def of_run(self, run: str) -> list[ArtifactRow]:
+        return self._rows("run = ? order by updated, name", run)
+
+    def of_deleted_runs(self, now: float) -> list[ArtifactRow]:
+        """Except where a cache hit on its way to a commit may hold a reference."""
+        return self._rows(
+            "run is not null and not exists (select 1 from runs where runs.id = artifacts.run) and not exists "
+            "(select 1 from deleted_runs as d where d.id = artifacts.run and lent_until > ?)",
+            now,
+        )
+
+    def newest_copies(self, hashes: Collection[str]) -> set[str]:
+        """The id of each one's newest copy among those that runs stored. The application may delete its own."""
+        where = f"hash {self.db.among} and run is not null order by updated, id"
+        return set({row.hash: row.id for row in self._rows(where, self.db.listed(hashes))}.values())
 
     def of_application(self, hash: str) -> list[ArtifactRow]:
         return self._rows("hash = ? and run is null", hash)

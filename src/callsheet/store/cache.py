@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
-
 from callsheet.store.dialect import Dialect
 
 MOST_CLEARED = 64  # per transaction
@@ -26,6 +24,3 @@ class CacheStore:
         sql = f"select key from cached_results where expires <= ? order by expires limit ? {db.skip_locked}"
         keys = [key for (key,) in db.query(sql, now, MOST_CLEARED)]
         db.query(f"delete from cached_results where key {db.among}", db.listed(keys))
-
-    def delete_of_runs(self, runs: Collection[str]) -> None:
-        self.db.query(f"delete from cached_results where run {self.db.among}", self.db.listed(runs))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import astuple, dataclass
 
 from callsheet.store.dialect import Dialect
@@ -9,7 +10,10 @@ from callsheet.store.dialect import Dialect
 
 @dataclass(frozen=True, slots=True)
 class Claim:
-    """`generation` counts the times that the key's effect was undone. `undos` is the holder's own count then."""
+    """`generation` counts the times that the key's effect was undone. `undos` is the holder's own count then.
+
+    `standing` and `output` are the holder's last word, set when its run is deleted.
+    """
 
     key: str
     run: str
@@ -17,6 +21,8 @@ class Claim:
     round: int
     undos: int
     generation: int
+    standing: str | None = None
+    output: bytes | None = None
 
 
 class KeyStore:
@@ -27,9 +33,24 @@ class KeyStore:
 
     def claim_if_free(self, claim: Claim) -> Claim:
         """Gives the claim that holds the key now, locked."""
-        self.db.query("insert into business_keys values (?, ?, ?, ?, ?, ?) on conflict do nothing", *astuple(claim))
+        sql = "insert into business_keys values (?, ?, ?, ?, ?, ?, ?, ?) on conflict do nothing"
+        self.db.query(sql, *astuple(claim))
         return Claim(*self.db.query(f"select * from business_keys where key = ? {self.db.for_update}", claim.key)[0])
 
-    def take_over(self, claim: Claim) -> None:
-        sql = "update business_keys set run = ?, task = ?, round = ?, undos = ?, generation = ? where key = ?"
-        self.db.query(sql, *astuple(claim)[1:], claim.key)
+    def replace(self, claim: Claim) -> None:
+        self.db.query(
+            "update business_keys set run = ?, task = ?, round = ?, undos = ?, generation = ?, standing = ?, "
+            "output = ? where key = ?",
+            *(*astuple(claim)[1:], claim.key),
+        )
+
+    def held_by(self, runs: Collection[str]) -> list[Claim]:
+        """Locked. Keys are always locked before runs."""
+        db = self.db
+        sql = f"select * from business_keys where run {db.among} and standing is null order by key {db.for_update}"
+        return [Claim(*row) for row in db.query(sql, db.listed(runs))]
+
+    def erase_results(self, run: str) -> bool:
+        """The effects still happened, so a person must say what came of them."""
+        sql = "update business_keys set standing = 'doubtful', output = null where run = ? and standing = 'done'"
+        return bool(self.db.query(f"{sql} returning key", run))

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from callsheet.errors import Refused
 from callsheet.store.dialect import Dialect, Table
-from callsheet.store.step_tables import STEP_SCHEMA
 
 IS_OPEN = "state in ('READY', 'RUNNING', 'BLOCKED')"
 
@@ -50,7 +49,7 @@ def migrate(db: Dialect) -> None:
         version = _version(db)
         db.query("create table if not exists migrations (version integer primary key)")
         for number, folder in enumerate(MIGRATIONS[version:], version + 1):
-            script = "".join(file.read_text(encoding="utf-8") for file in sorted(folder.glob("*.sql"))) + STEP_SCHEMA
+            script = "".join(file.read_text(encoding="utf-8") for file in sorted(folder.glob("*.sql")))
             for statement in filter(str.strip, script.format_map(db.types).split(";")):
                 db.query(statement)
             db.query("insert into migrations values (?)", number)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import socket
 import threading
 import time
@@ -22,6 +23,10 @@ APPLICATION_ID = 0x43534854
 BUSY_SECONDS = 10.0
 # Each statement gives up the GIL, which can take 5 ms to get back, so rows go in few statements.
 MOST_ROWS = 512
+CHECKPOINT_SECONDS = 0.05  # for which emptying the WAL may hold writers up, waiting for a reader
+CHECKPOINT_TRIES = 5
+
+_creating = threading.Lock()
 
 
 class Sqlite:
@@ -30,25 +35,31 @@ class Sqlite:
     skip_locked = ""
     each = "(select value from json_each(?))"
     among = "in (select value from json_each(?))"
+    contains = "instr({}, ?) > 0"
 
     def __init__(self, path: Path, *, create: bool) -> None:
         self.types = {"text": "text", "int": "integer", "real": "real", "blob": "blob", "clustered": "without rowid"}
         self._path = path.expanduser().resolve()
         self._listener: socket.socket | None = None
         self._busy_since = 0.0
+        self._patience = BUSY_SECONDS
         if not create and not self._path.exists():
             raise NotFound(f"There is no database at {self._path}: nothing has run yet.")
         try:
-            if not self._path.exists():
-                self._path.parent.mkdir(parents=True, exist_ok=True)
-                # Not open(): closing another descriptor of the file would drop this process's SQLite locks on it.
-                apsw.Connection(str(self._path)).close()
-                self._path.chmod(0o600)
-            self._db = apsw.Connection(str(self._path), statementcachesize=256)
+            _create_privately(self._path)
+            self._is_read_only = not (os.access(self._path, os.W_OK) and os.access(self._path.parent, os.W_OK))
+            self._db = self._open()
             self._db.set_busy_handler(self._wait_for_lock)
             self._adopt()
         except (OSError, apsw.Error) as error:
             raise Refused(f"The database {self._path} cannot be opened: {error}") from None
+
+    def _open(self) -> apsw.Connection:
+        if self._is_read_only and not Path(f"{self._path}-wal").exists():
+            # A plain reader would need to create the WAL and its index, and would leave them read-only for good.
+            flags = apsw.SQLITE_OPEN_READONLY | apsw.SQLITE_OPEN_URI
+            return apsw.Connection(f"{self._path.as_uri()}?immutable=1", flags=flags)
+        return apsw.Connection(str(self._path), statementcachesize=256)
 
     def _adopt(self) -> None:
         ((application, tables),) = self.query(
@@ -59,7 +70,7 @@ class Sqlite:
                 raise Refused(f"{self._path} is another program's database. Give Callsheet a file of its own.")
             self._db.pragma("application_id", APPLICATION_ID)
         attempt = 0
-        while True:
+        while not self._db.readonly("main"):
             try:
                 self._db.pragma("journal_mode", "wal")
                 break
@@ -69,13 +80,15 @@ class Sqlite:
                 attempt += 1
         self.query("pragma synchronous = full; pragma fullfsync = on; pragma journal_size_limit = 67108864")
         self.query("pragma temp_store = memory")  # or each multi-row insert journals to a temporary file
+        # Always, and not only when pruning: an update or a page split would otherwise leave old copies behind.
+        self.query("pragma secure_delete = on")
 
     def _wait_for_lock(self, attempt: int) -> bool:
         # SQLite's own handler backs off to 100 ms, which starves a writer beside a busy worker.
         if attempt == 0:
             self._busy_since = time.monotonic()
         time.sleep(min(0.0001 * (attempt + 1), 0.002))
-        return time.monotonic() - self._busy_since < BUSY_SECONDS
+        return time.monotonic() - self._busy_since < self._patience
 
     def listed(self, values: Collection[str]) -> str:
         return to_json(list(values)).decode()
@@ -97,8 +110,21 @@ class Sqlite:
         sealed = getattr(error, "extendedresult", None) == apsw.SQLITE_CONSTRAINT_TRIGGER
         if isinstance(error, apsw.ConstraintError) and not sealed:
             return Conflict(str(error))
+        if isinstance(error, apsw.ReadOnlyError):
+            return self._read_only()
+        if isinstance(error, apsw.FullError | apsw.IOError):
+            return StoreError(
+                f"The database {self._path} cannot be written: {error}. What it holds is safe. "
+                "Free some space, or check the disk and your quota."
+            )
         kind = Unavailable if isinstance(error, apsw.BusyError | apsw.LockedError) else StoreError
         return kind(f"The database {self._path} cannot be used: {error}")
+
+    def _read_only(self) -> StoreError:
+        return StoreError(
+            f"The database {self._path} is read-only, so nothing was changed. "
+            "Make it, its -wal and -shm files and its folder writable, or use a copy."
+        )
 
     @contextmanager
     def transaction(self, *, write: bool) -> Iterator[None]:
@@ -129,7 +155,22 @@ class Sqlite:
     def has_table(self, name: str) -> bool:
         return bool(self.query("select 1 from sqlite_schema where name = ?", name))
 
+    def empty_wal(self) -> bool:
+        """The WAL keeps old pages until this succeeds, which a long read in another connection can prevent."""
+        self._patience = CHECKPOINT_SECONDS
+        try:
+            for _ in range(CHECKPOINT_TRIES):
+                self.query("pragma wal_checkpoint(passive)")  # does most of the work without stopping writers
+                if not self.query("pragma wal_checkpoint(truncate)")[0][0]:
+                    return True
+                time.sleep(CHECKPOINT_SECONDS)
+            return False
+        finally:
+            self._patience = BUSY_SECONDS
+
     def lock_folder(self) -> Path:
+        if self._is_read_only:
+            raise self._read_only()
         return self._path.with_name(f"{self._path.name}-workers")
 
     def listen(self, on_hint: Callable[[], None]) -> str:
@@ -158,6 +199,16 @@ class Sqlite:
             self._listener = None
             _ring(port)
         self._db.close()
+
+
+def _create_privately(path: Path) -> None:
+    """SQLite gives the WAL and its index the file's own mode."""
+    # Closing a descriptor drops this process's locks on the file, so no other thread may open it meanwhile.
+    with _creating:
+        if not path.exists():
+            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with suppress(FileExistsError):
+                path.touch(mode=0o600, exist_ok=False)
 
 
 def _ring(port: int) -> None:

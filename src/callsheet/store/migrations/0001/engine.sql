@@ -29,8 +29,9 @@ create table payloads (
 create table receipts (run {text} not null, id {text} not null, primary key (run, id)) {clustered};
 create table business_keys (
     key {text} primary key, run {text} not null, task {text} not null, round {int} not null,
-    undos {int} not null, generation {int} not null
-) {clustered};
+    undos {int} not null, generation {int} not null, standing {text}, output {blob}
+);
+create index business_keys_run on business_keys (run);
 create table gates (
     name {text} primary key, state {text} not null, facts {text} not null
 );

@@ -1,0 +1,115 @@
+"""`prune`, `delete`, `backup` and `export`."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from callsheet.cli.app import RunId, command
+from callsheet.cli.session import Session
+from callsheet.cli.steering import DryRun, Yes, can_ask, confirm
+from callsheet.cli.terminal import columns, counted
+from callsheet.errors import Refused
+
+if TYPE_CHECKING:
+    from callsheet.engine.keeping import Pruned
+
+
+@command()
+async def prune(
+    session: Session,
+    older_than: Annotated[str, typer.Option(metavar="AGE", help="Runs that ended longer ago than this, such as 30d.")],
+    states: Annotated[
+        list[str] | None,
+        typer.Option("--state", metavar="STATE", help="succeeded, failed or cancelled; repeatable. Default: all three."),
+    ] = None,
+    flow: Annotated[str | None, typer.Option(metavar="NAME", help="Only this flow's runs.")] = None,
+    yes: Yes = False,
+    dry_run: DryRun = False,
+) -> None:
+    """Delete old runs that have ended, with their events, data, logs and artifacts."""
+    from callsheet.engine import keeping
+
+    async with session.client() as engine:
+        wanted = keeping.selection(older_than, states, flow, engine.clock())
+        found = await keeping.count(engine, wanted)
+    session.note(*columns([f"{group.runs:,}", group.state, group.flow] for group in found.groups) or ["No run matches."])
+    if dry_run:
+        session.answer(found.to_json() | {"dry_run": True}, [f"Would delete {counted(found.runs, 'run')}."])
+        return
+    if found.runs:
+        _agree(f"delete {counted(found.runs, 'run')}", yes)
+    async with session.client() as engine:
+        pruned = await keeping.prune(engine, wanted)  # by the same cut-off, so it deletes no more than it showed
+    session.answer(pruned.to_json() | {"dry_run": False}, _report(pruned))
+
+
+@command()
+async def delete(
+    session: Session,
+    run: Annotated[str, typer.Argument(metavar="RUN", help="A run id.")],
+    forget: Annotated[
+        bool, typer.Option("--forget", help="Also erase its audit records and its keys' results, and free its id.")
+    ] = False,
+    yes: Yes = False,
+) -> None:
+    """Delete one run that has ended, with its events, data, logs and artifacts."""
+    _agree(f"delete run {run}", yes)
+    async with session.client() as engine:
+        deleted = await engine.delete(run, forget=forget)
+    session.answer(deleted.to_json(), [*_report(deleted), *([f"Run {run} is forgotten."] if forget else [])])
+
+
+@command()
+def backup(session: Session, file: Annotated[Path, typer.Argument(metavar="FILE", help="A new file.")]) -> None:
+    """Copy a SQLite database to a new file, while workers go on using it."""
+    from callsheet.config import Config
+    from callsheet.store.backup import back_up
+
+    target = file.expanduser()
+    back_up(Config.load().database(session.db), target)
+    size = target.stat().st_size
+    session.answer({"file": str(target), "bytes": size}, [f"Wrote {target} ({counted(size, 'byte')})."])
+
+
+@command()
+async def export(
+    session: Session,
+    run: RunId,
+    file: Annotated[Path | None, typer.Argument(metavar="[FILE]", help="A new file. Default: stdout.")] = None,
+    no_data: Annotated[
+        bool, typer.Option("--no-data", help="Leave out inputs, results, messages and people's names.")
+    ] = False,
+) -> None:
+    """Write a run as one JSON document for a bug report: its flow, events, data and logs."""
+    from callsheet.store.backup import new_private_file
+
+    async with session.client() as engine:
+        document = await engine.export((await engine.find(run)).id, data=not no_data)
+    if file is None:
+        session.answer(document, [json.dumps(document, indent=1)])
+    else:
+        with new_private_file(file.expanduser()) as draft:
+            draft.write_text(json.dumps(document, indent=1, ensure_ascii=False), encoding="utf-8")
+        session.answer({"file": str(file)}, [f"Wrote {file}."])
+    if not no_data:
+        session.note("It holds the run's data. Read it before you share it, or add --no-data.")
+
+
+def _agree(action: str, yes: bool) -> None:
+    if not yes and not can_ask():
+        raise Refused(f"There is no terminal to ask at. Add --yes to {action}.")
+    if not yes:
+        confirm(f"Permanently {action}?")
+
+
+def _report(pruned: Pruned) -> list[str]:
+    lines = [f"Deleted {counted(pruned.runs, 'run')} and {counted(pruned.artifacts, 'artifact')}."]
+    if pruned.artifacts_kept:
+        lines.append(f"Kept {counted(pruned.artifacts_kept, 'artifact')} that other runs, memory or keys refer to.")
+    if pruned.in_wal:
+        lines.append("Another process was reading, so the -wal file may hold deleted data until the database is closed.")
+    return lines
