@@ -24,7 +24,9 @@ async def prune(
     older_than: Annotated[str, typer.Option(metavar="AGE", help="Runs that ended longer ago than this, such as 30d.")],
     states: Annotated[
         list[str] | None,
-        typer.Option("--state", metavar="STATE", help="succeeded, failed or cancelled; repeatable. Default: all three."),
+        typer.Option(
+            "--state", metavar="STATE", help="succeeded, failed or cancelled; repeatable. Default: all three."
+        ),
     ] = None,
     flow: Annotated[str | None, typer.Option(metavar="NAME", help="Only this flow's runs.")] = None,
     yes: Yes = False,
@@ -36,7 +38,9 @@ async def prune(
     async with session.client() as engine:
         wanted = keeping.selection(older_than, states, flow, engine.clock())
         found = await keeping.count(engine, wanted)
-    session.note(*columns([f"{group.runs:,}", group.state, group.flow] for group in found.groups) or ["No run matches."])
+    session.note(
+        *columns([f"{group.runs:,}", group.state, group.flow] for group in found.groups) or ["No run matches."]
+    )
     if dry_run:
         session.answer(found.to_json() | {"dry_run": True}, [f"Would delete {counted(found.runs, 'run')}."])
         return
@@ -111,5 +115,7 @@ def _report(pruned: Pruned) -> list[str]:
     if pruned.artifacts_kept:
         lines.append(f"Kept {counted(pruned.artifacts_kept, 'artifact')} that other runs, memory or keys refer to.")
     if pruned.in_wal:
-        lines.append("Another process was reading, so the -wal file may hold deleted data until the database is closed.")
+        lines.append(
+            "Another process was reading, so the -wal file may hold deleted data until the database is closed."
+        )
     return lines
