@@ -82,7 +82,9 @@ class InHouse(platforms.InHouse):
         return {person: event["data"]["token"] for person, _, event in self.messages}
 
     def callback(self, token, user, action="approve", age=0, forged=False, **more):
-        body = json.dumps({"type": "approval.decided", "data": {"token": token, "user": user, "action": action, **more}})
+        body = json.dumps(
+            {"type": "approval.decided", "data": {"token": token, "user": user, "action": action, **more}}
+        )
         now = int(time.time() - age)
         signer = Webhook(WEBHOOK_SECRET if forged else CALLBACK_SECRET)
         signature = signer.sign("msg_1", datetime.fromtimestamp(now, UTC), body)
@@ -104,7 +106,9 @@ def asked(sqlite_url, clock):
         with kind() as platform:
             async with listening(db, platform.channel(), clock, **approval) as server:
                 await ask(server.engine, content, count=count)
-                server.deliver = lambda *given, **more: server.http.post("/channels/c", **platform.callback(*given, **more))
+                server.deliver = lambda *given, **more: server.http.post(
+                    "/channels/c", **platform.callback(*given, **more)
+                )
                 yield server, platform
 
     return start
@@ -112,7 +116,10 @@ def asked(sqlite_url, clock):
 
 @everywhere
 async def test_scenario_34_three_deliveries_make_one_decision(asked, kind, db):
-    async with asked(kind, db=db, count=1, levels=[{"approvers": ["ann"]}, {"approvers": ["ann"]}]) as (server, platform):
+    async with asked(kind, db=db, count=1, levels=[{"approvers": ["ann"]}, {"approvers": ["ann"]}]) as (
+        server,
+        platform,
+    ):
         callback = platform.callback(platform.tokens()["ann"], "ann")
         replies = await asyncio.gather(*(server.http.post("/channels/c", **callback) for _ in range(3)))
         replies.append(await server.http.post("/channels/c", **callback))
@@ -185,7 +192,9 @@ async def test_a_webhook_can_edit_and_send_back(asked):
 async def test_where_anyone_may_sign_a_webhook_names_users_who_can(asked):
     async with asked(InHouse, count=1, approvers=None, need=2) as (server, platform):
         token = platform.tokens()[None]
-        statuses = [(await server.deliver(token, user)).status_code for user in (None, "nobody", "viewer", "ann", "bob")]
+        statuses = [
+            (await server.deliver(token, user)).status_code for user in (None, "nobody", "viewer", "ann", "bob")
+        ]
         assert statuses == [409, 403, 403, 200, 200]
         assert await decisions(server) == [("approve", "ann", "c"), ("approve", "bob", "c")]
 

@@ -100,7 +100,9 @@ async def test_a_forged_link_changes_nothing(asked):
         assert await decisions(server) == []
 
 
-@pytest.mark.parametrize(("since", "status"), [("expired", 410), ("transferred", 410), ("removed", 403), ("demoted", 403)])
+@pytest.mark.parametrize(
+    ("since", "status"), [("expired", 410), ("transferred", 410), ("removed", 403), ("demoted", 403)]
+)
 async def test_a_link_stops_working(asked, clock, since, status):
     async with asked() as server:
         link, people = server.link(), server.engine.people
