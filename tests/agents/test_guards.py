@@ -4,7 +4,7 @@ from functools import partial
 import pytest
 
 import callsheet as cs
-from callsheet.adapters import Adapter, Done, Pause
+from callsheet.adapters import Adapter, Done
 from tests.support.flows import flow, safe
 from tests.support.model_server import calls
 
@@ -79,8 +79,8 @@ async def test_a_cached_step_gives_no_result_for_other_instructions(sqlite_url, 
         return flow("${a}", a={"call": cs.step(make(instructions), name="s", idempotent=True), "cache": "1h"})
 
     seen = []
-    async with cs.Engine(sqlite_url) as engine:
-        for word in ("yes", "no", "yes"):
+    for word in ("yes", "no", "yes"):
+        async with cs.Engine(sqlite_url) as engine:
             run = await engine.start(cached({"say": word}))
             seen.append((await run.result(), bool((await run.show()).notes)))
     assert seen == [("yes", False), ("no", False), ("yes", True)]

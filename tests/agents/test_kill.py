@@ -38,7 +38,9 @@ def pay(n: int) -> int:
 
 
 async def test_a_process_killed_mid_loop_repeats_no_turn_and_no_finished_tool(model, config, sqlite_url, tmp_path):
-    model.then(calls(("look", {"n": 1}), ("pay", {"n": 2})), calls(("look", {"n": 3})), calls(("pay", {"n": 4})), "Done")
+    model.then(
+        calls(("look", {"n": 1}), ("pay", {"n": 2})), calls(("look", {"n": 3})), calls(("pay", {"n": 4})), "Done"
+    )
     (tmp_path / "errands.yaml").write_text(FLOW)
     (tmp_path / "errands.py").write_text(STEPS)
     (tmp_path / "callsheet.toml").write_text(f'[models.default]\nmodel = "m"\nbase_url = "{model.url}/v1"\n')

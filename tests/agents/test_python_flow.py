@@ -64,8 +64,9 @@ async def test_a_draft_is_sent_back_rewritten_and_sent(model, db, config):
         ticket.run(given, id="ticket-42", db=db, config=config)
     async with cs.Engine(db, flows=[ticket], config=config) as engine:
         run = await engine.start(ticket, given, id="ticket-42")
-        await run.send_back("approval", user="lead", to="write", comment="Be kinder.")
         [wait] = (await run.settled()).waiting
-        await run.approve("approval", user="lead", round=wait.round)
+        await run.send_back(wait.task, user="lead", to="write", comment="Be kinder.")
+        [wait] = (await run.settled()).waiting
+        await run.approve(wait.task, user="lead", round=wait.round)
         assert await run.result() == {"to": "ann", "body": "Sorry. You will have it in three days."}
     assert "charged twice" in model.prompt() and "Be kinder." in model.prompt()

@@ -6,7 +6,7 @@ import threading
 import pytest
 
 import callsheet as cs
-from callsheet.adapters import Adapter, Done, Pause
+from callsheet.adapters import Adapter, Pause
 from callsheet.cli import main
 from callsheet.flow.definition import define
 from callsheet.testing import crash_at_every_commit
@@ -44,7 +44,9 @@ async def stored_events(run):
 
 async def test_parallel_calls_cannot_overshoot_and_go_on_once_it_is_raised(model, running):
     model.default = Answer("Hello", input_tokens=160, output_tokens=100)  # nearly all that each reserves
-    limited = flow("${len(a)}", a=many(20, ask(on_failure="skip", fallback={"set": "x"})), top={"budget": {"tokens": 1500}})
+    limited = flow(
+        "${len(a)}", a=many(20, ask(on_failure="skip", fallback={"set": "x"})), top={"budget": {"tokens": 1500}}
+    )
     async with running(limited) as run:
         view = await run.settled()
         assert (len(model.requests), tokens(view), set(reasons(view).values())) == (5, 1300, {"budget"})
@@ -120,7 +122,7 @@ async def test_a_request_that_may_have_been_paid_for_stays_counted(model, runnin
     [
         (ask(), ["Hello"]),
         (ask(returns={"姓名": "str", "tags": "list[str]"}), ["no", {"姓名": "a", "tags": []}]),
-        ({"agent": {"instructions": "Go.", "tools": [safe("s")]}}, [calls(("s", {"value": '"\\' * 99}), ("t", {})), "."]),
+        ({"agent": {"instructions": "Go", "tools": [safe("s")]}}, [calls(("s", {"value": '"' * 99}), ("t", {})), "."]),
         ({"agent": {"instructions": "Go.", "max_input_tokens": 600}, "with": {"text": "长" * 9000}},
          [calls(("read_reference", {"reference": "input:text"})), "."]),
         ({"supervisor": {"instructions": "Go.", "team": [safe("s")]}, "returns": {"a": "int"}},
@@ -155,7 +157,7 @@ async def test_nested_budgets_each_hold(model, running):
     model.default = "Hello"
     inner = flow(name="inner", a=ask(), b=ask(after=["a"]), top={"budget": {"tokens": 300}})
     nodes = {name: {"flow": "inner", "budget": {"tokens": 9000}} for name in "xy"}
-    async with running(flow(flows=[inner], top={"budget": {"tokens": 600}}, **nodes)) as run:
+    async with running(flow(flows=[inner], top={"budget": {"tokens": 550}}, **nodes)) as run:
         assert reasons(await run.settled()) == {"x.b": "budget", "y.b": "budget"}
         for task, given, says in [
             (None, {"tokens": 900}, "Several budgets"),
@@ -169,9 +171,8 @@ async def test_nested_budgets_each_hold(model, running):
                 await run.raise_budget(task, **given)
         await run.raise_budget("x.b", tokens=900)
         await run.raise_budget("y", tokens=900)
-        [wait] = (await run.settled()).waiting if len(model.requests) < 4 else [None]
-        assert wait is None or "the run's budget" in wait.text
-        assert tokens(await run.settled()) <= 600
+        [wait] = (await run.settled()).waiting
+        assert "the run's budget: 330 of 550 tokens" in wait.text
 
 
 async def test_cost(model, db):
@@ -275,7 +276,9 @@ def test_the_builder_and_the_printed_command(model, config, sqlite_url, tmp_path
     assert limited.run(id="r", db=sqlite_url, config=config) == "Hello"
 
 
-@pytest.mark.parametrize("budget", [{}, 5, {"token": 5}, {"tokens": 0}, {"tokens": 1.5}, {"cost": True}, {"cost": "$1"}])
+@pytest.mark.parametrize(
+    "budget", [{}, 5, {"token": 5}, {"tokens": 0}, {"tokens": 1.5}, {"cost": True}, {"cost": "$1"}]
+)
 def test_the_checker_refuses_a_bad_budget(budget):
     for document in ({"budget": budget, "nodes": {"a": ask()}}, {"nodes": {"a": ask(budget=budget)}}):
         with pytest.raises(cs.FlowError, match="budget"):

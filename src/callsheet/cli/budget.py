@@ -15,7 +15,9 @@ from callsheet.cli.steering import steer
 async def budget(
     session: Session,
     run: RunId,
-    task: Annotated[str | None, typer.Argument(metavar="[TASK]", help="Default: the budget that is in the way.")] = None,
+    task: Annotated[
+        str | None, typer.Argument(metavar="[TASK]", help="Default: the budget that is in the way.")
+    ] = None,
     tokens: Annotated[int | None, typer.Option(metavar="N", help="The new total of tokens.")] = None,
     cost: Annotated[float | None, typer.Option(metavar="AMOUNT", help="The new total cost.")] = None,
     user: Actor = None,

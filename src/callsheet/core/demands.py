@@ -17,7 +17,7 @@ Rates: TypeAlias = tuple[float, float]  # the price of an input token, and of an
 OUTPUT_CAP: Final = 4096
 LEAST_OUTPUT_CAP: Final = 256
 # Tokens for what we and the provider write around the flow's own text: the chat template, and how to answer.
-_FRAMING = {"text": 128, "schema": 512, "agent": 1024, "supervisor": 1536, "planner": 1536}
+_FRAMING = {"text": 128, "schema": 512, "agent": 1024, "supervisor": 2304, "planner": 2304}
 _DIGITS = 12  # of money, so that reserving and giving back leaves no dust
 
 
@@ -96,7 +96,7 @@ def _prompt_bound(node: Agent, inputs: bytes) -> int:
     if not brief:
         is_text = schema in ({}, {"type": "string"})
         return len(inputs) + (_FRAMING["text"] if is_text else _FRAMING["schema"] + 2 * len(encode(schema)))
-    size = len(inputs) + len(encode(brief)) + len(encode(brief["returns"]))
+    size = len(inputs) + len(encode(brief)) + len(encode(brief["returns"])) + 2 * len(encode(list(brief["members"])))
     if limit := brief.get("max_input_tokens"):
         replayed = [turn.get("message") for turn in decode(inputs)["history"]]
         fitted = limit * BYTES_PER_TOKEN + len(encode([replayed, brief["returns"]]))

@@ -124,4 +124,6 @@ class Retry:
     user: str | None = None
 
 
-Input: TypeAlias = Start | Report | Lost | Tick | Release | Signal | Vote | Resolve | RaiseBudget | Cancel | Pause | Resume | Retry
+Input: TypeAlias = (
+    Start | Report | Lost | Tick | Release | Signal | Vote | Resolve | RaiseBudget | Cancel | Pause | Resume | Retry
+)

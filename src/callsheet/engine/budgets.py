@@ -90,10 +90,14 @@ def explain(run: Run, task: Task) -> tuple[str, str | None]:
         words += ["--tokens", str(max(2 * limit, used + wanted.tokens))]
     if demand.least.cost > left.cost:
         limit, used = limits["cost"], limits["cost"] - left.cost
-        shortages.append(f"a cost of {used:.4g} of {limit:.4g} is spent, and it needs {round(demand.least.cost, 9):.4g}")
+        shortages.append(
+            f"a cost of {used:.4g} of {limit:.4g} is spent, and it needs {round(demand.least.cost, 9):.4g}"
+        )
         words += ["--cost", str(max(2 * limit, math.ceil(100 * (used + wanted.cost)) / 100))]
     elif holder.uncosted:
         words += ["--cost", str(limits["cost"])]
     if holder.uncosted:
-        shortages.append(f"step '{holder.uncosted}' used tokens with no cost. Giving the cost again leaves it uncounted")
+        shortages.append(
+            f"step '{holder.uncosted}' used tokens with no cost. Giving the cost again leaves it uncounted"
+        )
     return f"is stopped by {whose}: {'; '.join(shortages)}", shlex.join(words)
