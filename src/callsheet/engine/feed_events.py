@@ -34,12 +34,8 @@ def event_views(store: RunStore, head: RunHead, after: int) -> list[EventView]:
             started.pop(path, None)
         span = span_id(head.span_id, path, round_)
         above = parent_span_id(head, path, round_, rounds.get(paths.parent(path), 1))
-        views.append(
-            EventView(
-                *(head.id, head.flow, seq, time, head.trace_id, span, above),
-                *(path, round_, kind, type, source, target, took, actor, facts),
-            )
-        )
+        place = (head.id, head.flow, seq, time, head.trace_id, span, above)
+        views.append(EventView(*place, path, round_, kind, type, source, target, took, actor, facts))
     return views
 
 

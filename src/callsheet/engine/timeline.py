@@ -123,7 +123,8 @@ def _critical(stretches: list[Stretch]) -> list[Stretch]:
             causes.append(stretch)
     going = [stretch for stretch in stretches if stretch.ending is None]
     at = min(going, key=lambda stretch: stretch.opened) if going else causes[-1] if causes else None
-    closes, chain = [cause.closed for cause in causes], []
+    closes = [cause.closed for cause in causes]
+    chain: list[Stretch] = []
     while at is not None:
         chain += reversed(whole[at.opened])
         place = bisect_right(closes, at.opened)

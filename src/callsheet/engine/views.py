@@ -24,7 +24,7 @@ class View:
 
 
 @cache
-def _names(view: type[View]) -> list[tuple[str, str]]:
+def _names(view: type) -> list[tuple[str, str]]:
     return [(field.name, _JSON_NAMES.get(field.name, field.name)) for field in fields(view)]
 
 

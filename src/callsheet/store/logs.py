@@ -16,7 +16,10 @@ class LogStore:
         self.db = db
 
     def add(self, rows: Sequence[Row]) -> None:
-        self.db.insert([(LOGS, rows)])
+        """Records are written a little late, so their run may have been deleted."""
+        db = self.db
+        stored = {id for (id,) in db.query(f"select id from runs where id {db.among}", db.listed({r[0] for r in rows}))}
+        db.insert([(LOGS, [row for row in rows if row[0] in stored])])
 
     def newest(self, run: str, task: str, until: int, limit: int) -> list[bytes]:
         """Of the attempts that had started by event `until`, in the order in which they were made."""
