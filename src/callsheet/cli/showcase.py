@@ -30,18 +30,17 @@ def serve_showcase(session: Session, port: int | None) -> None:
 
 
 async def _serve(session: Session, listener: socket.socket) -> None:
-    from callsheet.demo import APPROVER, showcase
+    from callsheet.demo import showcase
     from callsheet.server.serving import serving, url_of
 
     async with session.worker(showcase.flows(), config=showcase.config()) as engine:
         app = engine.asgi(hosts=())
         session.note("Starting runs in every state...")
-        await engine.people.set_user(APPROVER, roles=["operator"])
         await showcase.populate(engine)
         url = url_of(listener)
-        link = (await engine.people.add_login(APPROVER)).link(url)
+        link = (await engine.people.add_login(showcase.USER)).link(url)
         async with serving(app, listener):
-            again = session.suggest(f"callsheet login {APPROVER} --url {url}")
+            again = session.suggest(f"callsheet login {showcase.USER} --url {url}")
             lines = [f"The console is at {link}", f"The link signs you in once. For another: {again}", "Ctrl-C stops."]
             session.answer({"url": url, "login": link}, lines)
             if sys.stderr.isatty() and not session.json:

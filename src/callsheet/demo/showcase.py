@@ -12,7 +12,7 @@ from pydantic import BaseModel, Field
 
 import callsheet as cs
 from callsheet.config import Config
-from callsheet.demo import APPROVER, FLOW_FILE, SAMPLE_TICKET, support
+from callsheet.demo import FLOW_FILE, SAMPLE_TICKET, support
 from callsheet.runnable import load
 
 if TYPE_CHECKING:
@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from callsheet.flow.definition import Definition
 
 log = logging.getLogger("bank")
+
+USER = "demo"
 
 _printer_jams = {"left": 0}
 
@@ -60,7 +62,7 @@ async def find_charges(customer: str, amount: float) -> list[Charge]:
         raise cs.Transient("The ledger is busy.")
     await _take_time(0.2)
     log.info("Read the recent charges of %s", customer)
-    return [Charge(merchant="Corner Books", amount=amount, settled=settled) for settled in (True, True, False)]
+    return [Charge(merchant="Corner Books", amount=amount, settled=settled) for settled in (True, False)]
 
 
 @cs.step(idempotent=True)
@@ -138,6 +140,9 @@ async def populate(engine: Engine) -> None:
     """Does nothing if the database has the showcase already."""
     if await engine.runs(flow="statements", limit=1):
         return
+    await engine.people.set_user(USER, roles=["operator"])
+    for group in ("lead", "manager"):  # who the support flow asks
+        await engine.people.set_group(group, [USER])
     await asyncio.gather(_statements(engine), _refunds(engine), _tickets(engine))
 
 
@@ -148,11 +153,11 @@ async def _refunds(engine: Engine) -> None:
         await run.wait()
         for answer in answers:
             if answer == "approve":
-                await run.approve("review", user=APPROVER)
+                await run.approve("review", user=USER)
             elif answer == "send back":
-                await run.send_back("review", user=APPROVER, to="offer", comment="Please apologise, and give a date.")
+                await run.send_back("review", user=USER, to="offer", comment="Please apologise, and give a date.")
             else:
-                await run.cancel(user=APPROVER)
+                await run.cancel(user=USER)
             await run.wait()
 
     await asyncio.gather(

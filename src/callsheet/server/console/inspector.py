@@ -7,8 +7,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from callsheet.core import paths
-from callsheet.core.scope import map_items
 from callsheet.core.run import Run
+from callsheet.core.scope import map_items
 from callsheet.engine.engine import Engine
 from callsheet.engine.views import RunView, TaskDetail, TaskView
 from callsheet.errors import NotFound
@@ -78,7 +78,9 @@ async def _around(engine: Engine, run: RunView, path: str, at: int | None) -> li
     return []
 
 
-def _subjects(store: RunStore, flow: FlowBlock, node: Map, id: str, path: str, children: list[TaskView]) -> dict[str, str]:
+def _subjects(
+    store: RunStore, flow: FlowBlock, node: Map, id: str, path: str, children: list[TaskView]
+) -> dict[str, str]:
     run = Run(store.heads([id])[id], flow, store, store.tasks(id, [""]))
     items: list[Json] = []
     with suppress(ExpressionError, Violation):  # the map's own error says why

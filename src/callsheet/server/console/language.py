@@ -25,7 +25,7 @@ class Language:
 
     def text(self, english: str, **values: object) -> str:
         """The result is plain text, which a template escapes like any other."""
-        pattern = values.get("n") == 1 and self._singular.get(english) or self.texts.get(english, english)
+        pattern = (values.get("n") == 1 and self._singular.get(english)) or self.texts.get(english, english)
         return pattern.format(**{name: f"{it:,}" if type(it) is int else it for name, it in values.items()})
 
     def word(self, group: str, code: str) -> str:

@@ -13,7 +13,8 @@ from callsheet.flow.picture import Box, boxes
 
 MOST_BOXES = 200
 LEAF_WIDTH, LEAF_HEIGHT = 176, 50
-HEADER, PADDING = 48, 10
+HEADER, PADDING, GAP = 48, 10, 6
+MOST_ABREAST = 2
 TEXT_MARGINS = 50
 TITLE_CHARACTER, NOTE_CHARACTER = 7.0, 5.9  # the mean width of one, in pixels
 WIDEST_TITLE = 240
@@ -76,6 +77,8 @@ def _arranged(outer: Box) -> Placed:
     inside = {box.id: _sized(box) for box in outer.inside}
     if not inside:
         return Placed(outer, LEAF_WIDTH, LEAF_HEIGHT)
+    if outer.kind not in ("flow", "block") and not outer.arrows and len(inside) > MOST_ABREAST:
+        return _stacked(outer, list(inside.values()))
     graph = import_module("pygraphviz").AGraph(directed=True, nodesep=0.16, ranksep=0.34)
     for id, each in inside.items():
         width, height = each.width / POINTS_PER_INCH, each.height / POINTS_PER_INCH
@@ -90,6 +93,14 @@ def _arranged(outer: Box) -> Placed:
         each.x, each.y = round(x - each.width / 2), round(height - y - each.height / 2)
     paths = [(_path(graph.get_edge(*ends).attr["pos"], height), role) for ends, role in arrows.items()]
     return Placed(outer, round(width), round(height), inside=list(inside.values()), arrows=paths)
+
+
+def _stacked(outer: Box, inside: list[Placed]) -> Placed:
+    width, y = max(each.width for each in inside), 0.0
+    for each in inside:
+        each.inset += (width - each.width) / 2
+        each.y, each.width, y = y, width, y + each.height + GAP
+    return Placed(outer, width, y - GAP, inside=inside)
 
 
 def _direct(outer: Box) -> dict[tuple[str, str], str]:

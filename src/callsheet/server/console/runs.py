@@ -96,7 +96,11 @@ async def runs_page(request: Request, who: Viewer, filters: Filtered, cursor: st
 
 @router.get("/bulk")
 async def bulk_page(
-    request: Request, who: Operator, filters: Filtered, command: Command, run: Annotated[list[str] | None, Query()] = None
+    request: Request,
+    who: Operator,
+    filters: Filtered,
+    command: Command,
+    run: Annotated[list[str] | None, Query()] = None,
 ) -> Response:
     """With no run ticked, it takes all that match the filters."""
     engine, states = engine_of(request), APPLIES_TO[command]
@@ -132,4 +136,6 @@ async def bulk(request: Request, who: Operator, filters: Filtered, command: Comm
 
     answers = await asyncio.gather(*map(refusal, ids))
     refused = [(id, why) for id, why in zip(ids, answers, strict=True) if why]
-    return render(request, "outcome.html", count=len(ids) - len(refused), refused=refused, back="runs", filters=filters.given())
+    return render(
+        request, "outcome.html", count=len(ids) - len(refused), refused=refused, back="runs", filters=filters.given()
+    )

@@ -12,12 +12,13 @@ MOST_PARTS = 300
 MOST_CHARACTERS = 30_000
 MOST_COLUMNS = 5
 LONGEST_CELL = 60
+LONGEST_WORD = 20
 DEEPEST = 5
 
 
 @dataclass(frozen=True, slots=True)
 class Shape:
-    """`kind` is text, literal, fields, items or table. `left_out` counts the characters or entries not shown."""
+    """`kind` is text, literal, fields, items, words or table. `left_out` counts the characters or entries not shown."""
 
     kind: str
     content: Any
@@ -68,6 +69,8 @@ def _shape(value: Json, budget: _Budget, depth: int) -> Shape:
     if isinstance(value, dict):
         return Shape("fields", entries, left_out)
     items = [shape for _, shape in entries]
+    if all(item.kind in ("text", "literal") and len(item.content) <= LONGEST_WORD for item in items):
+        return Shape("words", items, left_out)
     return Shape("table" if _are_rows(items) else "items", items, left_out)
 
 

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from callsheet.core import paths
 from callsheet.core.states import BLOCKED, FAILED
 from callsheet.engine.handle import RunHandle
 from callsheet.engine.timeline import Interval, Timeline
+from callsheet.engine.timeline_intervals import PEOPLE, WAIT
 from callsheet.engine.views import RunView, TaskView
+from callsheet.flow.teams import ROSTERS
 
 MOST_ROWS = 200
 MOST_BARS = 60  # in one row
 MOST_MAPS_OPENED = 10
+MOST_SHORTENED = 10
 FIRST_ITEMS = 5
 THINNEST = 0.5  # percent
 
@@ -32,7 +35,7 @@ class Bar:
 
 @dataclass(frozen=True, slots=True)
 class Row:
-    """`hidden` counts the items of a map or loop that have no row."""
+    """`hidden` counts the items of a map or loop that have no row. `round` numbers a decider's round."""
 
     task: TaskView
     name: str
@@ -41,6 +44,7 @@ class Row:
     seconds: float | None
     critical: bool
     hidden: int
+    round: int | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,11 +56,37 @@ class Waterfall:
     split: list[Bar]
     rows: list[Row]
     left_out: int
+    is_shortened: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Axis:
+    """Each of `waits` is drawn only `longest` seconds wide, or a day's wait for a person would hide all the work."""
+
+    start: float
+    end: float
+    waits: Sequence[Interval] = ()
+    longest: float = 0.0
+
+    def bar(self, kind: str, started: float, ended: float, failed: bool = False) -> Bar:
+        ended = min(ended, self.end)
+        left, right = (100 * self._drawn(time) / self._drawn(self.end) for time in (started, ended))
+        left, width = min(max(left, 0.0), 100 - THINNEST), max(right - left, THINNEST)
+        return Bar(kind, round(left, 2), round(width, 2), max(ended - started, 0.0), failed)
+
+    def _drawn(self, time: float) -> float:
+        cuts = (
+            min(max(time - wait.started, 0.0), took) * (1 - self.longest / took)
+            for wait in self.waits
+            for took in [wait.ended - wait.started]
+        )
+        return time - self.start - sum(cuts)
 
 
 async def waterfall(handle: RunHandle, run: RunView, *, is_past: bool) -> Waterfall:
     timeline = await handle.timeline()
-    seconds = max(run.updated - run.created if is_past else timeline.seconds, 1e-6)
+    seconds = max(run.updated - run.created if is_past else timeline.seconds, 0.001)
+    axis = _axis(timeline, seconds)
     critical = {interval.task for interval in timeline.critical_path}
     family: dict[str, list[TaskView]] = defaultdict(list)
     for task in {task.path: task for task in (*run.tasks, *await _some_items(handle, run, critical))}.values():
@@ -66,16 +96,17 @@ async def waterfall(handle: RunHandle, run: RunView, *, is_past: bool) -> Waterf
     for interval in timeline.intervals:
         if interval.task in intervals and interval.started <= run.created + seconds:
             intervals[interval.task].append(interval)
-    rows = []
+    rows, teams = [], {task.path for task, _, _ in outline if task.kind in ROSTERS}
     for task, depth, hidden in outline[:MOST_ROWS]:
         spans = [(it.kind, it.started, it.ended, it.detail == "failed") for it in intervals[task.path][-MOST_BARS:]]
         ended = task.ended or run.created + seconds
         if not spans and task.started is not None:
             spans = [("span", task.started, ended, False)]
-        bars = [_bar(kind, start - run.created, end - run.created, seconds, bad) for kind, start, end, bad in spans]
+        bars = [axis.bar(*span) for span in spans]
         took = None if task.started is None else max(ended - task.started, 0.0)
-        rows.append(Row(task, _name(task), depth, bars, took, task.path in critical, hidden))
-    return Waterfall(timeline, seconds, [] if is_past else _split(timeline), rows, len(outline) - len(rows))
+        rows.append(Row(task, _name(task), depth, bars, took, task.path in critical, hidden, _round(task, teams)))
+    split = [] if is_past else _split(timeline)
+    return Waterfall(timeline, seconds, split, rows, len(outline) - len(rows), bool(axis.waits))
 
 
 async def _some_items(handle: RunHandle, run: RunView, critical: set[str]) -> list[TaskView]:
@@ -83,7 +114,9 @@ async def _some_items(handle: RunHandle, run: RunView, critical: set[str]) -> li
     found = []
     for folded in [task for task in run.tasks if task.items][:MOST_MAPS_OPENED]:
         found += await handle.items(folded.path, limit=FIRST_ITEMS)
-        keys = (paths.split(path.removeprefix(folded.path))[0] for path in critical if paths.is_below(path, folded.path))
+        keys = (
+            paths.split(path.removeprefix(folded.path))[0] for path in critical if paths.is_below(path, folded.path)
+        )
         if indexes := [key for key in keys if isinstance(key, int)]:
             found += await handle.items(folded.path, offset=max(indexes), limit=1)
     return found
@@ -119,16 +152,21 @@ def _name(task: TaskView) -> str:
     return f"{task.label} {key}" if task.label and _is_item(task) else task.label or key
 
 
-def _bar(kind: str, start: float, end: float, whole: float, failed: bool = False) -> Bar:
-    took = max(min(end, whole) - start, 0.0)
-    left, width = min(max(100 * start / whole, 0.0), 100 - THINNEST), max(100 * took / whole, THINNEST)
-    return Bar(kind, round(left, 2), round(width, 2), took, failed)
+def _round(task: TaskView, teams: set[str]) -> int | None:
+    return int(paths.split(task.path)[-1]) + 1 if task.parent in teams and _is_item(task) else None
+
+
+def _axis(timeline: Timeline, seconds: float) -> Axis:
+    busy = max(sum(took for kind, took in timeline.split.items() if kind not in (PEOPLE, WAIT)), 0.001)
+    idle = (it for it in timeline.critical_path if it.kind in (PEOPLE, WAIT) and it.ended - it.started > 2 * busy)
+    waits = sorted(idle, key=lambda it: it.started - it.ended)[:MOST_SHORTENED]
+    return Axis(timeline.started, timeline.started + seconds, waits, busy / 2)
 
 
 def _split(timeline: Timeline) -> list[Bar]:
-    bars, at = [], 0.0
+    bars, at, axis = [], 0.0, Axis(0.0, timeline.seconds)
     for kind, seconds in timeline.split.items():
         if seconds > 0:
-            bars.append(_bar(kind, at, at + seconds, timeline.seconds))
+            bars.append(axis.bar(kind, at, at + seconds))
             at += seconds
     return bars
