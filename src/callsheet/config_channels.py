@@ -56,7 +56,7 @@ class ChannelConfig:
         return key in self.settings
 
     def get(self, key: str) -> str | None:
-        return self[key] if key in self else None
+        return self.settings[key].get() if key in self else None
 
     def base_url(self, default: str) -> str:
         return self.settings["base_url"].url().rstrip("/") if "base_url" in self else default
