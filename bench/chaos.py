@@ -50,7 +50,16 @@ class Cluster:
             process.kill()
             process.wait()
 
+    async def _at_an_effect(self, member):
+        """Waits a while for the member to be inside an unsafe step, where a fault does most harm."""
+        mark, until = f" {self.members[member].pid}\n", time.monotonic() + 3
+        with self.journal.open() as journal:
+            journal.read()
+            while mark not in journal.read() and time.monotonic() < until:
+                await asyncio.sleep(0.002)
+
     async def kill(self, member):
+        await self._at_an_effect(member)
         self.faults["kills"] += 1
         assert self.members[member].poll() is None, (self.folder / "log").read_text()
         self.members[member].kill()
@@ -58,12 +67,14 @@ class Cluster:
         self.members[member] = self._spawn(member)
 
     async def freeze(self, member):
+        await self._at_an_effect(member)
         self.faults["freezes"] += 1
         self.members[member].send_signal(signal.SIGSTOP)
         await asyncio.sleep(SILENCE * self.lease)
         self.members[member].send_signal(signal.SIGCONT)
 
     async def cut_off(self, member):
+        await self._at_an_effect(member)
         self.faults["cuts"] += 1
         self.spaces[member].set_link("down")
         await asyncio.sleep(SILENCE * self.lease)
@@ -120,7 +131,7 @@ async def _patiently(action):
 
 
 async def _audit(client, cluster, runs):
-    effects = Counter(cluster.journal.read_text().splitlines())
+    effects = Counter(line.rpartition(" ")[0] for line in cluster.journal.read_text().splitlines())
     problems = [f"{effect}: {times} times" for effect, times in effects.items() if times > 1]
     outcomes = Counter()
     for n in range(runs):
@@ -158,6 +169,7 @@ def main():
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--namespaces", action="store_true", help="as root: a network namespace for each worker")
     options = parser.parse_args()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that its servers and namespaces are removed
     with ExitStack() as stack:
         spaces = stack.enter_context(namespaces.bridged_namespaces(len(WORKERS))) if options.namespaces else ()
         postgres = stack.enter_context((namespaces.BridgedPostgres if spaces else Postgres)(durable=True))

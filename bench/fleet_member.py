@@ -19,7 +19,7 @@ async def _effect(name):
     """The journal outlives every process. The pause afterwards is when a kill leaves the effect in doubt."""
     context = cs.context()
     with open(context.deps["journal"], "a", encoding="utf-8") as journal:
-        journal.write(f"{context.run_id} {name}\n")
+        journal.write(f"{context.run_id} {name} {os.getpid()}\n")
     await asyncio.sleep(0.03)
 
 
