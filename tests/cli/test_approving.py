@@ -37,7 +37,11 @@ def test_every_answer_is_audited_as_from_the_command_line(cli, review):
     actions = "nudge send_back transfer delegate advise_approve add_signer approve jump"
     assert [record["action"] for record in records] == actions.split()
     assert {record["channel"] for record in records} == {"cli"}
-    assert [record["position"] for record in cli("audit", "--actor", "deputy", "--json").lines] == [None, "before", None]
+    assert [record["position"] for record in cli("audit", "--actor", "deputy", "--json").lines] == [
+        None,
+        "before",
+        None,
+    ]
 
 
 def test_the_inbox_has_commands_that_work(cli, review):

@@ -57,7 +57,7 @@ def test_the_demo_runs_to_the_end_without_a_terminal(cli, project):
         ("manager", "approve", 2),
     ]
     suggested = [shlex.split(line, comments=True) for line in demo.out.partition("Try next:\n")[2].splitlines()]
-    assert [cli(*words[1:]).status for words in suggested] == [0] * 6
+    assert [cli(*words[1:]).status for words in suggested if "--serve" not in words] == [0] * 6
 
 
 def test_the_demo_shows_a_models_tokens_per_node(cli, project):

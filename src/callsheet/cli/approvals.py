@@ -66,7 +66,13 @@ async def reject(
 
 @command()
 async def send_back(
-    session: Session, run: RunId, task: TaskPath, user: Approver, to: ToNode, comment: Comment = None, round: Round = None
+    session: Session,
+    run: RunId,
+    task: TaskPath,
+    user: Approver,
+    to: ToNode,
+    comment: Comment = None,
+    round: Round = None,
 ) -> None:
     """Run an earlier node or map item again, with your comment as its feedback."""
     async with steer(session, run, f"Sent {task} back to {to} as {user}.") as handle:
@@ -75,7 +81,13 @@ async def send_back(
 
 @command()
 async def jump(
-    session: Session, run: RunId, task: TaskPath, user: Approver, to: ToNode, comment: Comment = None, round: Round = None
+    session: Session,
+    run: RunId,
+    task: TaskPath,
+    user: Approver,
+    to: ToNode,
+    comment: Comment = None,
+    round: Round = None,
 ) -> None:
     """Approve, and skip ahead to a later node."""
     async with steer(session, run, f"Approved {task} as {user}, and jumped to {to}.") as handle:
@@ -84,7 +96,13 @@ async def jump(
 
 @command()
 async def transfer(
-    session: Session, run: RunId, task: TaskPath, user: Approver, to: ToUser, comment: Comment = None, round: Round = None
+    session: Session,
+    run: RunId,
+    task: TaskPath,
+    user: Approver,
+    to: ToUser,
+    comment: Comment = None,
+    round: Round = None,
 ) -> None:
     """Give your place in an approval to someone else."""
     async with steer(session, run, f"Transferred {task} from {user} to {to}.") as handle:
@@ -93,7 +111,13 @@ async def transfer(
 
 @command()
 async def delegate(
-    session: Session, run: RunId, task: TaskPath, user: Approver, to: ToUser, comment: Comment = None, round: Round = None
+    session: Session,
+    run: RunId,
+    task: TaskPath,
+    user: Approver,
+    to: ToUser,
+    comment: Comment = None,
+    round: Round = None,
 ) -> None:
     """Ask someone for advice. The approval then returns to you."""
     async with steer(session, run, f"Asked {to} to advise {user} on {task}.") as handle:

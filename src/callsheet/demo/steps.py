@@ -43,7 +43,11 @@ def investigate_by_search(text: str, department: Department) -> Finding:
 
 @cs.step(idempotent=True)
 def draft_from_template(
-    articles: list[Article], similar: list[PastTicket], findings: list[Finding], next_step: str, feedback: str | None = None
+    articles: list[Article],
+    similar: list[PastTicket],
+    findings: list[Finding],
+    next_step: str,
+    feedback: str | None = None,
 ) -> Draft:
     """Put a reply together from what was found. Rules cannot follow a reviewer's feedback, so they add its words."""
     advice = [finding.advice for finding in findings] or [article.body for article in articles[:1]]
@@ -58,7 +62,7 @@ def send_reply(to: str, body: str) -> Receipt:
     receipt = Receipt(message_id=cs.context().request_id, to=to, body=body)
     line = json.dumps({"run": cs.context().run_id, **receipt.model_dump()}) + "\n"
     path = outbox_path()
-    path.parent.mkdir(parents=True, exist_ok=True)
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     with path.open("ab") as outbox:
         outbox.write(line.encode())
         outbox.flush()

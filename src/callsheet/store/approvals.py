@@ -37,7 +37,7 @@ class ApprovalStore:
         return [row for row in found if row[2]["approvers"] is None or user in row[2]["approvers"]]
 
     def records(self, filters: dict[str, str], since: float, until: float, after: Row | None, limit: int) -> list[Row]:
-        """Oldest first, with comment and contents as stored bytes. `after` is the time, run and seq of the last seen."""
+        """Oldest first, with comment and contents as stored bytes. `after` is the last one's time, run and seq."""
         body = "(select body from payloads p where p.run = audit.run and hash = audit.{})".format
         where = "".join(f" and {column} = ?" for column in filters)
         return self.db.query(

@@ -88,7 +88,9 @@ class Harness:
         """Each answer is a parsed body, an exception, or a function of the `Call`."""
         self.engine.catalog.stubs[f"http:{resource}"] = Stub(answers)
 
-    def start(self, flow: Definition, input: Json = None, *, id: str | None = None, priority: int = 0, user: str | None = None) -> HarnessRun:
+    def start(
+        self, flow: Definition, input: Json = None, *, id: str | None = None, priority: int = 0, user: str | None = None
+    ) -> HarnessRun:
         if not isinstance(flow, Definition):
             raise Refused(f"{flow!r} is not a flow. Use cs.load(path) or @cs.flow.")
         self.engine.catalog.add(flow)

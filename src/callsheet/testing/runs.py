@@ -48,6 +48,7 @@ class HarnessRun:
     nudge = _blocking(RunHandle.nudge)
     approval = _blocking(RunHandle.approval)
     resolve = _blocking(RunHandle.resolve)
+    raise_budget = _blocking(RunHandle.raise_budget)
     cancel = _blocking(RunHandle.cancel)
     pause = _blocking(RunHandle.pause)
     resume = _blocking(RunHandle.resume)

@@ -47,9 +47,13 @@ def cast(d: Decision, task: Task, vote: Vote) -> None:
 
 def _require_current(d: Decision, task: Task, vote: Vote) -> None:
     if vote.round is None and task.shown_before:
-        raise Refused(f"'{task.path}' has been put before. Name the round that you saw; it is now in {task.round}{_sender(task)}.")
+        raise Refused(
+            f"'{task.path}' has been put before. Name the round that you saw; it is now in {task.round}{_sender(task)}."
+        )
     if vote.round not in (None, task.round):
-        raise Refused(f"The decision is for round {vote.round}, but '{task.path}' is in round {task.round}{_sender(task)}.")
+        raise Refused(
+            f"The decision is for round {vote.round}, but '{task.path}' is in round {task.round}{_sender(task)}."
+        )
     if vote.seen is not None and vote.seen != records.fingerprint(d.run.read(task.shown)):
         raise Refused(f"What '{task.path}' shows has been edited since you saw it. Look at it again.")
 
