@@ -27,6 +27,7 @@ from callsheet.flow.teams import READ_TOOL
 from callsheet.flow.values import Json, JsonObject, Violation, decode, encode
 
 _BYTES_PER_MESSAGE = 40  # roles, ids and the like
+_NEVER_SENT = ("usage", "timestamp")  # and every later turn would parse them again
 
 
 def next_turn(command: Command, brief: JsonObject) -> Question:
@@ -89,7 +90,8 @@ def _as_turn(response: ModelResponse, returns: JsonObject, answer: str) -> Outco
     if "answer" not in turn:
         # The whole response is kept, since providers want their reasoning and its signatures back.
         parts = [_replayable(part) if isinstance(part, ToolCallPart) else part for part in response.parts]
-        [turn["message"]] = decode(ModelMessagesTypeAdapter.dump_json([replace(response, parts=parts)]))
+        stored = ModelMessagesTypeAdapter.dump_json([replace(response, parts=parts)], exclude_none=True)
+        turn["message"] = {key: value for key, value in decode(stored)[0].items() if key not in _NEVER_SENT}
         turn["text"] = response.text
     return Outcome("succeeded", encode(turn, "the model's turn"))
 
