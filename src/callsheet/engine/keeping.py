@@ -76,7 +76,7 @@ def selection(older_than: str | float, states: Collection[str] | None, flow: str
 
 
 async def count(engine: Engine, wanted: Selection) -> Pruned:
-    groups = [RunCount(*row) for row in sorted(await engine.read(lambda store: PruneStore(store.db).count(wanted)))]
+    groups = [RunCount(*row) for row in await engine.read(lambda store: PruneStore(store.db).count(wanted))]
     return Pruned(sum(group.runs for group in groups), groups)
 
 

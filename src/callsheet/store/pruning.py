@@ -40,7 +40,8 @@ class PruneStore:
     def count(self, wanted: Selection) -> list[Row]:
         """Flow, state and number of runs."""
         where, params = self._where(wanted)
-        return self.db.query(f"select flow, state, count(*) from runs where {where} group by 1, 2", *params)
+        sql = f"select flow, state, count(*) from runs where {where} group by 1, 2 order by 1, 2"
+        return self.db.query(sql, *params)
 
     def page(self, wanted: Selection, after: Row, limit: int) -> list[Row]:
         """Time of creation, id and number of events, oldest first. `after` is the last row of the previous page."""
