@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
 
-.PHONY: demo test test-model lint bench
+.PHONY: demo test test-install test-model lint bench
 
 demo: $(VENV)/.base
 	@$(BIN)/callsheet demo
@@ -11,6 +11,9 @@ demo: $(VENV)/.base
 
 test: lint
 	$(BIN)/pytest -n 2
+
+test-install: $(VENV)/.dev
+	$(BIN)/pytest --timeout 900 tests/install/outside_the_checkout.py
 
 test-model: $(VENV)/.dev
 	$(BIN)/pytest --timeout 1800 tests/local_model/end_to_end.py
