@@ -107,7 +107,7 @@ async def test_versions_show_their_diff(desk):
 
 async def test_a_warning_says_when_no_worker_is_alive(sqlite_url):
     async with open_desk(sqlite_url, worker=False) as desk:
-        await desk.engine.start("echo", {"texts": []}, id="r")
+        await desk.engine.start("echo", {"texts": ["a"]}, id="r")
         for page in ("runs", "operations"):
             assert "No worker is alive" in await text(desk, page)
         assert "No live worker has echo" in await text(desk, "run", id="r")

@@ -1,4 +1,4 @@
-"""Runs in every state, for `callsheet demo --serve`. The runs are real; the bank's systems are played by these steps."""
+"""Runs in every state, for `callsheet demo --serve`. The runs are real, and these steps play the bank."""
 
 from __future__ import annotations
 

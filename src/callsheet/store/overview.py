@@ -19,7 +19,7 @@ def unsuccessful_counts(db: Dialect, flow: str | None, since: float | None) -> d
         "and flow || '' = coalesce(?, flow) group by state",
         *(since or 0.0, flow),
     )
-    return {state: count for state, count in rows}
+    return {row[0]: row[1] for row in rows}
 
 
 def input_openings(db: Dialect, runs: Collection[str]) -> dict[str, Json]:
@@ -38,6 +38,7 @@ def versions(db: Dialect, flow: str) -> list[Row]:
     return db.query("select hash, created from flows where name = ? order by created desc, hash", flow)
 
 
-def task_states(db: Dialect, run: str) -> list[Row]:
-    """Path and state of each task that has been reached."""
-    return db.query("select path, state from tasks where run = ? and path <> '' and state <> 'CREATED'", run)
+def task_states(db: Dialect, run: str) -> dict[str, str]:
+    """By path, of each task that has been reached."""
+    rows = db.query("select path, state from tasks where run = ? and path <> '' and state <> 'CREATED'", run)
+    return {row[0]: row[1] for row in rows}

@@ -81,6 +81,6 @@ async def _view(engine: Engine, run: RunView, flow: FlowBlock, place: Place) -> 
         return {}
     # A folded run lacks its maps' items, and they are counted too.
     is_folded = any(task.items for task in run.tasks)
-    stored = await engine.read(lambda store: overview.task_states(store.db, run.id)) if is_folded else []
-    states = {task.path: task.state for task in run.tasks} | {path: state for path, state in stored}
+    stored = await engine.read(lambda store: overview.task_states(store.db, run.id)) if is_folded else {}
+    states = {task.path: task.state for task in run.tasks} | stored
     return {"picture": lay_out(flow), "tallies": tally(flow, states)}
