@@ -14,6 +14,7 @@ from urllib.parse import quote, unquote
 
 from callsheet.config_channels import ChannelConfig, channels
 from callsheet.config_mcp import McpConfig, mcp_servers
+from callsheet.config_retention import RetentionConfig, retention_config
 from callsheet.config_table import ConfigError, Setting, Table
 from callsheet.config_telemetry import TelemetryConfig, telemetry_config
 from callsheet.config_triggers import ScheduleConfig, WebhookConfig, schedule_tables, webhook_tables
@@ -117,6 +118,7 @@ class Config:
     artifacts: ArtifactsConfig = ArtifactsConfig()
     telemetry: TelemetryConfig = field(default_factory=TelemetryConfig)
     channels: dict[str, ChannelConfig] = field(default_factory=dict)
+    retention: RetentionConfig = field(default_factory=RetentionConfig)
     _public_url: Setting | None = None
     _db: Setting | None = None
     _broker: Setting | None = None
@@ -156,6 +158,7 @@ class Config:
                 "schedules",
                 "webhooks",
                 "artifacts",
+                "retention",
                 "breaker",
             ),
             source,
@@ -170,6 +173,7 @@ class Config:
             schedules=schedule_tables(top.table("schedules")),
             webhooks=webhook_tables(top.table("webhooks")),
             telemetry=telemetry_config(top),
+            retention=retention_config(top),
             channels=channels(top.table("channels")),
             _public_url=top.setting("public_url"),
             _db=top.setting("db"),

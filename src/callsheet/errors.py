@@ -62,4 +62,11 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
 
 
 def missing_extra(feature: str, extra: str) -> Refused:
-    return Refused(f"{feature} needs the '{extra}' extra. Add it with: pip install 'callsheet[{extra}]'")
+    """The command names the extra's libraries: the name `callsheet` on PyPI is not this project's."""
+    from importlib import metadata
+
+    installed = next(iter(metadata.distributions(name="callsheet")), None)
+    declared = (line.partition(";") for line in (installed and installed.requires) or ())
+    libraries = " ".join(f'"{library.strip()}"' for library, _, marker in declared if f"extra == '{extra}'" in marker)
+    command = f"pip install {libraries}" if libraries else f'pip install ".[{extra}]", in a clone of Callsheet'
+    return Refused(f"{feature} needs the '{extra}' extra. Add it with: {command}")

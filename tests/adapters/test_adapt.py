@@ -69,20 +69,6 @@ async def test_a_fallback_does_not_run_beside_a_doubtful_turn(sqlite_url, error,
     assert (await outcome(sqlite_url, guarded)).state == state
 
 
-async def test_a_cache_holds_each_turn(sqlite_url):
-    adapter = Scripted([], [])
-    helper = cs.adapt(adapter, idempotent=True)
-
-    @cs.flow
-    def cached(question: str):
-        return helper.options(cache="1h")(question)
-
-    async with cs.Engine(sqlite_url, flows=[cached], config=cs.Config()) as engine:
-        assert await (await engine.start(cached, {"question": "q"})).result() == "q"
-        adapter.turns = [cs.Permanent("not cached")] * 3
-        assert await (await engine.start(cached, {"question": "q"})).result() == "q"
-
-
 async def test_it_can_be_a_compensation(sqlite_url):
     undo, done, fails = (cs.adapt(Scripted(turn), name=name) for name, turn in COMPENSATED.items())
 

@@ -165,7 +165,7 @@ async def test_a_bad_model_fails_for_good(settings, target, message):
 async def test_the_missing_extra_is_named(server, monkeypatch):
     monkeypatch.setitem(sys.modules, "pydantic_ai", None)
     monkeypatch.delitem(sys.modules, "callsheet.executors.agents.models", raising=False)
-    with pytest.raises(Permanent, match=r"callsheet\[agents\]"):
+    with pytest.raises(Permanent, match="the 'agents' extra"):
         await ask(server.model_config())
 
 

@@ -217,5 +217,5 @@ async def test_a_bad_resource_fails_for_good(resources, message):
 
 async def test_the_missing_extra_is_named(call, monkeypatch):
     monkeypatch.setitem(sys.modules, "httpx", None)
-    with pytest.raises(Permanent, match=r"callsheet\[http\]"):
+    with pytest.raises(Permanent, match="the 'http' extra"):
         await call()

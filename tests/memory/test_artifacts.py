@@ -183,7 +183,7 @@ async def test_a_task_lists_its_accepted_attempts_artifacts_and_its_run_owns_the
         run = await engine.start(cached)
         await ended(run)
         assert [made["name"] for made in (await run.task("a")).artifacts] == ["final"]
-        assert await asyncio.to_thread(engine.services.artifacts.delete_of_runs, [run.id]) == 2
+        assert (await engine.delete(run.id)).artifacts == 2
         assert await counts(engine) == (0, 0)
         assert await engine.artifacts.aread(await (await engine.start(cached)).result()) == b"final"
 

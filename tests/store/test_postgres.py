@@ -110,7 +110,7 @@ def test_no_error_shows_the_password(password):
 def test_the_missing_extra_is_named(monkeypatch, postgres_url):
     monkeypatch.setitem(sys.modules, "psycopg", None)
     monkeypatch.delitem(sys.modules, "callsheet.store.postgres")
-    with pytest.raises(Refused, match=r"pip install 'callsheet\[postgres\]'"):
+    with pytest.raises(Refused, match="the 'postgres' extra"):
         connect(postgres_url)
 
 

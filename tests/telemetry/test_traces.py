@@ -151,7 +151,8 @@ async def test_with_nothing_configured_nothing_is_observed_or_imported(sqlite_ur
 import asyncio, sys, callsheet as cs
 async def main():
     async with cs.Engine({sqlite_url!r}, config=cs.Config()) as engine:
-        print(engine.scheduler.ledger.observers, [m for m in sys.modules if m.startswith(("opentel", "prometheus"))])
+        observers = [each for each in engine.scheduler.ledger.observers if each != engine.notices.observe]
+        print(observers, [m for m in sys.modules if m.startswith(("opentel", "prometheus"))])
 asyncio.run(main())
 """
     assert await asyncio.to_thread(subprocess.check_output, [sys.executable, "-c", program], text=True) == "[] []\n"

@@ -31,6 +31,7 @@ COMMAND_MODULES = (
     "breaker",
     "workers",
     "schedules",
+    "keeping",
     "copy",
     "users",
 )

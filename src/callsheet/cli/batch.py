@@ -19,6 +19,7 @@ from callsheet.cli.tree import tally
 from callsheet.core.states import BLOCKED, FAILED, SUCCEEDED
 from callsheet.engine.engine import Engine
 from callsheet.flow.definition import Definition
+from callsheet.store.pruning import PruneStore
 
 MOST_EXAMPLES = 3
 PLAIN_PROGRESS_SECONDS = 2.0
@@ -26,6 +27,7 @@ PLAIN_PROGRESS_SECONDS = 2.0
 
 async def run_lines(session: Session, flow: Definition, lines: list[Line], priority: int, user: str | None) -> int:
     async with session.worker([flow], only=[line.id for line in lines]) as engine:
+        lines = await _without_deleted(session, engine, lines)
         _announce(session, lines, await start_missing(engine, flow, lines, priority, user))
         states = await _settle(session, engine, lines)
         if session.json:
@@ -41,12 +43,19 @@ async def run_lines(session: Session, flow: Definition, lines: list[Line], prior
 
 async def start_lines(session: Session, flow: Definition, lines: list[Line], priority: int, user: str | None) -> int:
     async with session.client(create=True) as engine:
+        lines = await _without_deleted(session, engine, lines)
         _announce(session, lines, await start_missing(engine, flow, lines, priority, user))
         if session.json:
             await _answer_each(session, engine, lines)
         else:
             session.say(*(line.id for line in lines))
     return DONE
+
+
+async def _without_deleted(session: Session, engine: Engine, lines: list[Line]) -> list[Line]:
+    if deleted := await engine.read(lambda store: PruneStore(store.db).deleted([line.id for line in lines])):
+        session.note(f"Left out {counted(len(deleted), 'line')} whose runs had ended and have been deleted.")
+    return [line for line in lines if line.id not in deleted]
 
 
 def _announce(session: Session, lines: list[Line], new: int) -> None:

@@ -23,6 +23,7 @@ class Batch:
     written: list[Run] = field(default_factory=list)
     gone: dict[str, bool] | None = None  # of each registered worker, once read
     caught_up: set[str] = field(default_factory=set)  # with what another process wrote
+    deleted: set[str] = field(default_factory=set)  # ids that were asked for, and that deleted runs still hold
     tell_others: bool = False
     gates_changed: bool = False  # in a way that other workers should hear of
 

@@ -12,9 +12,10 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from callsheet.config import Config
 from callsheet.core import inputs
-from callsheet.engine import approvals, breakers, bulk, feed
+from callsheet.engine import approvals, breakers, bulk, feed, keeping
 from callsheet.engine.budgets import refuse_unpriced
 from callsheet.engine.catalog import Catalog
+from callsheet.engine.export import export
 from callsheet.engine.feed import EventFilter
 from callsheet.engine.fleet.joining import CONCURRENCY, Role
 from callsheet.engine.handle import RunHandle
@@ -26,7 +27,9 @@ from callsheet.engine.people import People
 from callsheet.engine.presence import LEASE, Presence
 from callsheet.engine.publishing import Publications
 from callsheet.engine.requests import Request
+from callsheet.engine.retention import retaining
 from callsheet.engine.scheduler import Scheduler
+from callsheet.engine.second_starts import was_deleted
 from callsheet.engine.services import StoreServices
 from callsheet.engine.starts import check_name, start_request
 from callsheet.engine.stats import FlowStats, flow_stats
@@ -38,10 +41,11 @@ from callsheet.errors import NotFound, Refused, StoreError, did_you_mean, missin
 from callsheet.executors.memory import Memory
 from callsheet.executors.threads import Threads
 from callsheet.flow.definition import Definition
-from callsheet.flow.values import Json
+from callsheet.flow.values import Json, JsonObject
 from callsheet.store.connect import connect
 from callsheet.store.dialect import Dialect
 from callsheet.store.pool import Pool
+from callsheet.store.pruning import PruneStore
 from callsheet.store.runs import RunStore
 
 if TYPE_CHECKING:
@@ -143,6 +147,8 @@ class Engine:
         if self.catalog.flows and self._only is None:
             try:
                 await self._resources.enter_async_context(self.publications.following())
+                if self._is_worker and self.config.retention.ages:
+                    await self._resources.enter_async_context(retaining(self))
                 if self._is_worker and self.config.schedules:
                     running = pkgutil.resolve_name("callsheet.triggers.timetable:running")  # it is a layer above
                     await self._resources.enter_async_context(running(self))
@@ -200,6 +206,8 @@ class Engine:
                 raise Refused(f"Run '{id}': {refusal}") from None
 
         def refuse_clashes(store: RunStore) -> None:
+            if deleted := PruneStore(store.db).deleted(inputs_by_id):
+                raise was_deleted(min(deleted))
             stored = store.heads(inputs_by_id)
             for request in requests:
                 if request.run in stored:
@@ -299,6 +307,28 @@ class Engine:
     async def reset_breaker(self, resource: str | None = None, *, user: str | None = None) -> int:
         """Closes a resource's breaker, or the global one. Gives the number of runs that it had held."""
         return await breakers.reset_breaker(self, resource, user=user)
+
+    async def prune(
+        self,
+        older_than: str | float,
+        *,
+        states: Collection[str] | None = None,
+        flow: str | None = None,
+        dry_run: bool = False,
+    ) -> keeping.Pruned:
+        """Deletes the runs that ended longer ago than `older_than`: seconds, or text such as "30d"."""
+        wanted = keeping.selection(older_than, states, flow, self.clock())
+        return await (keeping.count(self, wanted) if dry_run else keeping.prune(self, wanted))
+
+    async def delete(self, run: str, *, forget: bool = False) -> keeping.Pruned:
+        """Deletes a run that has ended. `forget` also erases its audit records and keys' results, and frees its id."""
+        return await keeping.delete(self, check_name(run, "A run id"), forget=forget)
+
+    async def export(self, run: str, *, data: bool = True) -> JsonObject:
+        """The run's flow, events, data and logs as one JSON document, without credentials."""
+        id = check_name(run, "A run id")
+        await asyncio.to_thread(self.telemetry.flush_logs)
+        return await self.read(lambda store: export(store, id, self.config.redact, data=data))
 
     def memory(self, kind: str, *parts: str | int) -> Memory:
         """`memory("user", 42)` is what a node declares as `user:${...}`. Writes are stored at once."""

@@ -24,12 +24,13 @@ from callsheet.engine.dispatcher import Dispatcher
 from callsheet.engine.in_flight import InFlight
 from callsheet.engine.parking import Poisoned, park
 from callsheet.engine.requests import Request
-from callsheet.engine.second_starts import refuse_another_start
+from callsheet.engine.second_starts import refuse_another_start, was_deleted
 from callsheet.errors import NotFound, Refused, StoreError
 from callsheet.executors.runner import Attempt
 from callsheet.flow.nodes import Call, Work
 from callsheet.store.dialect import Conflict
 from callsheet.store.limits import HOLD_REASON, GateStore
+from callsheet.store.pruning import PruneStore
 from callsheet.store.runs import RunStore
 from callsheet.store.workers import Post, WorkerStore
 
@@ -126,6 +127,8 @@ class Ledger:
                 gates.lock(names, batch.now)
                 if lock:
                     self._load(batch, {request.run for request in requests} | self._dropped)
+                    if new := [r.run for r in requests if r.needs_lock and r.head and r.run not in batch.runs]:
+                        batch.deleted = PruneStore(self.store.db).deleted(new)
                 self._decide_and_write(batch, requests, lock)
         else:
             self._decide_and_write(batch, requests, lock)
@@ -241,6 +244,10 @@ class Ledger:
             if run is None:
                 if request.head is None:
                     raise NotFound(f"There is no run '{request.run}'.")
+                if request.run in batch.deleted:
+                    if request.claim is None:
+                        raise was_deleted(request.run)
+                    return  # to a trigger it is a duplicate, as it would be if the run were still there
                 if request.claim is not None and not request.claim(self.store.db):
                     return
                 head = request.head

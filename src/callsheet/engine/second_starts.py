@@ -22,5 +22,12 @@ def refuse_another_start(
             raise Clash(f"Run '{new.id}' already exists with another input. Use another id.")
 
 
+def was_deleted(id: str) -> Clash:
+    return Clash(
+        f"Run '{id}' has already been run, and then deleted. Starting it again could repeat its effects. "
+        "Use another id, or free this one with: callsheet delete RUN --forget"
+    )
+
+
 def _canonical(data: bytes) -> str:
     return json.dumps(decode(data), sort_keys=True)

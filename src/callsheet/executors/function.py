@@ -65,7 +65,7 @@ class FunctionExecutor:
         if answer.standing == "pending":
             return _put_off(command, f"{answer.holder} has the same key and has not settled")
         if answer.standing == "doubtful":
-            raise Unknown(f"{answer.holder} has the same key, and was skipped with its outcome unknown")
+            raise Unknown(f"{answer.holder} has the same key, and was skipped or deleted with its outcome unknown")
         if answer.output is None:
             return None
         try:

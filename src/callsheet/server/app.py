@@ -12,7 +12,7 @@ from fastapi.routing import iter_route_contexts
 from callsheet.engine.engine import Engine
 from callsheet.engine.feeds import Feeds
 from callsheet.server import metrics
-from callsheet.server.api import approvals, events, flows, operations, people, runs, sessions, steering
+from callsheet.server.api import approvals, events, flows, keeping, operations, people, runs, sessions, steering
 from callsheet.server.channels import callbacks, links
 from callsheet.server.console import routes as console
 from callsheet.server.door import Door, Identify
@@ -32,6 +32,7 @@ ROUTERS = [
     triggers.router,
     webhooks.router,
     people.router,
+    keeping.router,
     operations.router,
     operations.probes,
     metrics.router,

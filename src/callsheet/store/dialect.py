@@ -39,6 +39,7 @@ class Dialect(Protocol):
     skip_locked: str  # like `for_update`, but passes over rows that others hold
     each: str  # `from {each}` gives the column `value` for one parameter made by `listed`
     among: str  # `x {among}` tests x against one parameter made by `listed`
+    contains: str  # with a blob column in its {}, tests whether that holds the bytes of one parameter
 
     def listed(self, values: Collection[str]) -> Any: ...
 

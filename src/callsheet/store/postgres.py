@@ -38,6 +38,7 @@ class Postgres:
     skip_locked = "for update skip locked"
     among = "= any(?::text[])"
     each = "unnest(?::text[]) as value"
+    contains = "position(? in {}) > 0"
 
     def __init__(self, url: str, *, create: bool, lease: float) -> None:
         self.types = {"text": 'text collate "C"', "int": "bigint", "real": "float8", "blob": "bytea", "clustered": ""}
