@@ -47,16 +47,17 @@ async def fill(engine, runs, tasks, seconds):
     return True
 
 
-def pages(tasks, seq):
+def pages(tasks):
+    """Each request takes another moment for HALF and END, so that none is answered from the last one's work."""
     return [
         *("runs", "runs?state=FAILED", "runs?state=SUCCEEDED&flow=large", "runs?q=r5", "bulk?command=retry"),
         *("inbox", "approval?run=r1&task=review", "flows", "flow?name=small", "flow?name=large"),
         *("flow?name=small&view=versions", "start?flow=small", "operations", "run?id=r1"),
         *(f"run?id=large{rest}" for rest in ("", "&view=timeline", "&view=events", "&task=each")),
         f"run?id=large&task=each[{tasks - 1}]",
-        f"run?id=large&at={seq // 2}",
-        f"run?id=large&at={seq - 1}&task=each[5]",
-        f"run?id=large&at={seq - 1}&view=timeline",
+        "run?id=large&at=HALF",
+        "run?id=large&at=END&task=each[5]",
+        "run?id=large&at=END&view=timeline",
         "fork?run=large&task=each[5]",
     ]
 
@@ -71,11 +72,12 @@ async def measure(engine, tasks, repeat, only):
             base_url=f"{url_of(listener)}/console/", headers=headers, trust_env=False, timeout=60
         )
         async with serving(engine.asgi(), listener), client:
-            for page in (page for page in pages(tasks, seq) if only in page):
+            for page in (page for page in pages(tasks) if only in page):
                 times = []
-                for _ in range(repeat):
+                for back in range(1, repeat + 1):
+                    address = page.replace("HALF", str(seq // 2 - back)).replace("END", str(seq - back))
                     began = time.perf_counter()
-                    (await client.get(page, follow_redirects=True)).raise_for_status()
+                    (await client.get(address, follow_redirects=True)).raise_for_status()
                     times.append(1000 * (time.perf_counter() - began))
                 print(f"| `{page}` | {times[0]:.0f} | {statistics.median(times):.0f} |", flush=True)
                 slow += [page] * (statistics.median(times) > TARGET_MS)

@@ -39,7 +39,8 @@ class Language:
             return self.text("{n} ms", n="<1" if seconds < 0.001 else round(seconds * 1000))
         if seconds < 59.95:
             return self.text("{n} s", n=f"{seconds:.1f}")
-        parts, left = [], round(seconds)
+        parts: list[str] = []
+        left = round(seconds)
         for size, pattern in _UNITS:
             count, left = divmod(left, size)
             if count or parts:

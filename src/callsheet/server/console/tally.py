@@ -35,8 +35,12 @@ class Tally:
 
 def tally(flow: FlowBlock, states: Mapping[str, str]) -> dict[str, Tally]:
     tallies: dict[str, Tally] = {}
+    items_of: dict[str, str] = {}  # a map's items share a place, which is slow to work out for each
     for path, state in states.items():
-        place = node_at(flow, path)[0]
+        parent = path.rpartition("[")[0] if path.endswith("]") else None
+        place = items_of.get(parent or "") or node_at(flow, path)[0]
+        if parent and place.endswith("[*]"):
+            items_of[parent] = place
         found = tallies.get(place) or tallies.setdefault(place, Tally())
         found.counts[state] += 1
         found.first.setdefault(state, path)
