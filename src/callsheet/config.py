@@ -6,11 +6,12 @@ import json
 import os
 import re
 import tomllib
+from base64 import b64encode
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
-from urllib.parse import quote, unquote
+from urllib.parse import quote, unquote, urlsplit
 
 from callsheet.config_channels import ChannelConfig, channels
 from callsheet.config_mcp import McpConfig, mcp_servers
@@ -89,10 +90,15 @@ class ResourceConfig:
     limits: Limits = Limits()
 
     def credentials(self) -> list[str]:
-        """The header values that are secret by their header's name."""
+        """The header values that are secret by their header's name, and the password in `base_url`."""
         named = (value.peek() for name, value in self.headers.items() if re.search(_CREDENTIAL_HEADER, name))
         # A server that echoes "Bearer abc" may leave the scheme out.
-        return [part for value in named for part in (value, value.rpartition(" ")[2])]
+        secrets = [part for value in named for part in (value, value.rpartition(" ")[2])]
+        url = urlsplit(self.base_url.peek() if self.base_url else "")
+        if url.password:  # it is sent as Basic authentication
+            pair = unquote(f"{url.username}:{url.password}")
+            secrets += (unquote(url.password), b64encode(pair.encode()).decode())
+        return secrets
 
 
 @dataclass(frozen=True)
@@ -232,7 +238,10 @@ class Config:
 def hide(secrets: Iterable[str], text: str) -> str:
     """Replaces each secret with `***`, also where it is escaped for JSON or a URL."""
     long_enough = (secret for secret in secrets if len(secret) >= SHORTEST_SECRET)
-    forms = {form for secret in long_enough for form in (secret, json.dumps(secret)[1:-1], quote(secret, safe=""))}
+    forms = set()
+    for secret in long_enough:
+        escaped = json.dumps(secret)[1:-1]
+        forms |= {secret, escaped, escaped.replace("/", "\\/"), quote(secret, safe="")}
     for form in sorted(forms, key=len, reverse=True):
         text = text.replace(form, "***")
     return text

@@ -131,3 +131,24 @@ async def test_a_bad_fork_is_refused_with_the_cause(engine):
         await parent.fork("draft", input={"n": "x"})
     with pytest.raises(cs.Refused, match="already exists"):
         await parent.fork("draft", id=parent.id)
+
+
+async def test_renaming_an_unsafe_node_does_not_repeat_it_without_consent(engine):
+    a, pay = safe("a"), scripted("pay")
+    parent = await finished(engine, flow(a=call(a), pay=call(pay)))
+    with pytest.raises(cs.Refused, match="would repeat unsafe steps: pay"):
+        await parent.fork("a", flow=flow(a=call(a), payment=call(pay)))
+
+
+async def test_a_fork_cannot_keep_what_its_unfinished_parent_could_undo(engine):
+    pay = call(scripted("pay"), compensate=call(scripted("refund")))
+    parent = await finished(engine, flow(pay=pay, ok={"approval": {"show": "${pay}"}}))
+    with pytest.raises(cs.Refused, match="could still undo 'pay'"):
+        await parent.fork("ok")
+
+
+@pytest.mark.parametrize("edited", [[1], [True, 2, 3], [1.0, 2, 3]])
+async def test_any_edit_to_a_list_reaches_the_map_over_it(engine, edited):
+    f = flow("${m}", a=call(safe("a")), m={"map": "${input}", "do": call(safe("item"), "${item}")})
+    parent = await finished(engine, f, [1, 2, 3])
+    assert repr(await (await parent.fork("a", input=edited)).result()) == repr(edited)

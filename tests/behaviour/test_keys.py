@@ -1,6 +1,7 @@
 """Business keys, and settling blocked tasks in bulk."""
 
 import asyncio
+import threading
 
 import pytest
 
@@ -30,8 +31,9 @@ async def test_a_key_waits_for_its_unknown_holder_without_using_up_retries(engin
     first = await engine.start(f)
     await first.wait()
     second = await engine.start(f)
-    view = await until(second, lambda view: view.tasks[0].attempts > 1 and view.waiting)
-    assert first.id in view.waiting[0].text
+    view = await until(second, lambda view: view.state == "BLOCKED" and view.seq > 12)
+    assert (view.waiting[0].reason, view.waiting[0].command) == ("key", f"callsheet show {first.id}")
+    assert view.tasks[0].attempts == 0
     await first.resolve("pay", "output", output="paid")
     assert await second.result() == "paid"
     assert len(pay.calls) == 1
@@ -120,3 +122,41 @@ async def test_text_from_a_step_streams_to_a_listener(engine):
     await gate.reached()
     asyncio.get_running_loop().call_soon(gate.open)
     assert [(token.task, token.text) async for token in run.stream()] == [("talk", "a"), ("talk", "b")]
+
+
+async def test_a_result_held_for_review_keeps_its_key_through_a_cancel_and_retry(engine):
+    pay = keyed()
+    first = await engine.start(flow(pay=call(pay, "order", review_if=True)))
+    await first.wait()
+    await first.cancel()
+    await first.retry()
+    await first.approve("pay", user="lead")
+    assert await (await engine.start(flow("${pay}", name="other", pay=call(pay, "order")))).result() == "order"
+    assert len(pay.calls) == 1
+
+
+async def test_a_holder_that_took_its_fallback_leaves_the_effect_to_be_done(engine):
+    pay = keyed(cs.Permanent("declined"))
+    assert await (await engine.start(flow("${pay}", pay=call(pay, "order", fallback={"set": "no"})))).result() == "no"
+    assert await (await engine.start(flow("${pay}", name="other", pay=call(pay, "order")))).result() == "order"
+
+
+async def test_a_thread_that_outlives_an_async_steps_deadline_is_not_repeated(engine):
+    done, release = [], threading.Event()
+
+    def write():
+        release.wait(30)
+        done.append("paid")
+        return "paid"
+
+    pay = scripted("pay", then=lambda _: asyncio.to_thread(write), check=lambda value: None, timeout=0.05)
+    run = await engine.start(flow("${pay}", pay=call(pay)))
+    assert [wait.reason for wait in (await run.settled()).waiting] == ["unknown"]
+    release.set()
+    assert (await run.result(), done) == ("paid", ["paid"])
+
+
+def test_an_unsafe_step_cannot_follow_an_approval_that_may_be_passed_over():
+    gate = {"on_failure": "skip", "nodes": {"a": call(safe("a")), "ok": {"approval": {"show": "${a}"}}}}
+    with pytest.raises(cs.FlowError, match="may fail before its approval"):
+        flow(gate=gate, pay=call(scripted("pay"), after=["gate"]))

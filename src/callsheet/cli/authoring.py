@@ -44,11 +44,13 @@ def init(
 def check(session: Session, flow: FlowName) -> None:
     """Report every fault in a flow, with file, line and fix."""
     from callsheet.config import Config
+    from callsheet.engine.resources import refuse_missing_resources
     from callsheet.flow.faults import Fault, FlowError
 
     try:
         definition = load_flow(flow)
-        Config.load()
+        if (config := Config.load()).resources:  # with none, the flow is being checked apart from any deployment
+            refuse_missing_resources(definition, config)
     except Refused as refusal:
         faults = refusal.faults if isinstance(refusal, FlowError) else [Fault(None, None, str(refusal))]
         session.answer({"ok": False, "faults": [asdict(fault) for fault in faults]})

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from callsheet.core import budgets, failure, scope
+from callsheet.core import budgets, failure, keys, scope
 from callsheet.core.commands import Command, Outcome
 from callsheet.core.demands import Rates
 from callsheet.core.memory import namespaces_of
@@ -174,7 +174,11 @@ def _settle_attempt(d: Decision, task: Task, outcome: Outcome) -> None:
     if task.violation != (status == "invalid"):  # `error` is then what the next attempt is told
         d.note(task, "violation", violation=not task.violation)
     if status == "unstarted":
-        requeue(d, task, error=error, violation=False, wake_at=d.now + (outcome.retry_after or 0.0))
+        put_off = {"error": error, "attempts": task.attempts - 1, "wake_at": keys.next_look(task, d.now)}
+        if outcome.error and outcome.error["type"] == keys.KEY_BLOCKED and not (task.stopping or task.beaten):
+            d.move(task, "block", reason="key", detail=outcome.error["run"], **put_off)
+        else:
+            requeue(d, task, **put_off)
     elif status == "permanent":
         failure.fail(d, task, error)
     elif status == "lost" and task.safe:
@@ -201,7 +205,8 @@ def _settle_check(d: Decision, task: Task, outcome: Outcome) -> None:
         d.run.writes.update(outcome.writes or {})
         d.complete(task, decode(outcome.output), outcome.output, in_doubt=False, probe=None, error=None)
     elif outcome.status == "unstarted":
-        d.move(task, "block", reason="unknown", probe=None, wake_at=d.now + (outcome.retry_after or 0.0))
+        wake_at: float | None = keys.next_look(task, d.now) if outcome.error else d.now
+        d.move(task, "block", reason="unknown", probe=None, wake_at=wake_at)
     elif outcome.status != "absent":
         failed = task.failed_probes + 1
         again = failed <= node.retry.max and task.crashes < MAX_CRASHES

@@ -26,7 +26,9 @@ def decide(run: Run, given: inputs.Input, now: float) -> None:
 
 
 def _fire(d: Decision, task: Task) -> None:
-    if task.is_work:
+    if task.reason == "key":
+        d.move(task, "release")
+    elif task.is_work:
         d.run.offered.append(task)
     else:
         d.move(task, "wake")

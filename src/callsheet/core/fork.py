@@ -6,15 +6,19 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, fields
 from typing import TYPE_CHECKING
 
+from pydantic_core import to_json
+
 from callsheet.core import paths, rerun, scope
+from callsheet.core.compensation import is_owed
 from callsheet.core.inputs import Heirloom
 from callsheet.core.paths import COMPENSATE, FALLBACK
 from callsheet.core.run import Run
-from callsheet.core.states import CREATED, PASSED, SKIPPED
-from callsheet.core.structure import child_node
+from callsheet.core.states import CREATED, OPEN, PASSED, SKIPPED
+from callsheet.core.structure import child_node, walk
 from callsheet.core.task import Task
+from callsheet.errors import Refused
 from callsheet.flow.contract import Contract
-from callsheet.flow.nodes import Block, Case, FlowBlock, Level, Node, StepSpec
+from callsheet.flow.nodes import Block, Call, Case, FlowBlock, Level, Node, StepSpec, Work
 from callsheet.flow.teams import Member
 from callsheet.flow.template import ExpressionError, Template
 from callsheet.flow.values import Json, JsonObject, Violation, encode
@@ -46,9 +50,16 @@ def plan_fork(parent: Run, twin: Run, start: Task, flow: FlowBlock, input: Json)
     for path in causes:
         plan.add(parent, parent.at(path), parent.root)
     result = Inheritance()
+    actions = {_action(node) for node in walk(flow) if isinstance(node, Work)}
     for task in parent.below(parent.root):
         node = _node_at(flow, task.path)
-        if task.key == COMPENSATE or task.state == CREATED or node is None:
+        if task.key == COMPENSATE or task.state == CREATED:
+            continue
+        has_effect = rerun.has_standing_effect(task) or (task.path in parent.live and not task.safe)
+        if node is None:
+            if has_effect and isinstance(task.node, Work) and _action(task.node) in actions:
+                result.again[task.path] = "it is gone from the flow, but another node makes the same call"
+                result.repeats.append(task.path)
             continue
         facts: JsonObject = {}
         is_kept = task.state in PASSED and not (task.path in plan.reset or task.path in plan.resumed or task.undone)
@@ -57,9 +68,14 @@ def plan_fork(parent: Run, twin: Run, start: Task, flow: FlowBlock, input: Json)
             facts = {"borrowed": True, "safe": task.safe, "attempts": task.attempts, "in_doubt": task.in_doubt}
             facts |= {"completed": task.completed, "fell_back": task.fell_back}
             result.kept.append(task.path)
+            if parent.root.state in OPEN and is_owed(parent, task):
+                raise Refused(
+                    f"Run {parent.id} has not ended, and could still undo '{task.path}', which the fork would keep. "
+                    "Cancel it or let it end, and fork it then."
+                )
         elif task.path in plan.reset or task.path in plan.resumed:
             result.again[task.path] = causes.get(task.path) or _why(task, plan)
-            if rerun.has_standing_effect(task) or (task.path in parent.live and not task.safe):
+            if has_effect:
                 result.repeats.append(task.path)
             if task.fell_back and task.path not in plan.reset and task.path not in plan.first_choice:
                 facts |= {"phase": FALLBACK, "fell_back": True}
@@ -86,6 +102,10 @@ def inherit(d: Decision, heirlooms: Iterable[Heirloom]) -> None:
             d.move(task, "skip" if heirloom.state == SKIPPED else "inherit", **facts)
 
 
+def _action(node: Work) -> str:
+    return node.step.name if isinstance(node, Call) else node.resource
+
+
 def _why(task: Task, plan: rerun.Plan) -> str:
     if task.undone:
         return "it was undone"
@@ -99,15 +119,16 @@ def _spoilt(parent: Run, twin: Run, flow: FlowBlock, input: Json) -> dict[str, s
     constants = {"input": input, "shared": flow.shared.evaluate({"input": input}.__getitem__)}
     scope.block_memo(twin.root).constants = constants
     assert isinstance(parent.root.node, FlowBlock)
-    edited = constants != scope.flow_constants(parent, parent.root, parent.root.node)
-    causes = {}
+    # As bytes, because Python takes 1, 1.0 and true for the same.
+    edited = to_json(constants) != to_json(scope.flow_constants(parent, parent.root, parent.root.node))
+    causes: dict[str, str] = {}
     for task in parent.below(parent.root):
         assert task.parent is not None
         node = _node_at(flow, task.path)
         needs = _needs(task.parent.node, task) == _needs(_node_at(flow, task.parent.path), task)
-        if task.state == CREATED or task.key == COMPENSATE:
+        if task.state == CREATED or task.key == COMPENSATE or any(above.path in causes for above in task.ancestors()):
             continue
-        if node is None or not needs or _meaning(node) != _meaning(task.node):
+        if node is None or not needs or repr(_meaning(node)) != repr(_meaning(task.node)):
             causes[task.path] = "the flow has changed here"
         elif edited and _readings(parent, task) != _readings(twin, twin.at(task.path)):
             causes[task.path] = "it reads input that has changed"

@@ -148,6 +148,7 @@ def reopen(d: Decision, plan: Plan, feedback: JsonObject | None = None) -> None:
             facts |= {"phase": FALLBACK, "fell_back": True}
         if path not in plan.reset and task.phase == REVIEW and path not in plan.stale:
             facts |= {"phase": REVIEW, "output": task.output, "completed": task.completed, "safe": task.safe}
+            facts |= {"worked_in": task.worked_in or task.round, "borrowed": task.borrowed}
         if path in undone:
             facts["undos"] = task.undos + 1
         if not task.is_work:

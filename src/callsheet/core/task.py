@@ -56,6 +56,7 @@ class Task:
     beaten: bool = False  # its race was won while an attempt that could not be interrupted was running
     undoing: str | None = None  # the task whose compensation it waits for
     undone: bool = False
+    worked_in: int | None = None  # the earlier round whose result it has kept for its review
     undos: int = 0  # in earlier rounds
     cached_by: str | None = None  # the run whose result it reused
     borrowed: bool = False  # another run did the work, so this one never undoes it

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import difflib
 import sys
-from collections.abc import Iterator, Mapping
-from dataclasses import fields, is_dataclass
+from collections.abc import Mapping
 from typing import Any
 
 from callsheet.config import Config
+from callsheet.core.structure import walk
+from callsheet.engine.resources import missing_resources
 from callsheet.engine.starts import check_name
 from callsheet.errors import Refused, did_you_mean
 from callsheet.flow.definition import Definition, define
 from callsheet.flow.documents import MAX_FILE_BYTES, parse_document
 from callsheet.flow.faults import Fault, FlowError, Source
-from callsheet.flow.nodes import Agent, Http, Node
+from callsheet.flow.nodes import Agent
 from callsheet.flow.steps import Step
 from callsheet.flow.values import Json
 
@@ -44,12 +45,9 @@ def check_draft(
 
 
 def unconfigured(flow: Definition, config: Config) -> list[str]:
-    problems = []
-    for node in _nodes(flow.root):
-        if isinstance(node, Http) and node.resource not in config.resources:
-            hint = did_you_mean(node.resource, config.resources)
-            problems.append(f"the server's callsheet.toml has no [resources.{node.resource}].{hint}")
-        elif isinstance(node, Agent) and node.model not in config.models:
+    problems = [f"the server's {problem}" for problem in missing_resources(flow, config)]
+    for node in walk(flow.root):
+        if isinstance(node, Agent) and node.model not in config.models:
             hint = did_you_mean(node.model, config.models)
             problems.append(f"the server's callsheet.toml has no [models.{node.model}].{hint}")
     return problems
@@ -88,17 +86,3 @@ def _models_beside(steps: Mapping[str, Step[..., Any]]) -> dict[str, Any]:
         for name, value in vars(module).items()
         if isinstance(value, type) and value is not BaseModel and issubclass(value, BaseModel)
     }
-
-
-def _nodes(root: Node) -> Iterator[Node]:
-    pending: list[Any] = [root]
-    seen: set[int] = set()
-    while pending:
-        part = pending.pop()
-        if isinstance(part, dict | list | tuple):
-            pending += part.values() if isinstance(part, dict) else part
-        elif is_dataclass(part) and id(part) not in seen:
-            seen.add(id(part))
-            pending += [getattr(part, field.name, None) for field in fields(part)]
-            if isinstance(part, Node):
-                yield part

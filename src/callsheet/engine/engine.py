@@ -3,60 +3,39 @@
 from __future__ import annotations
 
 import asyncio
-import pkgutil
-import time
-from collections.abc import AsyncGenerator, Callable, Collection, Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import AsyncExitStack
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from collections.abc import AsyncGenerator, Callable, Collection, Iterable, Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Self
 
-from callsheet.config import Config
 from callsheet.core import inputs
 from callsheet.engine import approvals, breakers, bulk, feed, keeping
 from callsheet.engine.budgets import refuse_unpriced
-from callsheet.engine.catalog import Catalog
 from callsheet.engine.export import export
 from callsheet.engine.feed import EventFilter
-from callsheet.engine.fleet.joining import CONCURRENCY, Role
 from callsheet.engine.handle import RunHandle
 from callsheet.engine.ledger import refuse_another_start
 from callsheet.engine.listing import page_of_runs
 from callsheet.engine.memory import named_memory
-from callsheet.engine.notifying import Notices
 from callsheet.engine.people import People
-from callsheet.engine.presence import LEASE, Presence
 from callsheet.engine.publishing import Publications
-from callsheet.engine.requests import Request
 from callsheet.engine.retention import retaining
-from callsheet.engine.scheduler import Scheduler
+from callsheet.engine.runtime import Runtime
 from callsheet.engine.second_starts import was_deleted
-from callsheet.engine.services import StoreServices
 from callsheet.engine.starts import check_name, start_request
 from callsheet.engine.stats import FlowStats, flow_stats
-from callsheet.engine.streams import Streams
-from callsheet.engine.telemetry.wiring import Telemetry
 from callsheet.engine.views import EventView, RunSummary
-from callsheet.engine.watchers import Watch
-from callsheet.errors import NotFound, Refused, StoreError, did_you_mean, missing_extra
+from callsheet.errors import NotFound, Refused, did_you_mean, missing_extra
 from callsheet.executors.memory import Memory
-from callsheet.executors.threads import Threads
 from callsheet.flow.definition import Definition
 from callsheet.flow.values import Json, JsonObject
-from callsheet.store.connect import connect
-from callsheet.store.dialect import Dialect
-from callsheet.store.pool import Pool
 from callsheet.store.pruning import PruneStore
 from callsheet.store.runs import RunStore
 
 if TYPE_CHECKING:
-    from taskiq import AsyncBroker
-
     from callsheet.executors.artifacts import Artifacts
 
-T = TypeVar("T")
 
-
-class Engine:
+class Engine(Runtime):
     """Use it as `async with Engine(...) as engine`.
 
     A worker resumes the unfinished runs of its flows by itself; `only` narrows that to some run ids. With
@@ -66,118 +45,29 @@ class Engine:
     executors. An engine given `queues` is one: it drives no runs, and has at most `concurrency` steps in flight.
     """
 
-    notices: Notices  # once it has been entered
-
-    def __init__(
-        self,
-        db: str | None = None,
-        *,
-        flows: Iterable[Definition] = (),
-        deps: Any = None,
-        worker: bool = True,
-        config: Config | None = None,
-        only: Collection[str] | None = None,
-        broker: str | AsyncBroker | None = None,
-        queues: Sequence[str] = (),
-        concurrency: int = CONCURRENCY,
-        grace: float = 10.0,
-        lease: float = LEASE,
-        create: bool = True,
-        clock: Callable[[], float] = time.time,
-        metrics_port: int | None = None,
-    ) -> None:
-        self.config = Config.load() if config is None else config
-        self.db = self.config.database(db)
-        self.clock = clock
-        self._threads = Threads()
-        self.catalog = Catalog(map(_require_flow, flows), self.config, self._threads)
-        self.streams = Streams()
-        self.telemetry = Telemetry(self.config, metrics_port)
-        self.people = People(self)
-        self.publications = Publications(self)
-        self._deps = deps
-        self._is_worker = worker
-        self._only = None if only is None else frozenset(only)
-        self._role = Role((broker or self.config.broker) if worker else None, queues, concurrency)
-        self._grace = grace
-        self._lease = lease
-        self._create = create
-        self._scheduler: Scheduler | None = None
-        self._reader: RunStore | None = None
-        self._reading = ThreadPoolExecutor(1, "callsheet-read")
-        self._resources = AsyncExitStack()
-
     async def __aenter__(self) -> Self:
-        if self._scheduler is not None:
-            raise RuntimeError("An Engine can be entered only once.")
-        async with AsyncExitStack() as stack:
-            deps = self._deps
-            if deps is None and self._is_worker and self.config.deps:
-                deps = await stack.enter_async_context(_lifespan(self.config.deps)())
-            stack.push_async_callback(self.catalog.close)
-            writer = await asyncio.to_thread(self._connect)
-            stack.push_async_callback(asyncio.to_thread, writer.close)
-            stack.push_async_callback(asyncio.to_thread, self._close_reader)
-            ledger = self._role.ledger(RunStore(writer), self.catalog, deps, self._only)
-            scheduler = Scheduler(ledger, asyncio.get_running_loop(), self._threads, self.clock)
-            presence, on_hint = None, self.publications.and_look(scheduler.look_for_work)
-            if self._is_worker:
-                presence = await asyncio.to_thread(
-                    lambda: Presence(
-                        self._connect(), self.catalog, self._lease, on_hint, taking=self._only is None, post=ledger.post
-                    )
-                )
-                stack.push_async_callback(asyncio.to_thread, presence.close)
-            pool = self._pool = Pool(self._connect)
-            stack.push_async_callback(asyncio.to_thread, pool.close)
-            scheduler.runner.services = StoreServices(pool, self.catalog, self.streams, self.clock)
-            stack.push_async_callback(asyncio.to_thread, self.telemetry.close)
-            await asyncio.to_thread(self.telemetry.open, ledger, scheduler.runner, pool, runs_steps=self._is_worker)
-            stack.push_async_callback(scheduler.runner.close)
-            await stack.enter_async_context(self._role.messaging(scheduler))
-            self.notices = Notices(
-                self.catalog, self._connect, self._threads, deps, self.clock, is_worker=self._is_worker
-            )
-            stack.push_async_callback(self.notices.close, 0.0)
-            ledger.observers.append(self.notices.observe)
-            scheduler.on_hint = self.notices.look
-            self.notices.look()
-            scheduler.start(presence)
-            self._scheduler, self._resources = scheduler, stack.pop_all()
+        await super().__aenter__()
         if self.catalog.flows and self._only is None:
             try:
                 await self._resources.enter_async_context(self.publications.following())
                 if self._is_worker and self.config.retention.ages:
                     await self._resources.enter_async_context(retaining(self))
                 if self._is_worker and self.config.schedules:
-                    running = pkgutil.resolve_name("callsheet.triggers.timetable:running")  # it is a layer above
+                    from callsheet.triggers.timetable import running
+
                     await self._resources.enter_async_context(running(self))
             except BaseException:
                 await self.__aexit__()
                 raise
         return self
 
-    async def __aexit__(self, *_: object) -> None:
-        scheduler = self.scheduler
-        try:
-            scheduler.stop(self._grace)
-            await asyncio.shield(scheduler.stopped)
-            await self.notices.close(self._grace)
-        finally:
-            scheduler.stop(0.0)  # a second interrupt cuts the grace period short
-            await asyncio.shield(scheduler.stopped)
-            await self._resources.aclose()
+    @cached_property
+    def people(self) -> People:
+        return People(self)
 
-    @property
-    def scheduler(self) -> Scheduler:
-        if self._scheduler is None:
-            raise RuntimeError("The engine is not running. Use it as: async with cs.Engine(...) as engine")
-        return self._scheduler
-
-    async def serve_forever(self) -> None:
-        """Returns when the engine is closed, and raises if its scheduler fails."""
-        if fault := await asyncio.shield(self.scheduler.stopped):
-            raise fault
+    @cached_property
+    def publications(self) -> Publications:
+        return Publications(self)
 
     async def start(
         self,
@@ -256,12 +146,6 @@ class Engine:
     ) -> AsyncGenerator[list[EventView]]:
         """Batches of matching events: the `last` so far, or one run's `after` a seq, and then the new ones."""
         return feed.follow(self, wanted or EventFilter(), last, after)
-
-    def add(self, flow: Definition) -> None:
-        """Takes on a flow, or another version of one, while running."""
-        if _require_flow(flow).hash not in self.catalog.flows:
-            self.catalog.add(flow)
-            self.scheduler.look_for_work(new_steps=True)
 
     async def blocked(
         self, *, flow: str | None = None, run: str | None = None, task: str | None = None, reason: str | None = None
@@ -346,60 +230,13 @@ class Engine:
         `identify` takes a request, and gives a Principal, the name of a user, or None.
         """
         try:
-            create_app = pkgutil.resolve_name("callsheet.server.app:create_app")  # by name: it is a layer above
+            from callsheet.server.app import create_app
         except ModuleNotFoundError as error:
             raise missing_extra("engine.asgi()", "server") from error
         return create_app(self, identify=identify, **options)
 
-    # For handles and the layers above
-
-    @property
-    def services(self) -> StoreServices:
-        services = self.scheduler.runner.services
-        assert isinstance(services, StoreServices)
-        return services
-
-    def submit(self, request: Request) -> asyncio.Future[None]:
-        request.reply = reply = asyncio.get_running_loop().create_future()
-        self.scheduler.submit(request)
-        return reply
-
-    def watch(self, run: str, *, or_blocked: bool) -> asyncio.Future[tuple[str, bytes | None]]:
-        watch = Watch(run, or_blocked, asyncio.get_running_loop().create_future())
-        self.scheduler.submit(watch)
-        return watch.reply
-
-    async def read(self, query: Callable[[RunStore], T]) -> T:
-        """Runs `query` on one snapshot, on a connection and thread apart from the scheduler's."""
-
-        def in_snapshot() -> T:
-            if self._reader is None:
-                self._reader = RunStore(self._connect())
-            with self._reader.db.transaction(write=False):
-                return query(self._reader)
-
-        if self.scheduler.stopped.done():
-            raise RuntimeError("The engine has been closed.")
-        return await asyncio.get_running_loop().run_in_executor(self._reading, in_snapshot)
-
-    async def transact(self, work: Callable[[Dialect], T], *, write: bool) -> T:
-        """Runs `work` in a transaction of its own, for the tables that are not a run's."""
-
-        def in_transaction() -> T:
-            with self._pool.transaction(write=write) as db:
-                return work(db)
-
-        if self.scheduler.stopped.done():
-            raise StoreError("The engine has been closed.")
-        return await asyncio.to_thread(in_transaction)
-
-    def _connect(self) -> Dialect:
-        return connect(self.db, create=self._create, lease=self._lease)
-
-    def _close_reader(self) -> None:
-        self._reading.shutdown()
-        if self._reader is not None:
-            self._reader.db.close()
+    def _on_hint(self, look_for_work: Callable[[], None]) -> Callable[[], None]:
+        return self.publications.and_look(look_for_work)
 
     def _flow(self, flow: Definition | str) -> Definition:
         if isinstance(flow, str):
@@ -409,16 +246,3 @@ class Engine:
         if flow.root.has_budget:
             refuse_unpriced(flow, self.config)
         return flow
-
-
-def _require_flow(flow: object) -> Definition:
-    if not isinstance(flow, Definition):
-        raise Refused(f"{flow!r} is not a flow. Use cs.load(path) or @cs.flow.")
-    return flow
-
-
-def _lifespan(name: str) -> Any:
-    try:
-        return pkgutil.resolve_name(name)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise Refused(f"The configured deps '{name}' cannot be loaded: {error}") from error

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
-from functools import reduce
+from functools import lru_cache, reduce
 from itertools import islice
 
 from callsheet.core import attempts, paths
@@ -24,7 +24,7 @@ from callsheet.engine.stats_folding import Folding
 from callsheet.engine.timeline import attempts_of
 from callsheet.engine.views import Note, RunView, TaskDetail, TaskView, Usage
 from callsheet.errors import NotFound, Refused, did_you_mean
-from callsheet.flow.nodes import Agent, Block, Call, Node
+from callsheet.flow.nodes import Agent, Block, Call, FlowBlock, Node
 from callsheet.flow.teams import Team
 from callsheet.flow.template import ExpressionError
 from callsheet.flow.values import JsonObject, Violation
@@ -47,9 +47,15 @@ def load(store: RunStore, catalog: Catalog, id: str, at: int | None = None) -> R
         return run
     if not 1 <= at <= head.seq:
         raise Refused(f"Run {id} has events 1 to {head.seq}, so there is none numbered {at}.")
-    run = Run(replace(head, seq=0, parked=None), flow, store)
+    return _folded_until(store, flow, id, head.span_id, at)
+
+
+@lru_cache(maxsize=1)
+def _folded_until(store: RunStore, flow: FlowBlock, id: str, span_id: str, at: int) -> Run:
+    """The past does not change, and a page asks several things of one moment. The span tells a reused id apart."""
+    run, tasks = Run(replace(head_of(store, id), seq=0, parked=None), flow, store), dict[str, Task]()
     for event in store.events(id, until=at):
-        run.apply(event)
+        run.apply(event, tasks.get(event.task) or tasks.setdefault(event.task, run.at(event.task)))
         run.head.updated = event.time
     return run
 

@@ -5,11 +5,12 @@ from __future__ import annotations
 import asyncio
 import dataclasses
 import logging
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
 from typing import TYPE_CHECKING, Any
 
 from callsheet.core.run import Run
+from callsheet.core.structure import walk
 from callsheet.engine.approvals import OpenApproval, open_approval
 from callsheet.engine.catalog import Catalog
 from callsheet.errors import NotFound, Refused, did_you_mean
@@ -107,7 +108,9 @@ class Notices:
             return
         flows = self._catalog.flows
         for flow in (flow for hash, flow in flows.items() if hash not in self._examined):
-            for name in sorted(set(_notified(flow.root, set()))):
+            for name in sorted(
+                {name for node in walk(flow.root) if isinstance(node, Approval) for name in node.notify}
+            ):
                 self._open().served.add(flow.name)
                 assert self._directory is not None
                 try:
@@ -145,15 +148,3 @@ class Notices:
     def _once(self, work: Callable[[NoticeStore], list[Any]], *, write: bool) -> list[Any]:
         with closing(self._connect()) as db, db.transaction(write=write):
             return work(NoticeStore(db))
-
-
-def _notified(part: object, visited: set[int]) -> Iterator[str]:
-    """The names in every `notify` at or below a node."""
-    if isinstance(part, Approval):
-        yield from part.notify
-    if dataclasses.is_dataclass(part) and id(part) not in visited:
-        visited.add(id(part))
-        part = [getattr(part, field.name, None) for field in dataclasses.fields(part)]
-    if isinstance(part, dict | list | tuple):
-        for inner in part.values() if isinstance(part, dict) else part:
-            yield from _notified(inner, visited)

@@ -129,6 +129,11 @@ def _blocked(run: Run, task: Task) -> Waiting:
         case "event":
             text = f"waits for the signal '{task.detail}'"
             command = f"callsheet signal {shlex.join([run.id, task.detail or ''])}"
+        case "key":
+            text, command = (
+                f"waits because {run.read(task.error)['message']}",
+                shlex.join(["callsheet", "show", task.detail or ""]),
+            )
         case "timer":
             text, command = "is sleeping", None
         case "unknown":

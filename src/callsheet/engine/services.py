@@ -56,14 +56,14 @@ class StoreServices:
             if not is_mine and standing in ("free", "doubtful"):
                 KeyStore(db).replace(replace(mine, generation=held.generation))
         request_id = digest(f"{held.key}:{held.generation}".encode())
-        return KeyAnswer(standing, request_id, f"task '{held.task}' of run {held.run}", held.output)
+        return KeyAnswer(standing, request_id, held.run, held.task, held.output)
 
     def settle_keys(self, db: Dialect, runs: Collection[str]) -> None:
         """Moves the record into the keys' own rows, in the transaction that deletes these runs."""
         load = cache(partial(self._run_if_stored, RunStore(db)))
         for held in KeyStore(db).held_by(runs):
             word = _last_word(held, load(held.run))
-            KeyStore(db).replace(replace(word, standing="doubtful") if word.standing == "pending" else word)
+            KeyStore(db).replace(replace(word, standing="doubtful") if word.standing in keys.UNSETTLED else word)
 
     def _run_if_stored(self, store: RunStore, id: str) -> Run | None:
         try:
@@ -85,5 +85,5 @@ def _last_word(held: Claim, run: Run | None, *, released: bool = False) -> Claim
     standing = "free" if released else keys.standing(holder, held.round)
     if standing == "done":
         return replace(held, standing=standing, output=encode(run.output(holder)))
-    was_undone = standing != "pending" and keys.undos(holder) > held.undos
+    was_undone = standing not in keys.UNSETTLED and keys.undos(holder) > held.undos
     return replace(held, standing=standing, generation=held.generation + was_undone)

@@ -11,14 +11,13 @@ from typing import Any
 from pydantic_core import to_json
 
 from callsheet.core.commands import Command, Outcome
+from callsheet.core.keys import KEY_BLOCKED
 from callsheet.errors import Permanent, StoreError, Transient, Unknown
 from callsheet.executors.context import Context
 from callsheet.executors.threads import Threads
 from callsheet.flow.contract import Contract
 from callsheet.flow.steps import Step
 from callsheet.flow.values import MAX_VALUE_BYTES, TooLarge, Violation, decode, encode
-
-LONGEST_KEY_WAIT = 60.0
 
 
 class FunctionExecutor:
@@ -60,18 +59,21 @@ class FunctionExecutor:
         try:
             answer = await self._threads.call(claim)
         except StoreError as error:
-            return _put_off(command, str(error))
+            return _put_off("Waiting", str(error))
         command.keyed_id = answer.request_id
+        holder = f"task '{answer.task}' of run {answer.run}"
         if answer.standing == "pending":
-            return _put_off(command, f"{answer.holder} has the same key and has not settled")
+            return _put_off("Waiting", f"{holder} has the same key and has not settled")
+        if answer.standing == "blocked":
+            return _put_off(KEY_BLOCKED, f"{holder} has the same key and is blocked", run=answer.run)
         if answer.standing == "doubtful":
-            raise Unknown(f"{answer.holder} has the same key, and was skipped or deleted with its outcome unknown")
+            raise Unknown(f"{holder} has the same key, and was skipped or deleted with its outcome unknown")
         if answer.output is None:
             return None
         try:
             output = Contract(command.returns).admit(decode(answer.output), "output")
         except Violation as violation:
-            raise Unknown(f"{answer.holder} has done this, but its result does not fit here: {violation}") from None
+            raise Unknown(f"{holder} has done this, but its result does not fit here: {violation}") from None
         return Outcome("succeeded", encode(output), borrowed=True)
 
     async def _check(self, check: Callable[..., Any], command: Command) -> Any:
@@ -102,9 +104,8 @@ class FunctionExecutor:
             return Outcome("invalid", _as_far_as_possible(result), {"type": "Violation", "message": str(violation)})
 
 
-def _put_off(command: Command, why: str) -> Outcome:
-    wait = min(0.02 * 2.0 ** min(command.attempt, 20), LONGEST_KEY_WAIT)
-    return Outcome("unstarted", error={"type": "Waiting", "message": why}, retry_after=wait)
+def _put_off(type: str, why: str, **more: str) -> Outcome:
+    return Outcome("unstarted", error={"type": type, "message": why, **more})
 
 
 def _as_far_as_possible(result: Any) -> bytes | None:

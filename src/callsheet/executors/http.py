@@ -7,6 +7,8 @@ from http.cookiejar import CookieJar, DefaultCookiePolicy
 from typing import TYPE_CHECKING
 from urllib.parse import unquote, urlencode
 
+from pydantic_core import to_json
+
 from callsheet.config import Config, ConfigError, ResourceConfig, hide
 from callsheet.core.commands import Command, Outcome
 from callsheet.errors import Permanent, Transient, Unknown, did_you_mean, missing_extra
@@ -204,6 +206,8 @@ def _parsed(response: httpx.Response, body: bytearray, resource: ResourceConfig,
         return admitted(text or None, command.returns)
     try:
         value = decode(text.removeprefix("\ufeff"))
+        if "\\u" in text and resource.credentials():  # JSON may spell any character of a secret as an escape
+            value = decode(hide(resource.credentials(), to_json(value).decode()))
     except ValueError as error:
         return invalid(text, f"The reply is not valid JSON: {error}")
     return admitted(value, command.returns)

@@ -99,7 +99,7 @@ class Runner:
         if self._running.pop(attempt, False) is False:
             return False
         attempt.context.cancelled = True
-        if (task := attempt.task) is not None:
+        if (task := attempt.task) is not None and not _awaits_its_check(attempt):
             self._loop.call_soon_threadsafe(task.cancel)
         return True
 
@@ -158,3 +158,12 @@ class Runner:
         if outcome.usage is None:
             outcome.usage = attempt.context.usage
         self._report(attempt, outcome)
+
+
+def _awaits_its_check(attempt: Attempt) -> bool:
+    """Such a step is left to finish. Cancelled, it would seem to be over while a thread or request of its own went
+    on, and its check's "not there" would then allow a second attempt.
+    """
+    executor, command = attempt.executor, attempt.command
+    has_check = isinstance(executor, FunctionExecutor) and executor.step.check is not None
+    return has_check and not command.idempotent and not command.check_only

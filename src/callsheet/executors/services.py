@@ -17,11 +17,12 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, slots=True)
 class KeyAnswer:
-    """Unless the key is `pending` or `done`, the asking task now holds it. `holder` names the one that did."""
+    """Unless the key is unsettled or `done`, the asking task now holds it. `run` and `task` name the one that did."""
 
     standing: Standing
     request_id: str
-    holder: str
+    run: str
+    task: str
     output: bytes | None = None
 
 

@@ -1,0 +1,213 @@
+"""An engine's threads and connections: starting them, reaching them and stopping them."""
+
+from __future__ import annotations
+
+import asyncio
+import pkgutil
+import time
+from collections.abc import Callable, Collection, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AsyncExitStack
+from typing import TYPE_CHECKING, Any, Self, TypeVar
+
+from callsheet.config import Config
+from callsheet.engine.catalog import Catalog
+from callsheet.engine.fleet.joining import CONCURRENCY, Role
+from callsheet.engine.notifying import Notices
+from callsheet.engine.presence import LEASE, Presence
+from callsheet.engine.requests import Request
+from callsheet.engine.resources import refuse_missing_resources
+from callsheet.engine.scheduler import Scheduler
+from callsheet.engine.services import StoreServices
+from callsheet.engine.streams import Streams
+from callsheet.engine.telemetry.wiring import Telemetry
+from callsheet.engine.watchers import Watch
+from callsheet.errors import Refused, StoreError
+from callsheet.executors.threads import Threads
+from callsheet.flow.definition import Definition
+from callsheet.store.connect import connect
+from callsheet.store.dialect import Dialect
+from callsheet.store.pool import Pool
+from callsheet.store.runs import RunStore
+
+if TYPE_CHECKING:
+    from taskiq import AsyncBroker
+
+
+T = TypeVar("T")
+
+
+class Runtime:
+    """See `Engine`, which adds the operations."""
+
+    notices: Notices  # once it has been entered
+
+    def __init__(
+        self,
+        db: str | None = None,
+        *,
+        flows: Iterable[Definition] = (),
+        deps: Any = None,
+        worker: bool = True,
+        config: Config | None = None,
+        only: Collection[str] | None = None,
+        broker: str | AsyncBroker | None = None,
+        queues: Sequence[str] = (),
+        concurrency: int = CONCURRENCY,
+        grace: float = 10.0,
+        lease: float = LEASE,
+        create: bool = True,
+        clock: Callable[[], float] = time.time,
+        metrics_port: int | None = None,
+    ) -> None:
+        self.config = Config.load() if config is None else config
+        self.db = self.config.database(db)
+        self.clock = clock
+        self._threads = Threads()
+        self.catalog = Catalog(map(_require_flow, flows), self.config, self._threads)
+        self.streams = Streams()
+        self.telemetry = Telemetry(self.config, metrics_port)
+        self._deps = deps
+        self._is_worker = worker
+        self._only = None if only is None else frozenset(only)
+        for flow in self.catalog.flows.values() if only is not None else ():
+            refuse_missing_resources(flow, self.config)
+        self._role = Role((broker or self.config.broker) if worker else None, queues, concurrency)
+        self._grace = grace
+        self._lease = lease
+        self._create = create
+        self._scheduler: Scheduler | None = None
+        self._reader: RunStore | None = None
+        self._reading = ThreadPoolExecutor(1, "callsheet-read")
+        self._resources = AsyncExitStack()
+
+    async def __aenter__(self) -> Self:
+        if self._scheduler is not None:
+            raise RuntimeError("An Engine can be entered only once.")
+        async with AsyncExitStack() as stack:
+            deps = self._deps
+            if deps is None and self._is_worker and self.config.deps:
+                deps = await stack.enter_async_context(_lifespan(self.config.deps)())
+            stack.push_async_callback(self.catalog.close)
+            writer = await asyncio.to_thread(self._connect)
+            stack.push_async_callback(asyncio.to_thread, writer.close)
+            stack.push_async_callback(asyncio.to_thread, self._close_reader)
+            ledger = self._role.ledger(RunStore(writer), self.catalog, deps, self._only)
+            scheduler = Scheduler(ledger, asyncio.get_running_loop(), self._threads, self.clock)
+            presence, on_hint = None, self._on_hint(scheduler.look_for_work)
+            if self._is_worker:
+                presence = await asyncio.to_thread(
+                    lambda: Presence(
+                        self._connect(), self.catalog, self._lease, on_hint, taking=self._only is None, post=ledger.post
+                    )
+                )
+                stack.push_async_callback(asyncio.to_thread, presence.close)
+            pool = self._pool = Pool(self._connect)
+            stack.push_async_callback(asyncio.to_thread, pool.close)
+            scheduler.runner.services = StoreServices(pool, self.catalog, self.streams, self.clock)
+            stack.push_async_callback(asyncio.to_thread, self.telemetry.close)
+            await asyncio.to_thread(self.telemetry.open, ledger, scheduler.runner, pool, runs_steps=self._is_worker)
+            stack.push_async_callback(scheduler.runner.close)
+            await stack.enter_async_context(self._role.messaging(scheduler))
+            self.notices = Notices(
+                self.catalog, self._connect, self._threads, deps, self.clock, is_worker=self._is_worker
+            )
+            stack.push_async_callback(self.notices.close, 0.0)
+            ledger.observers.append(self.notices.observe)
+            scheduler.on_hint = self.notices.look
+            self.notices.look()
+            scheduler.start(presence)
+            self._scheduler, self._resources = scheduler, stack.pop_all()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        scheduler = self.scheduler
+        try:
+            scheduler.stop(self._grace)
+            await asyncio.shield(scheduler.stopped)
+            await self.notices.close(self._grace)
+        finally:
+            scheduler.stop(0.0)  # a second interrupt cuts the grace period short
+            await asyncio.shield(scheduler.stopped)
+            await self._resources.aclose()
+
+    @property
+    def scheduler(self) -> Scheduler:
+        if self._scheduler is None:
+            raise RuntimeError("The engine is not running. Use it as: async with cs.Engine(...) as engine")
+        return self._scheduler
+
+    async def serve_forever(self) -> None:
+        """Returns when the engine is closed, and raises if its scheduler fails."""
+        if fault := await asyncio.shield(self.scheduler.stopped):
+            raise fault
+
+    def add(self, flow: Definition) -> None:
+        """Takes on a flow, or another version of one, while running."""
+        if _require_flow(flow).hash not in self.catalog.flows:
+            self.catalog.add(flow)
+            self.scheduler.look_for_work(new_steps=True)
+
+    @property
+    def services(self) -> StoreServices:
+        services = self.scheduler.runner.services
+        assert isinstance(services, StoreServices)
+        return services
+
+    def submit(self, request: Request) -> asyncio.Future[None]:
+        request.reply = reply = asyncio.get_running_loop().create_future()
+        self.scheduler.submit(request)
+        return reply
+
+    def watch(self, run: str, *, or_blocked: bool) -> asyncio.Future[tuple[str, bytes | None]]:
+        watch = Watch(run, or_blocked, asyncio.get_running_loop().create_future())
+        self.scheduler.submit(watch)
+        return watch.reply
+
+    async def read(self, query: Callable[[RunStore], T]) -> T:
+        """Runs `query` on one snapshot, on a connection and thread apart from the scheduler's."""
+
+        def in_snapshot() -> T:
+            if self._reader is None:
+                self._reader = RunStore(self._connect())
+            with self._reader.db.transaction(write=False):
+                return query(self._reader)
+
+        if self.scheduler.stopped.done():
+            raise RuntimeError("The engine has been closed.")
+        return await asyncio.get_running_loop().run_in_executor(self._reading, in_snapshot)
+
+    async def transact(self, work: Callable[[Dialect], T], *, write: bool) -> T:
+        """Runs `work` in a transaction of its own, for the tables that are not a run's."""
+
+        def in_transaction() -> T:
+            with self._pool.transaction(write=write) as db:
+                return work(db)
+
+        if self.scheduler.stopped.done():
+            raise StoreError("The engine has been closed.")
+        return await asyncio.to_thread(in_transaction)
+
+    def _on_hint(self, look_for_work: Callable[[], None]) -> Callable[[], None]:
+        return look_for_work
+
+    def _connect(self) -> Dialect:
+        return connect(self.db, create=self._create, lease=self._lease)
+
+    def _close_reader(self) -> None:
+        self._reading.shutdown()
+        if self._reader is not None:
+            self._reader.db.close()
+
+
+def _require_flow(flow: object) -> Definition:
+    if not isinstance(flow, Definition):
+        raise Refused(f"{flow!r} is not a flow. Use cs.load(path) or @cs.flow.")
+    return flow
+
+
+def _lifespan(name: str) -> Any:
+    try:
+        return pkgutil.resolve_name(name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise Refused(f"The configured deps '{name}' cannot be loaded: {error}") from error
