@@ -104,8 +104,9 @@ class Desk:
 
 
 @asynccontextmanager
-async def open_desk(db, **options):
-    async with cs.Engine(db, flows=[*showcase.flows(), ECHO], config=showcase.config(), **options) as engine:
+async def open_desk(db, config=None, **options):
+    config = config or showcase.config()
+    async with cs.Engine(db, flows=[*showcase.flows(), ECHO], config=config, **options) as engine:
         tokens = {}
         for user, roles in {"roleless": [], "other": ["approver"], **{role: [role] for role in ROLES}}.items():
             await engine.people.set_user(user, roles=roles)

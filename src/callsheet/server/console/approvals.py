@@ -33,6 +33,8 @@ async def inbox_page(request: Request, who: User) -> Response:
     if who.has("viewer"):
         taken = {(each.run, each.task) for each in mine}
         everyone = await engine.inbox(None, MOST_LISTED + 1 + len(mine))
+        if len(mine) > MOST_LISTED:  # the rest of this person's own are not for others either
+            everyone = [each for each in everyone if each.approvers and who.name not in each.approvers]
         others, blocked = [each for each in everyone if (each.run, each.task) not in taken], await engine.blocked()
     groups = Counter((each.flow, each.reason) for each in blocked)
     return render(request, "inbox.html", mine=mine, others=others, blocked=blocked, groups=groups, most=MOST_LISTED)
