@@ -1,9 +1,9 @@
 """A script: uses the commands of the base install in an empty folder. Its arguments are modules to treat as absent."""
 
 import contextlib
-import io
 import shlex
 import sys
+import tempfile
 from pathlib import Path
 
 MANY = """--input '{"names": ["a", "b", "c", "d"]}'"""
@@ -11,6 +11,7 @@ COMMANDS = f"""
 0 --version
 0 demo
 0 init
+0 schema
 0 check flow.yaml
 0 graph flow.yaml
 0 run flow.yaml --input @input.json --id done
@@ -26,7 +27,9 @@ COMMANDS = f"""
 0 inbox --as lead
 0 pause waits
 0 resume waits
-0 signal waits noted
+0 start waiting.yaml --id listens
+0 signal listens go
+0 run waiting.yaml --id listens
 0 cancel waits
 0 retry waits
 3 run flow.yaml --id waits
@@ -45,7 +48,7 @@ COMMANDS = f"""
 0 login ann
 0 export done
 0 backup copy.db
-0 delete done
+0 delete done --yes
 0 prune --older-than 0s --yes
 """
 
@@ -70,11 +73,14 @@ NEEDS = [
 def callsheet(line):
     from callsheet.cli import main
 
-    with contextlib.redirect_stdout(io.StringIO()) as output, contextlib.redirect_stderr(output):
-        return main(shlex.split(line)), output.getvalue()
+    with tempfile.TemporaryFile("w+") as output, contextlib.redirect_stdout(output), contextlib.redirect_stderr(output):
+        status = main(shlex.split(line))
+        output.seek(0)
+        return status, output.read()
 
 
 def use_everything():
+    Path("waiting.yaml").write_text(ONE_NODE.format("wait: go"))
     for line in COMMANDS.strip().splitlines():
         status, output = callsheet(line[2:])
         assert status == int(line[0]), f"{line}: exit {status}\n{output}"

@@ -1,4 +1,4 @@
-"""Installs Callsheet into new environments, as a user would. It needs a package index: run it with `make test-install`."""
+"""Installs Callsheet into new environments, as a user would. `make test-install` runs this."""
 
 import json
 import re
