@@ -69,7 +69,8 @@ def test_a_wheel_runs_alone_and_serves_after_the_command_that_it_suggests(fresh,
 
 
 def test_the_last_commit_installs_from_git_with_every_extra(fresh):
-    fresh.run("pip", "install", f"callsheet[all] @ git+{ROOT.as_uri()}")
+    url = ROOT.as_uri().replace("://", "://localhost")  # Python 3.11's own pip refuses a Git URL with no host
+    fresh.run("pip", "install", f"callsheet[all] @ git+{url}")
     fresh.run("pip", "check")
     assert "The reply was sent" in fresh.run("callsheet", "demo")
     fresh.check_the_console()
