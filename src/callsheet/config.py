@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import os
 import re
-import tomllib
 from base64 import b64encode
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -14,6 +13,7 @@ from typing import Any, Literal
 from urllib.parse import quote, unquote, urlsplit
 
 from callsheet.config_channels import ChannelConfig, channels
+from callsheet.config_file import read_toml
 from callsheet.config_mcp import McpConfig, mcp_servers
 from callsheet.config_retention import RetentionConfig, retention_config
 from callsheet.config_table import ConfigError, Setting, Table
@@ -136,15 +136,7 @@ class Config:
         file = Path(FILE_NAME if path is None else path)
         if path is None and not file.exists():
             return cls()
-        try:
-            document = tomllib.loads(file.read_text(encoding="utf-8-sig"))
-        except OSError as error:
-            raise ConfigError(f"{file} cannot be read: {error.strerror}.") from None
-        except UnicodeDecodeError:
-            raise ConfigError(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
-        except tomllib.TOMLDecodeError as error:
-            raise ConfigError(f"{file} is not valid TOML: {error}.") from None
-        config = cls.parse(document, source=str(file))
+        config = cls.parse(read_toml(file), source=str(file))
         return replace(config, _db=config._db and _anchored(config._db, file.absolute().parent))
 
     @classmethod

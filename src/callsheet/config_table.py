@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import sys
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -109,7 +110,7 @@ class Table:
 
     def number(self, key: str, default: float | None = None, most: float = math.inf) -> float:
         value = self.values.get(key, default)
-        if type(value) not in (int, float) or not 0 <= value <= most or value == math.inf:
+        if type(value) not in (int, float) or not 0 <= value <= min(most, sys.float_info.max):
             raise self.wrong(key, "a number, 0 or more" if most == math.inf else f"a number from 0 to {most:g}")
         return float(value)
 

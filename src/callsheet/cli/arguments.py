@@ -5,21 +5,25 @@ from __future__ import annotations
 import json
 import os
 import sys
-from collections import Counter
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from callsheet.errors import Refused, did_you_mean
+from callsheet.flow.faults import SAVE_AS_UTF8, FlowError, Source, bad_line
+from callsheet.flow.json_text import entries, json_fix, line_of_word
 
 if TYPE_CHECKING:
     from callsheet.flow.definition import Definition
 
+MAX_INPUT_FILE_BYTES = 256 * 2**20
+
 
 def load_flow(name: str) -> Definition:
     """A flow file, `module:name` or `file.py:name`. A Python file that has only one flow needs no name."""
-    from callsheet.flow.documents import SUFFIXES
     from callsheet.adapters.mcp_tools import ConfiguredTools
+    from callsheet.flow.documents import SUFFIXES
     from callsheet.flow.loader import load_file
 
     if name.endswith(".py"):
@@ -31,7 +35,6 @@ def load_flow(name: str) -> Definition:
 
 
 def _flow_in_module(written: str, name: str | None) -> Definition:
-    from callsheet.flow.faults import FlowError, Source
     from callsheet.flow.modules import import_modules
 
     folder, module = (Path(written).parent, Path(written).stem) if written.endswith(".py") else (Path(), written)
@@ -84,36 +87,41 @@ def duration_option(written: str, option: str) -> float:
 def read_bytes(path: str) -> bytes:
     """`-` is standard input."""
     try:
-        return sys.stdin.buffer.read() if path == "-" else Path(path).expanduser().read_bytes()
+        with nullcontext(sys.stdin.buffer) if path == "-" else Path(path).expanduser().open("rb") as file:
+            data = file.read(MAX_INPUT_FILE_BYTES + 1)
     except OSError as error:
         raise Refused(f"{path} cannot be read: {error.strerror}.") from None
+    if len(data) > MAX_INPUT_FILE_BYTES:
+        raise Refused(f"{path} is over {MAX_INPUT_FILE_BYTES // 2**20} MiB. Split it, or pass bulk data by its path.")
+    return data
 
 
 def parse_json(data: bytes, subject: str) -> Any:
     """Refuses what Python's parser would let through: a repeated key, NaN and Infinity."""
+
+    def at(line: int) -> str:
+        return f" on line {line}" if b"\n" in data.strip() else ""
+
+    def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        if len(value := dict(pairs)) < len(pairs):
+            key, line = next((path[-1], line) for path, line, first_line in entries(text) if first_line)
+            raise Refused(f"{subject} has the duplicate key {key!r:.80}{at(line)}. Rename or remove one.")
+        return value
+
+    def no_constant(name: str) -> None:
+        raise Refused(f"{subject} holds {name}{at(line_of_word(text, name))}, which JSON lacks. Use null or text.")
+
     try:
-        return json.loads(data.decode("utf-8-sig"), object_pairs_hook=_without_repeats, parse_constant=_no_constant)
-    except UnicodeDecodeError:
-        problem = "is not UTF-8 text. Save it as UTF-8."
+        text = data.decode("utf-8-sig")
+        return json.loads(text, object_pairs_hook=without_repeats, parse_constant=no_constant)
+    except UnicodeDecodeError as error:
+        problem = f"is not UTF-8 text{at(bad_line(error))}. {SAVE_AS_UTF8}"
     except json.JSONDecodeError as error:
-        line = f"line {error.lineno}, " if error.lineno > 1 else ""
-        problem = f"is not valid JSON: {error.msg.removesuffix(' at')} at {line}column {error.colno}."
+        place = f"line {error.lineno}, " if at(error.lineno) else ""
+        problem = f"is not valid JSON: {error.msg.removesuffix(' at')} at {place}column {error.colno}. "
+        problem += json_fix(error)
     except RecursionError:
         problem = "is nested too deeply."
-    except Refused as refusal:
-        problem = str(refusal)
     except ValueError:
         problem = "has a number with too many digits. Write it as text."
     raise Refused(f"{subject} {problem}")
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    value = dict(pairs)
-    if len(value) < len(pairs):
-        ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
-        raise Refused(f"has the duplicate key {key!r:.80}. Rename or remove one.")
-    return value
-
-
-def _no_constant(name: str) -> None:
-    raise Refused(f"holds {name}, which JSON does not have. Use null or text.")

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import json
 import os
 import shlex
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -17,6 +18,7 @@ from callsheet.errors import Refused
 
 STARTER = Path(__file__).parent / "starter"
 STARTER_FILES = ("flow.yaml", "steps.py", "input.json", "callsheet.toml")
+SCHEMA_FILE = "flow.schema.json"
 
 
 @command()
@@ -24,14 +26,16 @@ def init(
     session: Session, folder: Annotated[Path, typer.Argument(metavar="[FOLDER]", help="Made if missing.")] = Path()
 ) -> None:
     """Write a small starter project. Never overwrites."""
-    targets = [folder / name for name in STARTER_FILES]
+    contents = {name: (STARTER / name).read_bytes() for name in STARTER_FILES}
+    contents[SCHEMA_FILE] = f"{json.dumps(_flow_schema(), indent=2)}\n".encode()
+    targets = [folder / name for name in contents]
     if taken := [str(target) for target in targets if os.path.lexists(target)]:
         raise Refused(f"Nothing was written, since these exist: {', '.join(taken)}. Try: callsheet init NEW_FOLDER")
     try:
         folder.mkdir(parents=True, exist_ok=True)
         for target in targets:
             with target.open("xb") as file:
-                file.write((STARTER / target.name).read_bytes())
+                file.write(contents[target.name])
     except OSError as error:
         raise Refused(f"{error.filename} cannot be written: {error.strerror}.") from None
     steps = [] if folder == Path() else [f"cd {shlex.quote(str(folder))}"]
@@ -57,6 +61,19 @@ def check(session: Session, flow: FlowName) -> None:
         raise
     document = {"ok": True, "faults": [], "flow": definition.name, "version": definition.hash}
     session.answer(document, [f"Flow {definition.name} is OK (version {definition.hash[:8]})."])
+
+
+@command()
+def schema(session: Session) -> None:
+    """Print the JSON Schema of flow files, for editors."""
+    document = _flow_schema()
+    session.answer(document, json.dumps(document, indent=2).splitlines())
+
+
+def _flow_schema() -> dict[str, Any]:
+    from callsheet.flow.json_schema import flow_schema
+
+    return flow_schema()
 
 
 @command()

@@ -6,6 +6,7 @@ import codecs
 import json
 import time
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass
 
 from callsheet.cli.arguments import parse_json, read_bytes
@@ -14,9 +15,12 @@ from callsheet.engine.engine import Engine
 from callsheet.engine.starts import check_name, start_request
 from callsheet.errors import Refused
 from callsheet.flow.definition import Definition
+from callsheet.flow.faults import MAX_FAULTS, SAVE_AS_UTF8
+from callsheet.flow.schema_parts import kind_of, options
 from callsheet.flow.values import Json, digest
 
 LONGEST_PREFIX = 100
+MAX_LINES = 1_000_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,7 +41,9 @@ def read_lines(flow: Definition, path: str, batch: str | None, priority: int, us
     lines: list[Line] = []
     faults: list[str] = []
     seen: Counter[str] = Counter()
-    for number, text in enumerate(_split(path), 1):
+    for number, text in enumerate(_split(path, flow), 1):
+        if len(faults) == MAX_FAULTS:
+            raise Refused("\n".join([*faults, f"Checking stopped at {MAX_FAULTS} bad lines. No run was started."]))
         if not text.strip():
             continue
         try:
@@ -76,8 +82,22 @@ def _fingerprint(value: Json) -> str:
     return digest(json.dumps(plain, sort_keys=True).encode(), 10)
 
 
-def _split(path: str) -> list[bytes]:
-    data = read_bytes(path)
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):  # or every line would get a fault of its own
-        raise Refused(f"{path} is UTF-16 text. Save it as UTF-8.")
-    return data.removeprefix(codecs.BOM_UTF8).splitlines()
+def _split(path: str, flow: Definition) -> list[bytes]:
+    """Refuses a file that is wrong as a whole, since every line would get a fault of its own."""
+    data = read_bytes(path).removeprefix(codecs.BOM_UTF8)
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        raise Refused(f"{path} is UTF-16 text. {SAVE_AS_UTF8}")
+    if max(data.count(b"\n"), data.count(b"\r")) > MAX_LINES:
+        raise Refused(f"{path} has more than {MAX_LINES:,} lines. Split it into several batches.")
+    with suppress(ValueError, RecursionError):
+        _refuse_one_document(path, flow, json.loads(data.decode()), is_one_line=len(data.strip().splitlines()) == 1)
+    return data.splitlines()
+
+
+def _refuse_one_document(path: str, flow: Definition, value: Json, *, is_one_line: bool) -> None:
+    takes_lists = any(kind_of(option) == "list" for option in options(flow.root.input.schema))
+    if isinstance(value, list) and not (is_one_line and takes_lists):
+        fix = f"For a run for each item, convert it: jq -c '.[]' {path}. For one run, write --input @{path}"
+        raise Refused(f"{path} holds one JSON array, but --inputs takes one input on each line. {fix}")
+    if not is_one_line:
+        raise Refused(f"{path} holds one JSON value over several lines. For one run, write --input @{path}")

@@ -28,7 +28,9 @@ def build_validator(schema: JsonObject) -> Validator:
     try:
         return jsonschema_rs.validator_for(schema, formats=formats, validate_formats=True, offline=True)
     except ValueError as error:
-        raise TypeSpellingError(f"the JSON Schema is not valid: {str(error).splitlines()[0]:.200}") from None
+        cause = str(error).splitlines()[0]
+        fix = ". Check its syntax, and lower any large counts in { }" if cause.endswith('"regex"') else ""
+        raise TypeSpellingError(f"the JSON Schema is not valid: {cause:.200}{fix}") from None
 
 
 def _format_check(name: str) -> Callable[[str], bool]:

@@ -7,14 +7,16 @@ import re
 from pathlib import Path
 
 from callsheet.errors import did_you_mean
-from callsheet.flow.faults import Fault, FlowError, Source, Where
+from callsheet.flow.faults import SAVE_AS_UTF8, Source, Where, bad_line
+from callsheet.flow.json_text import entries, json_fix, line_of_word
 from callsheet.flow.values import Json, JsonObject
 
 SUFFIXES = (".yaml", ".yml", ".json")
 MAX_FILE_BYTES = 2**20
 MAX_NESTING = 64
+MAX_VALUES = 50_000
 
-_JSON_TOKEN = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"|[{}\[\],\n]|[^\s{}\[\],:"]+')
+_WIDE_OPENING = re.compile(r"[$＄]｛|＄\{")
 
 
 def read_document(path: Path) -> tuple[JsonObject, Source]:
@@ -30,9 +32,13 @@ def parse_document(text: str, source: Source, *, is_json: bool) -> tuple[JsonObj
     else:
         from callsheet.flow.yaml_documents import read_yaml
 
-        document = read_yaml(text, source, MAX_NESTING)
+        document = read_yaml(text, source, MAX_NESTING, MAX_VALUES)
     if not isinstance(document, dict):
         raise source.refusal(1, "this is not a flow. A flow file is a mapping with the keys 'flow' and 'nodes'.")
+    if wide := _WIDE_OPENING.search(text):
+        line = text.count("\n", 0, wide.start()) + 1
+        source.report_line(line, f"'{wide.group()}' is full-width, so it starts no expression. Write ${{...}}.")
+    document.pop("$schema", None)  # for editors
     return document, source
 
 
@@ -48,51 +54,34 @@ def _read_text(path: Path, source: Source) -> str:
     try:
         return data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise source.refusal(line, "this is not UTF-8 text. Save the file as UTF-8.") from None
+        raise source.refusal(bad_line(error), f"this is not UTF-8 text. {SAVE_AS_UTF8}") from None
 
 
 def _read_json(text: str, source: Source) -> Json:
     lines = _json_lines(text, source)
     source.line_of = lines.get
+
+    def no_constant(name: str) -> None:
+        raise source.refusal(line_of_word(text, name), f"JSON has no {name}. Use null or text.")
+
     try:
-        return json.loads(text)
+        return json.loads(text, parse_constant=no_constant)
     except json.JSONDecodeError as error:
-        fix = "JSON takes double quotes, and no comments or trailing commas; a .yaml file takes all three."
-        raise FlowError([Fault(source.file, error.lineno, f"this is not valid JSON: {error.msg}. {fix}")]) from None
+        source.faults.clear()  # keys found in text that does not parse may be no keys
+        raise source.refusal(error.lineno, f"this is not valid JSON: {error.msg}. {json_fix(error)}") from None
     except ValueError:
         raise source.refusal(None, "a number has too many digits. Write it as text.") from None
 
 
 def _json_lines(text: str, source: Source) -> dict[Where, int]:
-    """The line of each key and list item, which `json` does not give. Also finds repeated keys and deep nesting."""
+    """The line of each key and list item. Also finds repeated keys, and refuses what is too deep or too much."""
     lines: dict[Where, int] = {}
-    path: list[str | int] = []
-    seen: list[dict[str | int, int]] = []
-    line, starts_entry = 1, False
-    for token in _JSON_TOKEN.findall(text):
-        if token == "\n":
-            line += 1
-            continue
-        if starts_entry and path and token not in ("}", "]"):
-            path[-1] = path[-1] + 1 if isinstance(path[-1], int) else _key(token)
-            if path[-1] in seen[-1]:
-                source.repeated_key(path[-1], line, seen[-1][path[-1]])
-            lines[tuple(path)] = seen[-1][path[-1]] = line
-        starts_entry = token in ("{", "[", ",")
-        if token in ("{", "["):
-            path.append("" if token == "{" else -1)
-            seen.append({})
-            if len(path) > MAX_NESTING:
-                raise source.too_deep(line, MAX_NESTING)
-        elif token in ("}", "]") and path:
-            path.pop()
-            seen.pop()
+    for count, (path, line, first_line) in enumerate(entries(text), 2):
+        if len(path) > MAX_NESTING:
+            raise source.too_deep(line, MAX_NESTING)
+        if count > MAX_VALUES:
+            raise source.too_many_values(line, MAX_VALUES)
+        if first_line:
+            source.repeated_key(path[-1], line, first_line)
+        lines[tuple(path)] = line
     return lines
-
-
-def _key(token: str) -> str:
-    try:
-        return str(json.loads(token))
-    except ValueError:
-        return token  # the parse of the whole text reports it

@@ -7,6 +7,8 @@ import keyword
 import re
 from dataclasses import dataclass
 
+from callsheet.flow.faults import lookalike_fix
+
 MAX_LENGTH = 10_000
 MAX_NESTING = 100
 
@@ -103,7 +105,7 @@ def _parse(text: str, masked: str) -> Expression:
         cause = f"it is nested more than {MAX_NESTING} levels deep. Split it over several `set` nodes"
     except SyntaxError as error:
         hint = next((hint for mark, hint in _HINTS.items() if mark in text), "Expressions are a subset of Python.")
-        cause = f"{error.msg.rstrip('.')}. {hint}"
+        cause = f"{error.msg.rstrip('.')}. {lookalike_fix(error.msg) or hint}"
     except ValueError:
         cause = "it holds a NUL or a lone surrogate. Write NUL as '\\x00' inside quotes"
     else:

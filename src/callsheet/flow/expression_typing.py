@@ -20,6 +20,7 @@ from callsheet.flow.expression_results import (
     number_like,
 )
 from callsheet.flow.expression_syntax import shorten, spell
+from callsheet.flow.faults import MAX_FAULTS
 from callsheet.flow.schema_parts import (
     BOOL,
     STR,
@@ -102,6 +103,8 @@ class Typing:
         return {}
 
     def _unknown(self, name: str, scope: Scope) -> JsonObject:
+        if len(self.problems) > MAX_FAULTS:
+            return {}
         names = sorted(each for each in scope if each.isidentifier())
         fix = did_you_mean(name, names)
         if not fix and name in FUNCTIONS:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from urllib.parse import quote
 
 from callsheet.flow.expression_compiler import compile_expression
@@ -15,6 +16,17 @@ __all__ = ["SPREAD", "ExpressionError", "Template"]
 SPREAD = ...
 """A key whose value's fields join the mapping, under its other keys. Only the compiler can write it."""
 
+_FREE_VALUES = 16  # measuring a value is slow, and so few cannot add up to much more than the largest one
+_FREE_LENGTH = 1024
+
+
+@dataclass(slots=True)
+class _Found:
+    """What compiling has met so far. `values` counts the strings that are one whole expression."""
+
+    names: set[str] = field(default_factory=set)
+    values: int = 0
+
 
 class Template:
     """With `url_path`, values put into the text, or into the `path` key of a mapping, are percent-encoded."""
@@ -22,10 +34,10 @@ class Template:
     __slots__ = ("_run", "names", "source")
 
     def __init__(self, value: Json, *, url_path: bool = False) -> None:
-        names: set[str] = set()
+        found = _Found()
         self.source = value
-        self._run = _compile(value, names, url_path, 0)
-        self.names = frozenset(names)
+        self._run = _compile(value, found, url_path, 0)
+        self.names = frozenset(found.names)
 
     def evaluate(self, lookup: Callable[[str], Json]) -> Json:
         """The result may share parts with what `lookup` gave, so treat it as read-only."""
@@ -35,21 +47,21 @@ class Template:
         return f"Template({self.source!r})"
 
 
-def _compile(value: Json, names: set[str], url_path: bool, depth: int) -> Run:
+def _compile(value: Json, found: _Found, url_path: bool, depth: int) -> Run:
     if depth > MAX_DEPTH:
         raise ExpressionError(f"the value is nested more than {MAX_DEPTH} levels deep")
     if isinstance(value, str) and "${" in value:
-        return _compile_text(split(value), names, url_path)
+        return _compile_text(split(value), found, url_path)
     if isinstance(value, list):
-        items = [_compile(item, names, False, depth + 1) for item in value]
+        items = [_compile(item, found, False, depth + 1) for item in value]
         return lambda frame: [item(frame) for item in items]
     if not isinstance(value, dict):
         return lambda frame: value
     if SPREAD in value:
-        spread = _compile(value[SPREAD], names, False, depth)
-        rest = _compile({key: item for key, item in value.items() if key is not SPREAD}, names, False, depth)
+        spread = _compile(value[SPREAD], found, False, depth)
+        rest = _compile({key: item for key, item in value.items() if key is not SPREAD}, found, False, depth)
         return lambda frame: spread(frame) | rest(frame)
-    fields = [(key, _compile(item, names, url_path and key == "path", depth + 1)) for key, item in value.items()]
+    fields = [(key, _compile(item, found, url_path and key == "path", depth + 1)) for key, item in value.items()]
 
     def build(frame: Frame) -> Json:
         built = {}
@@ -60,10 +72,12 @@ def _compile(value: Json, names: set[str], url_path: bool, depth: int) -> Run:
     return build
 
 
-def _compile_text(parts: list[str | Expression], names: set[str], url_path: bool) -> Run:
+def _compile_text(parts: list[str | Expression], found: _Found, url_path: bool) -> Run:
     if len(parts) == 1 and isinstance(parts[0], Expression) and not url_path:
-        return compile_expression(parts[0], names)
-    pieces = [part if isinstance(part, str) else _compile_piece(part, names, url_path) for part in parts]
+        found.values += 1
+        run = compile_expression(parts[0], found.names)
+        return run if found.values <= _FREE_VALUES else lambda frame: frame.spend_size(run(frame))
+    pieces = [part if isinstance(part, str) else _compile_piece(part, found, url_path) for part in parts]
 
     def interpolate(frame: Frame) -> str:
         texts = [piece if isinstance(piece, str) else piece(frame) for piece in pieces]
@@ -74,15 +88,18 @@ def _compile_text(parts: list[str | Expression], names: set[str], url_path: bool
     return interpolate
 
 
-def _compile_piece(expression: Expression, names: set[str], url_path: bool) -> Run:
-    run = compile_expression(expression, names)
+def _compile_piece(expression: Expression, found: _Found, url_path: bool) -> Run:
+    run = compile_expression(expression, found.names)
 
     def piece(frame: Frame) -> str:
         value = run(frame)
         if url_path and not isinstance(value, str | int | float):
             raise ExpressionError(expression.explain(f"a URL path takes text or a number, not {kind(value)}"))
         try:
-            return quote(as_text(value), safe="") if url_path else as_text(value)
+            text = as_text(value)
+            if len(text) > _FREE_LENGTH:
+                frame.spend_length(text)
+            return quote(text, safe="") if url_path else text
         except ValueError as error:
             raise ExpressionError(expression.explain(error)) from None
 

@@ -11,7 +11,9 @@ from typing import Any, Literal
 
 from callsheet.errors import did_you_mean
 from callsheet.flow.contract import Contract
+from callsheet.flow.contract_cost import refuse_costly
 from callsheet.flow.expression_syntax import JSON_WORDS, MAX_LENGTH, shorten, spell
+from callsheet.flow.faults import lookalike_fix
 from callsheet.flow.schema_parts import (
     BOOL,
     FLOAT,
@@ -80,6 +82,7 @@ def _raw(written: JsonObject) -> JsonObject:
         schema = canonical(written)
     except (TypeError, AttributeError) as error:
         raise TypeSpellingError(f"the JSON Schema is not valid: {error}") from None
+    refuse_costly(schema)
     Contract(schema).compile()
     return schema
 
@@ -116,7 +119,7 @@ def _parse_text(written: str, models: Mapping[str, Any]) -> JsonObject:
             except Violation as error:
                 raise TypeSpellingError(str(error)) from None
     cut = written.count("[") > written.count("]")
-    fix = "Inside YAML's { }, put the whole type in quotes" if cut else _FORMS
+    fix = "Inside YAML's { }, put the whole type in quotes" if cut else (lookalike_fix(written) or _FORMS).rstrip(".")
     raise TypeSpellingError(f"{shorten(written)!r} is not a type. {fix}")
 
 

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=flow.schema.json
 # Nodes run as soon as the nodes that they read have finished.
 flow: greetings
 modules: [steps]  # steps.py, beside this file
