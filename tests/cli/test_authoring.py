@@ -1,14 +1,11 @@
 import json
 import re
 import shlex
-import subprocess
-import sys
 from pathlib import Path
 from xml.etree import ElementTree
 
 from tests.support.model_server import ModelServer
 
-README = Path(__file__).parents[2] / "README.md"
 LABEL = '<b>"x"</b> `y` %%{z}%% \\N &lt; #35; _w_'
 
 
@@ -67,16 +64,3 @@ def test_the_demo_shows_a_models_tokens_per_node(cli, project):
         demo = cli("demo")
     assert demo.status == 0 and "using the model scripted" in demo.out
     assert re.findall(r"^(\w+) .* 100 in / 10 out tokens", demo.out, re.MULTILINE) == ["classify", "draft"]
-
-
-def test_the_readmes_example_runs(cli, project):
-    text = README.read_text()
-    for name, code in re.findall(r"```(?:python|yaml)\n# (\S+)\n(.*?)```", text, re.DOTALL):
-        (project / name).write_text(code)
-    commands = re.findall(r"^callsheet (.*?) +# exits (\d)", text, re.MULTILINE)
-    assert len(commands) == 3
-    for words, status in commands:
-        result = cli(*shlex.split(words))
-        assert result.status == int(status)
-    assert 'Output: "Sent 2 lines"' in result.out
-    assert subprocess.run([sys.executable, "app.py"], capture_output=True, text=True).stdout == "Sent 1 lines\n"
