@@ -3,7 +3,11 @@
 from __future__ import annotations
 
 import difflib
+import heapq
 from collections.abc import Iterable
+
+_LONGEST_MISSPELLING = 200
+_MOST_COMPARED = 50
 
 
 class Permanent(Exception):
@@ -57,7 +61,14 @@ class RunBlocked(Exception):
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
     """A sentence to append to an error, or nothing when no choice is close."""
-    close = difflib.get_close_matches(word, list(choices), n=1)
+    if len(word) > _LONGEST_MISSPELLING:
+        return ""
+    # difflib is slow, so it ranks only the choices that share the most letter pairs with the word.
+    pairs = {word[start : start + 2] for start in range(len(word) - 1)}
+    likely = heapq.nlargest(
+        _MOST_COMPARED, choices, key=lambda each: 2 * sum(map(each.__contains__, pairs)) - abs(len(each) - len(word))
+    )
+    close = difflib.get_close_matches(word, likely, n=1)
     return f" Did you mean '{close[0]}'?" if close else ""
 
 

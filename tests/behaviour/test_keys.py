@@ -154,9 +154,3 @@ async def test_a_thread_that_outlives_an_async_steps_deadline_is_not_repeated(en
     assert [wait.reason for wait in (await run.settled()).waiting] == ["unknown"]
     release.set()
     assert (await run.result(), done) == ("paid", ["paid"])
-
-
-def test_an_unsafe_step_cannot_follow_an_approval_that_may_be_passed_over():
-    gate = {"on_failure": "skip", "nodes": {"a": call(safe("a")), "ok": {"approval": {"show": "${a}"}}}}
-    with pytest.raises(cs.FlowError, match="may fail before its approval"):
-        flow(gate=gate, pay=call(scripted("pay"), after=["gate"]))

@@ -56,7 +56,8 @@ def test_sub_flows_and_their_steps_are_embedded_at_any_depth():
     use = {"with": {"text": "x"}}
     middle = defined({"a": {"flow": "inner"} | use}, flow="middle", flows=[defined({"a": sends()}, flow="inner")])
     outer = defined({"a": {"flow": "middle"} | use}, flows=[middle])
-    assert (list(outer.spec["flows"]), outer.steps) == (["inner", "middle"], {"send": STEPS["send"]})
+    assert (list(outer.spec["flows"]), list(outer.spec["steps"])) == (["inner", "middle"], ["send"])
+    assert outer.steps["send"] is STEPS["send"]
     assert outer.root.nodes["a"].nodes["a"].nodes["a"].step.name == "send"
 
 

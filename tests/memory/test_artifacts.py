@@ -54,7 +54,7 @@ async def test_scenario_31_a_large_result_passes_by_reference_in_bounded_memory(
             tracemalloc.stop()
         detail = await run.task("export")
     assert detail.artifacts == [detail.output]
-    assert f"Artifact: export.csv (text/csv, 20,971,520 bytes) {detail.output['hash']}" in task_lines(detail, [])
+    assert f"Artifact: export.csv (text/csv, 20,971,520 bytes) {detail.output['hash']}" in task_lines(detail)
 
 
 async def test_scenario_31_a_plain_20_mb_result_is_stored_outside_the_log(db):

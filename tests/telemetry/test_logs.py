@@ -1,5 +1,7 @@
 import logging
 
+from _pytest.logging import LogCaptureHandler
+
 import callsheet as cs
 from callsheet.engine import logs
 from tests.support.flows import Gate, call, flow, safe
@@ -8,7 +10,9 @@ log = logging.getLogger("tests.steps")
 log.setLevel(logging.INFO)
 
 
-async def test_records_are_kept_by_attempt_and_seen_while_it_runs(db):
+async def test_records_are_kept_by_attempt_and_seen_while_it_runs(db, monkeypatch):
+    # pytest would put the lone surrogate in its report, which it then cannot send between processes.
+    monkeypatch.setattr(LogCaptureHandler, "emit", lambda self, record: None)
     gate = Gate()
 
     async def fails(_):

@@ -10,7 +10,7 @@ from callsheet.core.approvals import votes
 from callsheet.core.decision import Decision
 from callsheet.core.kinds import KINDS, wait
 from callsheet.core.run import Run
-from callsheet.core.states import CREATED, FINISHED, SUCCEEDED
+from callsheet.core.states import CREATED, FINISHED, READY, SUCCEEDED
 from callsheet.core.task import Task
 from callsheet.errors import NotFound, Refused, did_you_mean
 
@@ -28,8 +28,11 @@ def decide(run: Run, given: inputs.Input, now: float) -> None:
 def _fire(d: Decision, task: Task) -> None:
     if task.reason == "key":
         d.move(task, "release")
-    elif task.is_work:
+    elif task.is_work and task.phase is None:
         d.run.offered.append(task)
+    elif task.state == READY:
+        d.begin(task)
+        d.follow_through()
     else:
         d.move(task, "wake")
         d.guarded(task, KINDS[task.node.kind].on_timer)

@@ -17,6 +17,9 @@ from callsheet.flow.nodes import Approval
 from callsheet.flow.template import ExpressionError
 from callsheet.flow.values import Json, Violation, encode
 
+# Of one run in one commit. The rest waits for the next, so that a huge map of rule nodes holds up no other run.
+MOST_EVENTS = 6000
+
 
 class Decision:
     """Consequences wait on an agenda, not on the call stack, so a long chain of rule nodes cannot overflow it."""
@@ -90,7 +93,11 @@ class Decision:
 
     def begin(self, task: Task) -> None:
         """Starts a task that needs no executor, which any process may do."""
-        if task.state == READY and not self.run.root.paused:
+        if task.state != READY or self.run.root.paused:
+            return
+        if len(self.run.events) > MOST_EVENTS:
+            self.note(task, "defer", wake_at=self.now + 0.001)
+        else:
             self.move(task, "start")
             self.enter(task)
 

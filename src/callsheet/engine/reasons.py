@@ -24,7 +24,7 @@ def waiting(run: Run, now: float) -> list[Waiting]:
     found += [
         Waiting(task.path, "timer", f"will be tried again: {error_text(run, task)}", until=task.wake_at)
         for task in run.ready.values()
-        if task.wake_at is not None and task.wake_at > now
+        if task.is_work and task.wake_at is not None and task.wake_at > now
     ]
     if run.root.paused and run.root.ended is None:
         found.insert(0, Waiting("", "paused", "is paused", f"callsheet resume {id}"))

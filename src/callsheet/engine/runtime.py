@@ -122,8 +122,10 @@ class Runtime:
 
     async def __aexit__(self, *_: object) -> None:
         scheduler = self.scheduler
+        task = asyncio.current_task()
         try:
-            scheduler.stop(self._grace)
+            # Two interrupts in quick succession reach the task as one.
+            scheduler.stop(0.0 if task and task.cancelling() > 1 else self._grace)
             await asyncio.shield(scheduler.stopped)
             await self.notices.close(self._grace)
         finally:

@@ -9,6 +9,7 @@ from callsheet.flow.expression_grammar import check_grammar
 from callsheet.flow.expression_narrowing import assuming
 from callsheet.flow.expression_syntax import Expression, ExpressionError, split
 from callsheet.flow.expression_typing import Typing
+from callsheet.flow.faults import MAX_FAULTS
 from callsheet.flow.schema_parts import STR, constant, record, sequence
 from callsheet.flow.values import MAX_DEPTH, Json, JsonObject
 
@@ -61,7 +62,7 @@ def _infer(value: Json, scope: Mapping[str, JsonObject], where: Where, problems:
         return {}
     schema = STR
     for part in parts:
-        if isinstance(part, Expression):
+        if isinstance(part, Expression) and len(problems) <= MAX_FAULTS:
             typing = Typing()
             schema = typing.of(part.tree, scope)
             problems.extend(Problem(where, part.explain(problem)) for problem in typing.problems)

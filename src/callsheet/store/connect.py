@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from pathlib import Path
 
 from callsheet.errors import Refused, missing_extra
@@ -37,7 +38,9 @@ def sqlite_path(url: str) -> Path:
         raise Refused(
             f"'{url.partition('://')[0]}://...' is not a database URL. Use sqlite:///PATH or postgresql://..."
         )
-    if "password=" in path or path.startswith(("postgres:", "postgresql:", "host=", "dbname=")):
+    # Without its scheme a server's address would pass for a file name, password and all.
+    is_address = path == url and re.match(r"postgres(ql)?(:|//)|host=|dbname=|[^/\\]{2,}:[^@]*@", path)
+    if is_address or "password=" in path:
         raise Refused("Write a PostgreSQL database as a URL: postgresql://USER:PASSWORD@HOST:PORT/DATABASE.")
     if path in ("", ":memory:"):
         raise Refused("The database must be a file, since runs outlive the process. Use sqlite:///PATH.")

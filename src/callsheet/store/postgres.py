@@ -9,8 +9,10 @@ import os
 import stat
 import tempfile
 import threading
+import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -48,12 +50,7 @@ class Postgres:
         self._in_transaction = False
         self._lock = threading.RLock()  # keeps a delayed hint out of statements and transactions
         self._hints = Coalescer(self._notify, self._lock)
-        # The server ends the transaction of a frozen process, whether it has stopped sending or stopped reading.
-        patience = round(max(lease, 1.0) * 1000)
-        self._begin_write = (
-            f"begin isolation level read committed; {_SETTINGS} set local lock_timeout = {2 * patience}; "
-            f"set local idle_in_transaction_session_timeout = {patience}; set local tcp_user_timeout = {patience}"
-        ).encode()
+        self._lease = self._patience = max(lease, 1.0)
         self._begin_read = f"begin isolation level repeatable read read only; {_SETTINGS}".encode()
         try:
             self._check(create)
@@ -86,14 +83,18 @@ class Postgres:
     @contextmanager
     def transaction(self, *, write: bool) -> Iterator[None]:
         with self._lock:
+            began = time.monotonic()
             try:
-                self._begin(self._begin_write if write else self._begin_read)
+                self._begin(_begin_write(self._patience) if write else self._begin_read)
                 self._in_transaction = True
                 yield
                 self._connection()
                 if self._link.run(b"commit").command_status != b"COMMIT":
                     raise Conflict("A statement of the transaction failed.")
+                self._patience = self._lease
             except BaseException:
+                if not self._link.is_open and time.monotonic() - began > self._patience:
+                    self._patience *= 2  # if it was ended for being slow, the same work must not be ended for ever
                 if self._link.is_open:
                     with suppress(StoreError):
                         self._link.run(b"rollback")
@@ -162,6 +163,16 @@ class Postgres:
             if self._listener is not None:
                 self._listener.close()
             self._link.close()
+
+
+@cache
+def _begin_write(seconds: float) -> bytes:
+    """The server ends the transaction of a frozen process, whether it has stopped sending or stopped reading."""
+    patience = round(seconds * 1000)
+    return (
+        f"begin isolation level read committed; {_SETTINGS} set local lock_timeout = {2 * patience}; "
+        f"set local idle_in_transaction_session_timeout = {patience}; set local tcp_user_timeout = {patience}"
+    ).encode()
 
 
 def _literal(adapt: psycopg.abc.Transformer, value: Any) -> bytes:

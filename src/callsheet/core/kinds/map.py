@@ -19,7 +19,7 @@ MAX_ITEMS = 1_000_000
 def enter(d: Decision, task: Task, node: Map) -> None:
     count = len(scope.map_items(d.run, task, node))
     if count > MAX_ITEMS:
-        raise Violation(f"map has {count:,} items; the limit is {MAX_ITEMS:,}")
+        raise Violation(f"map has {count:,} items; the limit is {MAX_ITEMS:,}. Map over batches of them")
     if task.reentered:
         excused = sum(item.state == SKIPPED and item.error is not None for item in d.run.children(task, range(count)))
         d.note(task, "recount", cursor=0, excused=excused)

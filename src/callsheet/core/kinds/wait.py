@@ -15,7 +15,7 @@ from callsheet.flow.values import Json, Violation
 if TYPE_CHECKING:
     from callsheet.core.decision import Decision
 
-MAX_WAITING_SIGNALS = 10_000
+MAX_WAITING_SIGNALS = 1000  # the mailbox is one of the root's facts, so each signal rewrites all of it
 
 
 def enter(d: Decision, task: Task, node: Wait) -> None:
@@ -54,7 +54,8 @@ def signal(d: Decision, event: str, data: Json) -> None:
         raise Refused(f"Flow '{run.head.flow}' never waits for '{event}'.{hint}")
     _refuse_unless_one_takes(takers, event, data)
     if len(run.root.mailbox) >= MAX_WAITING_SIGNALS:
-        raise Refused(f"Run {run.id} already holds {MAX_WAITING_SIGNALS:,} signals that nothing has consumed.")
+        held = f"Run {run.id} already holds {MAX_WAITING_SIGNALS:,} signals that nothing has consumed"
+        raise Refused(f"{held}. Send this one later, or put several items in one signal.")
     d.note(run.root, "signal", event=event, data=d.keep(data))
 
 

@@ -40,7 +40,7 @@ def _levels(written: Json, site: Site) -> list[JsonObject]:
     levels: list[JsonObject] = []
     for index, level in enumerate(written):
         try:
-            levels.append(read_keys(level, site.at(index), _LEVEL))
+            levels.append(read_keys(level, site.at(index), LEVEL))
         except Malformed as error:
             site.at(index).give_up(str(error))
             levels.append({})
@@ -66,8 +66,8 @@ def _notify(written: Json, site: Site) -> list[str]:
 
 
 _SIGNERS = {"approvers": Key(_people), "need": Key(_need, "any")}
-_LEVEL = _SIGNERS | {"when": Key(readers.condition, True)}
-_ESCALATION = {"after": Key(_delay, required="how long to wait, such as 1d"), "to": Key(_people, required="a name")}
+LEVEL = _SIGNERS | {"when": Key(readers.condition, True)}
+ESCALATION = {"after": Key(_delay, required="how long to wait, such as 1d"), "to": Key(_people, required="a name")}
 
 KEYS = {
     "show": Key(readers.template, None),
@@ -77,7 +77,7 @@ KEYS = {
     "send_back_to": Key(_distinct, []),
     "jump_to": Key(_distinct, []),
     "remind": Key(_delay),
-    "escalate": Key(lambda written, site: read_keys(written, site, _ESCALATION)),
+    "escalate": Key(lambda written, site: read_keys(written, site, ESCALATION)),
     "notify": Key(_notify, []),
     "on_reject": Key(readers.one_of("fail", "continue"), "fail"),
     "timeout": Key(readers.timeout),

@@ -91,11 +91,11 @@ def timeout(value: Json, site: Site) -> float:
     return limit
 
 
-_RETRY = {"max": Key(at_least(0)), "delay": Key(duration), "max_delay": Key(duration)}
+RETRY = {"max": Key(at_least(0)), "delay": Key(duration), "max_delay": Key(duration)}
 
 
 def retry(value: Json, site: Site) -> JsonObject:
-    return read_keys(value, site, _RETRY) if isinstance(value, dict) else {"max": at_least(0)(value, site)}
+    return read_keys(value, site, RETRY) if isinstance(value, dict) else {"max": at_least(0)(value, site)}
 
 
 def _limit(value: Json, site: Site) -> Json:
@@ -107,10 +107,13 @@ def _limit(value: Json, site: Site) -> Json:
     return value if name == "tokens" else float(value)
 
 
+BUDGET = {"tokens": Key(_limit), "cost": Key(_limit)}
+
+
 def budget(value: Json, site: Site) -> JsonObject:
     if value == {}:
         raise Malformed("this budget limits nothing. Give it 'tokens', 'cost' or both.")
-    return read_keys(value, site, {"tokens": Key(_limit), "cost": Key(_limit)})
+    return read_keys(value, site, BUDGET)
 
 
 def contract(value: Json, site: Site) -> JsonObject:

@@ -21,7 +21,6 @@ def check_safety(flow: Draft, source: Source) -> None:
             _check_race(node, source)
         if node.kind == "nodes":
             _check_rejections_are_read(node, source)
-            _check_approvals_are_reached(node, source)
     _exposure(flow, source)
 
 
@@ -45,22 +44,6 @@ def _check_rejections_are_read(block: Draft, source: Source) -> None:
                     (*approval.where, "approval", "on_reject"),
                     "with 'on_reject: continue' the flow goes on after a rejection, but nothing reads '.approved'. "
                     f"Guard what follows, as in when: ${{{name}.approved}}, or remove on_reject.",
-                )
-
-
-def _check_approvals_are_reached(block: Draft, source: Source) -> None:
-    members = block.members
-    for member in members.values():
-        for read in member.after if any(inner.unsafe for inner in member.walk()) else ():
-            gate = members.get(str(read.path[0]))
-            if gate is None or not (gate.spec.get("on_failure") == "skip" or "fallback" in gate.spec):
-                continue
-            is_read = any(other.path[0] == read.path[0] for inner in member.walk() for other in inner.reads)
-            if not is_read and gate.kind != "approval" and any(inner.kind == "approval" for inner in gate.walk()):
-                source.report(
-                    read.where,
-                    f"this unsafe node runs after '{read.path[0]}', which may fail before its approval is asked and "
-                    "then be passed over. Move the approval out of it, or guard this node on its output with `when`.",
                 )
 
 

@@ -77,7 +77,10 @@ class Scope:
 
     def condition(self, *place: str | int) -> bool:
         """Whether the condition at `place` is sound. Any value may be tested for truth, null too."""
-        _, sound = self._infer(place)
+        found, sound = self._infer(place)
+        if isinstance(known := found.get(KNOWN), list) and [str(each).lower() for each in known] in (["no"], ["off"]):
+            self.fault(place, f"this is the text '{known[0]}', which counts as true. Write false in its place.")
+            return False
         if isinstance(text := self.value_at(*place), str) and len(split(text)) > 1:
             self.fault(place, "this is text, which is always true. Put the whole condition inside one ${...}.")
             return False

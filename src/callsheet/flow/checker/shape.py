@@ -33,7 +33,7 @@ def read_flow(document: Json, catalog: Catalog) -> Draft:
         if problem := find_unstorable(document, "flow"):
             raise Malformed(problem)
         encode(document, "flow")
-        flow.spec = read_keys(document, Site(catalog, flow), _FLOW)
+        flow.spec = read_keys(document, Site(catalog, flow), FLOW)
     except (Malformed, Violation) as error:
         catalog.source.report((), str(error))
         raise FlowError(catalog.source.faults) from None
@@ -52,7 +52,7 @@ def _node(written: Json, parent: Site, extra: Mapping[str, Key] | None = None) -
     node.written = frozenset(written)
     kind = KINDS[node.kind]
     own = kind.value if isinstance(kind.value, Key) else Key(_options)
-    keys = {node.kind: own} | kind.beside | _COMMON
+    keys = {node.kind: own} | kind.beside | COMMON
     keys |= {name: key for name, key in (extra or {}).items() if name != node.kind}
     node.spec = read_keys(written, site, keys, lambda key: _misplaced(key, str(node.kind)))
     kind.settle(node.spec, site)
@@ -68,7 +68,7 @@ def _kind_of(written: Json, extra: Mapping[str, Key]) -> str:
     if len(kinds) > 1:
         raise Malformed(f"a node has one kind, but this has {' and '.join(kinds)}. Split it, or nest one under 'do'.")
     if not kinds:
-        strangers = (key for key in written if key not in _COMMON and not _kinds_taking(key))
+        strangers = (key for key in written if key not in COMMON and not _kinds_taking(key))
         hints = (f"unknown kind '{key}'.{hint}" for key in strangers if (hint := did_you_mean(str(key), KINDS)))
         raise Malformed(next(hints, f"this node has no kind. Give it one of: {', '.join(KINDS)}."))
     return str(kinds[0])
@@ -95,7 +95,7 @@ def _options(written: Json, site: Site) -> JsonObject:
     assert isinstance(kind.value, dict)
 
     def misplaced(key: str) -> str | None:
-        return f"'{key}' goes beside '{name}:', not inside it." if key in kind.beside or key in _COMMON else None
+        return f"'{key}' goes beside '{name}:', not inside it." if key in kind.beside or key in COMMON else None
 
     return read_keys({} if written is None else written, site, kind.value, misplaced)
 
@@ -122,7 +122,7 @@ def _cases(written: Json, site: Site) -> list[JsonObject]:
     cases: list[JsonObject] = []
     for index, case in enumerate(_listed(written, "cases, each with 'when' and 'do'")):
         try:
-            cases.append(read_keys(case, site.at(index), _CASE))
+            cases.append(read_keys(case, site.at(index), CASE))
         except Malformed as error:
             site.at(index).give_up(str(error))
             cases.append({})
@@ -209,7 +209,7 @@ _DO = Key(_node, required="the node to run")
 _OUTPUT = Key(readers.template, None)
 _TIMEOUT = Key(readers.timeout)
 _FAIL_OR_CONTINUE = Key(readers.one_of("fail", "continue"), "fail")
-_CASE = {"when": Key(readers.condition), "do": _DO}
+CASE = {"when": Key(readers.condition), "do": _DO}
 _WORK = {
     "timeout": _TIMEOUT,
     "retry": Key(readers.retry, {}),
@@ -236,7 +236,7 @@ _LOOP = {
     "start": Key(readers.template, None),
     "on_max": _FAIL_OR_CONTINUE,
 }
-_TEAMS = teams.team_keys(_node, approvals.KEYS)
+_TEAMS = teams.team_keys(_node)
 
 KINDS = {
     "call": Kind(Key(readers.step), {"with": _WITH} | _WORK, _settle_call),
@@ -258,7 +258,7 @@ KINDS = {
     ),
 }
 
-_COMMON = {
+COMMON = {
     "label": Key(readers.prose),
     "after": Key(readers.after, []),
     "when": Key(readers.condition),
@@ -271,7 +271,7 @@ _COMMON = {
     "on_failure": Key(readers.one_of("fail", "skip", "human"), "fail"),
 }
 
-_FLOW = {
+FLOW = {
     "flow": Key(readers.fixed_text, required="the flow's name"),
     "description": Key(readers.prose),
     "modules": Key(lambda written, site: None, None),  # the loader's business, and no part of a version

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 
 from callsheet.errors import did_you_mean
 from callsheet.flow.checker import readers
-from callsheet.flow.checker.approvals import NOT_ON_TOOLS
+from callsheet.flow.checker.approvals import KEYS, NOT_ON_TOOLS
 from callsheet.flow.checker.draft import Draft
 from callsheet.flow.checker.keys import Key, Reader, Site, read_keys, shown
 from callsheet.flow.faults import Malformed
@@ -20,18 +20,18 @@ from callsheet.flow.values import Json, JsonObject
 ReadNode = Callable[[Json, Site, Mapping[str, Key]], JsonObject]
 
 _MODEL_KEYS = ("model", "instructions", "max_output_tokens")
+GATE = {"when": Key(readers.condition, True)} | {k: v for k, v in KEYS.items() if k not in NOT_ON_TOOLS}
+MEMBER = {
+    "description": Key(readers.prose),
+    "takes": Key(readers.contract),
+    "max_calls": Key(readers.at_least(1)),
+    "approval": Key(lambda written, site: read_keys({} if written is True else written, site, GATE)),
+}
 
 
-def team_keys(read_node: ReadNode, approval: Mapping[str, Key]) -> dict[str, dict[str, Key]]:
+def team_keys(read_node: ReadNode) -> dict[str, dict[str, Key]]:
     """The options of each of the three kinds."""
-    gate = {"when": Key(readers.condition, True)} | {k: v for k, v in approval.items() if k not in NOT_ON_TOOLS}
-    member = {
-        "description": Key(readers.prose),
-        "takes": Key(readers.contract),
-        "max_calls": Key(readers.at_least(1)),
-        "approval": Key(lambda written, site: read_keys({} if written is True else written, site, gate)),
-    }
-    roster = _roster(lambda written, site: read_node(written, site, member))
+    roster = _roster(lambda written, site: read_node(written, site, MEMBER))
     count = readers.at_least(1)
     model = {"model": Key(_models, "default"), "instructions": Key(readers.text_template)}
     model["max_output_tokens"] = Key(count)
