@@ -81,7 +81,7 @@ def _under(limit: float, what: str, folder: Path, *words: str, prints: str) -> V
 def _write_flow(folder: Path, nodes: int) -> str:
     sources = ["input.v", *(f"n{number}" for number in range(nodes))]
     lines = ["flow: adding", "modules: [steps]", "input:\n  v: int", f"output: ${{{sources[-1]}}}", "nodes:"]
-    lines += [f"  n{number}:\n    step: add\n    with:\n      v: ${{{sources[number]}}}" for number in range(nodes)]
+    lines += [f"  n{number}:\n    call: add\n    with:\n      v: ${{{sources[number]}}}" for number in range(nodes)]
     (folder / "steps.py").write_text(STEPS)
     (folder / f"{nodes}.yaml").write_text("\n".join(lines))
     return f"{nodes}.yaml"

@@ -11,7 +11,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from callsheet.config import ConfigError, hide
-from callsheet.config_mcp import McpConfig
+from callsheet.config.mcp import McpConfig
 from callsheet.errors import Permanent, Refused, Transient, missing_extra
 
 if TYPE_CHECKING:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from callsheet.adapters.mcp_sessions import CONNECT_SECONDS, Session, Sessions
 from callsheet.config import Config, ConfigError, hide
-from callsheet.config_mcp import McpConfig
+from callsheet.config.mcp import McpConfig
 from callsheet.errors import Permanent, Transient, Unknown, did_you_mean
 from callsheet.flow.contract import Contract
 from callsheet.flow.faults import Malformed

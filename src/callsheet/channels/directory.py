@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from callsheet.channels.message import Channel
 from callsheet.channels.own_step import OwnStep
 from callsheet.config import Config, ConfigError
-from callsheet.config_channels import ChannelConfig
+from callsheet.config.channels import ChannelConfig
 from callsheet.errors import did_you_mean, missing_extra
 from callsheet.executors.threads import Threads
 from callsheet.flow.steps import Step

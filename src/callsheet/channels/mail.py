@@ -10,7 +10,7 @@ from email.utils import formatdate, parseaddr
 from functools import partial
 
 from callsheet.channels.message import ConfiguredChannel, Message
-from callsheet.config_channels import ChannelConfig
+from callsheet.config.channels import ChannelConfig
 from callsheet.errors import Permanent, Transient
 from callsheet.executors.threads import Threads
 

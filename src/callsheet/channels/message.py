@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from callsheet.channels.text import clip, inert, quoted
-from callsheet.config_channels import DEFAULT_LINK_SECONDS, ChannelConfig
+from callsheet.config.channels import DEFAULT_LINK_SECONDS, ChannelConfig
 from callsheet.errors import Permanent, Transient
 from callsheet.flow.values import JsonObject
 from callsheet.store.notices import Notice

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from callsheet.channels.message import ConfiguredChannel, Message, Throttled
 from callsheet.config import hide
-from callsheet.config_channels import ChannelConfig
+from callsheet.config.channels import ChannelConfig
 from callsheet.errors import Permanent, Transient, Unknown
 from callsheet.executors.replies import error_status
 from callsheet.flow.values import JsonObject

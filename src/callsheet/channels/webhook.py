@@ -10,7 +10,7 @@ from standardwebhooks.webhooks import EmptyWebhookSecretError, Webhook
 
 from callsheet.channels.message import Message
 from callsheet.channels.web import WebChannel
-from callsheet.config_channels import ChannelConfig
+from callsheet.config.channels import ChannelConfig
 from callsheet.errors import Permanent, Transient
 
 if TYPE_CHECKING:

@@ -12,7 +12,7 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 from cronsim import CronSim, CronSimError
 
 from callsheet.config import ConfigError
-from callsheet.config_triggers import ScheduleConfig
+from callsheet.config.triggers import ScheduleConfig
 from callsheet.engine.requests import Request
 from callsheet.engine.starts import start_request
 from callsheet.errors import Refused, did_you_mean

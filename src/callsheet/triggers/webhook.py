@@ -8,7 +8,7 @@ from functools import partial
 from typing import Literal
 
 from callsheet.config import ConfigError
-from callsheet.config_triggers import WebhookConfig
+from callsheet.config.triggers import WebhookConfig
 from callsheet.engine.engine import Engine
 from callsheet.engine.starts import check_name, start_request
 from callsheet.engine.views import View

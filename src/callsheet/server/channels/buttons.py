@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from callsheet.channels.tickets import Forged, callback_purpose
-from callsheet.config_channels import ChannelConfig
+from callsheet.config.channels import ChannelConfig
 from callsheet.engine.engine import Engine
 from callsheet.errors import Refused
 from callsheet.server.channels.answers import holder_of

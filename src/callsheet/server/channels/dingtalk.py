@@ -8,7 +8,7 @@ from fastapi import Request, Response
 from pydantic import BaseModel, Field, Json, ValidationError
 
 from callsheet.channels.dingtalk import signature
-from callsheet.config_channels import ChannelConfig
+from callsheet.config.channels import ChannelConfig
 from callsheet.engine.deciding import MAX_COMMENT
 from callsheet.errors import Refused
 from callsheet.server.channels.bodies import require_fresh, require_signature, small_body

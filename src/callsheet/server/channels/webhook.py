@@ -10,7 +10,7 @@ from standardwebhooks.webhooks import WebhookVerificationError
 
 from callsheet.channels.tickets import Forged, callback_purpose
 from callsheet.channels.webhook import signer
-from callsheet.config_channels import ChannelConfig
+from callsheet.config.channels import ChannelConfig
 from callsheet.errors import Refused
 from callsheet.server.channels.answers import holder_of
 from callsheet.server.channels.bodies import small_body

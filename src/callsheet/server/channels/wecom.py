@@ -11,7 +11,7 @@ from xml.sax.saxutils import escape
 from fastapi import Request, Response
 
 from callsheet.channels.tickets import Forged
-from callsheet.config_channels import ChannelConfig
+from callsheet.config.channels import ChannelConfig
 from callsheet.errors import Refused
 from callsheet.server.channels.bodies import require_fresh, small_body
 from callsheet.server.channels.buttons import press

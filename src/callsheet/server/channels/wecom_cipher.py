@@ -11,7 +11,7 @@ from cryptography.hazmat.primitives import padding
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
 from callsheet.channels.tickets import Forged
-from callsheet.config_channels import ChannelConfig
+from callsheet.config.channels import ChannelConfig
 from callsheet.server.channels.bodies import require_signature
 
 _PADDING = padding.PKCS7(256)  # to 32 bytes, though a block has 16

@@ -10,7 +10,7 @@ from fastapi import APIRouter, HTTPException, Request
 from pydantic_core import from_json
 
 from callsheet.config import ConfigError
-from callsheet.config_table import Setting
+from callsheet.config.table import Setting
 from callsheet.engine.engine import Engine
 from callsheet.server.access import SIGNED
 from callsheet.server.bodies import body_within

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from callsheet.config_table import Setting, Table
+from callsheet.config.table import Setting, Table
 
 
 @dataclass(frozen=True)

@@ -12,13 +12,13 @@ from pathlib import Path
 from typing import Any, Literal
 from urllib.parse import quote, unquote, urlsplit
 
-from callsheet.config_channels import ChannelConfig, channels
-from callsheet.config_file import read_toml
-from callsheet.config_mcp import McpConfig, mcp_servers
-from callsheet.config_retention import RetentionConfig, retention_config
-from callsheet.config_table import ConfigError, Setting, Table
-from callsheet.config_telemetry import TelemetryConfig, telemetry_config
-from callsheet.config_triggers import ScheduleConfig, WebhookConfig, schedule_tables, webhook_tables
+from callsheet.config.channels import ChannelConfig, channels
+from callsheet.config.file import read_toml
+from callsheet.config.mcp import McpConfig, mcp_servers
+from callsheet.config.retention import RetentionConfig, retention_config
+from callsheet.config.table import ConfigError, Setting, Table
+from callsheet.config.telemetry import TelemetryConfig, telemetry_config
+from callsheet.config.triggers import ScheduleConfig, WebhookConfig, schedule_tables, webhook_tables
 
 __all__ = ["Breaker", "Config", "ConfigError", "GlobalBreaker", "Limits", "ModelConfig", "Price", "ResourceConfig"]
 

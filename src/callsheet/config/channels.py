@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from callsheet.config_table import ConfigError, Setting, Table
+from callsheet.config.table import ConfigError, Setting, Table
 
 DEFAULT_LINK_SECONDS = 3 * 86400.0
 

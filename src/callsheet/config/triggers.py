@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from callsheet.config_table import ConfigError, Setting, Table
+from callsheet.config.table import ConfigError, Setting, Table
 
 MOST_MISSED = 10_000
 _NAME = r"[\w-]{1,100}"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from callsheet.config_table import Table
+from callsheet.config.table import Table
 
 _STATES = ("succeeded", "failed", "cancelled")
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass, field
 
-from callsheet.config_table import ConfigError, Setting, Table
+from callsheet.config.table import ConfigError, Setting, Table
 
 _CREDENTIAL = r"(?i)auth|key|token|secret|cookie|pass|sign|credential|session"
 _STDIO_KEYS = ("command", "args", "env", "cwd")
