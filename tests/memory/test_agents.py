@@ -62,3 +62,36 @@ async def test_only_a_supervisor_or_planner_has_a_plan_to_keep(sqlite_url, node)
     async with cs.Engine(sqlite_url) as engine:
         view = await ended(await engine.start(flow(plain={"call": safe("s")}, keep=keep)))
     assert view.error["message"] == f"No supervisor or planner is named '{node}' here."
+
+
+def recalling(namespace):
+    return {"call": memory.recall, "with": {"query": "q"}, "memory": {"user": f"user:${{{namespace}}}"}}
+
+
+@pytest.mark.parametrize("depth", [0, 2])
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        {"r": recalling("input.who")},
+        {"r": recalling("shared.who")},
+        {"r": recalling("b"), "b": {"set": "${a.id}"}, "a": {"set": {"id": "${input.who}"}}},
+        {"m": {"map": ["${input.who}"], "do": recalling("item")}},
+        {"s": {"set": 1, "fallback": {"branch": [{"do": recalling("input.who")}]}}},
+        {"a": {"agent": {"instructions": "Go.", "tools": [recalling("input.who")]}}},
+    ],
+)
+def test_a_model_cannot_choose_a_namespace_through_a_sub_flow(nodes, depth):
+    top = {"input": {"who": "str", "q": "str"}, "shared": {"who": "${input.who}"}}
+    inner = flow(name="f0", top=top, **nodes)
+    for level in range(depth):
+        passed = {"flow": inner.name, "with": {"who": "${input.who}", "q": "${input.q}"}}
+        inner = flow(name=f"f{level + 1}", top=top, flows=[inner], n=passed)
+
+    def with_tool(tool):
+        return flow(flows=[inner], a={"agent": {"instructions": "Go.", "tools": {"t": tool}}})
+
+    wrapped = {"nodes": {"n": {"flow": inner.name, "with": {"who": "${args.who}", "q": "q"}}}}
+    for tool in ({"flow": inner.name}, {"flow": inner.name, "with": {"who": "${args.q}"}}, wrapped):
+        with pytest.raises(cs.FlowError, match=r"flow 'f0' takes a memory namespace .* chosen by a model"):
+            with_tool(tool)
+    with_tool({"flow": inner.name, "with": {"who": "${input.customer}"}})

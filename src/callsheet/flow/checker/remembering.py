@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 
 from callsheet.flow.checker import readers
 from callsheet.flow.checker.draft import Draft
 from callsheet.flow.checker.keys import Site, shown
+from callsheet.flow.checker.paths import paths_read
 from callsheet.flow.checker.scope import Scope
-from callsheet.flow.faults import Malformed, Source
+from callsheet.flow.faults import Malformed, Source, Where, spell
 from callsheet.flow.fingerprint import Unkeyable
 from callsheet.flow.namespaces import parts_of
 from callsheet.flow.schema_parts import INT, STR, union
 from callsheet.flow.team_compiler import takes_turns
-from callsheet.flow.teams import ARGS
+from callsheet.flow.teams import ARGS, ROSTERS
 from callsheet.flow.template import ExpressionError
 from callsheet.flow.values import Json, JsonObject, Violation
 
@@ -35,6 +37,84 @@ def read_memory(written: Json, site: Site) -> JsonObject:
         if any(read.path[0] == ARGS for read in site.node.reads_under(*at.place)):
             at.fault(f"'{ARGS}' is chosen by a model, which could then name anyone's memory. Use the run's own data.")
     return dict(sorted(declared.items()))
+
+
+def check_member_memory(member: JsonObject, site: Site) -> None:
+    """Follows a member's arguments through sub-flows, `shared`, `set` and `map`. Members within it check their own."""
+    trail = _Trail(site.catalog.used_flows)
+    for flow, path in dict.fromkeys(trail.leaks(member, {(ARGS,): True}, "", is_member=True)):
+        if flow or path[0] != ARGS:  # read_memory has reported the rest
+            site.fault(
+                f"{f'flow {flow!r}' if flow else 'this'} takes a memory namespace from '{spell(path)}', which is "
+                "chosen by a model here, so it could name anyone's memory. Fix that input under 'with', from the "
+                "run's own data."
+            )
+
+
+Chosen = dict[Where, bool]
+"""Whether a model chooses a name, or one field of it. A field's own entry comes first."""
+
+
+@dataclass
+class _Trail:
+    flows: dict[str, JsonObject]
+    seen: set[object] = field(default_factory=set)
+
+    def leaks(self, node: Json, chosen: Chosen, flow: str, *, is_member: bool = False) -> Iterator[tuple[str, Where]]:
+        """The chosen values that name a namespace at or below `node`, each with its sub-flow."""
+        yield from ((flow, path) for path in _chosen_reads(node.get("memory"), chosen))
+        if "flow" in node:
+            given = _bound({("input",): is_member}, "input", node.get("with", {}), chosen, keep=True)
+            if (visit := (node["flow"], frozenset(given.items()))) not in self.seen:
+                self.seen.add(visit)
+                body = self.flows[node["flow"]]
+                given = _bound(given, "shared", body.get("shared", {}), given)
+                yield from self.leaks({"nodes": body["nodes"]}, given, node["flow"])
+        inside = _bound(chosen, node.get("as", "item"), [node["map"]], chosen) if "map" in node else chosen
+        inside = _in_block(node.get("nodes", {}), inside)
+        cases = (case.get("do") for case in node.get("branch", ()))
+        for child in filter(None, (*node.get("nodes", {}).values(), node.get("do"), *cases, *node.get("race", ()))):
+            yield from self.leaks(child, inside, flow)
+        for child in filter(None, (node.get("fallback"), node.get("compensate"))):
+            yield from self.leaks(child, chosen, flow)
+        for kind, roster in ROSTERS.items():
+            for child in node.get(kind, {}).get(roster, {}).values():
+                yield from self.leaks(child, chosen | {(ARGS,): False}, flow)
+
+
+def _in_block(nodes: JsonObject, outer: Chosen) -> Chosen:
+    chosen = {path: is_chosen for path, is_chosen in outer.items() if path[0] not in nodes}
+    copies = {name: node["set"] for name, node in nodes.items() if "set" in node}
+    for _ in range(len(copies)):  # they may be written in any order
+        before = chosen
+        for name, value in copies.items():
+            chosen = _bound(chosen, name, value, chosen)
+        if chosen == before:
+            break
+    return chosen
+
+
+def _bound(names: Chosen, name: str, value: Json, chosen: Chosen, *, keep: bool = False) -> Chosen:
+    """`names`, with `name` standing for `value`. With `keep`, fields that `value` leaves out stay as they were."""
+    parts: dict[Where, Json] = {(name,): value}
+    if isinstance(value, dict):
+        parts = {(name, key): item for key, item in value.items()}
+    others = {path: is_chosen for path, is_chosen in names.items() if keep or path[0] != name}
+    return others | {path: any(_chosen_reads(item, chosen)) for path, item in parts.items()}
+
+
+def _chosen_reads(value: Json, chosen: Chosen) -> Iterator[Where]:
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _chosen_reads(item, chosen)
+    elif readers.is_dynamic(value):
+        for path in paths_read(value):
+            if len(path) > 1 and isinstance(path[1], str):
+                is_chosen = chosen.get(path[:2], chosen.get(path[:1], False))
+            else:
+                is_chosen = any(flag for known, flag in chosen.items() if known[0] == path[0])
+            if is_chosen:
+                yield path
 
 
 def type_memory(scope: Scope) -> None:

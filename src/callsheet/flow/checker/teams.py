@@ -10,10 +10,13 @@ from callsheet.flow.checker import readers
 from callsheet.flow.checker.approvals import KEYS, NOT_ON_TOOLS
 from callsheet.flow.checker.draft import Draft
 from callsheet.flow.checker.keys import Key, Reader, Site, read_keys, shown
+from callsheet.flow.checker.remembering import check_member_memory
+from callsheet.flow.compiler import OPTIONAL_RETRIES
 from callsheet.flow.faults import Malformed
+from callsheet.flow.nodes import Retry
 from callsheet.flow.schema_parts import dict_of, kind_of
 from callsheet.flow.schema_refs import canonical, opened
-from callsheet.flow.team_compiler import CONCURRENCY, MAX_ROUNDS, MAX_TASKS
+from callsheet.flow.team_compiler import CONCURRENCY, MAX_ROUNDS, MAX_TASKS, takes_turns
 from callsheet.flow.teams import READ_TOOL, ROSTERS
 from callsheet.flow.values import Json, JsonObject
 
@@ -41,7 +44,7 @@ def team_keys(read_node: ReadNode) -> dict[str, dict[str, Key]]:
         | {
             "instructions": Key(readers.text_template, required="what the model should do"),
             "tools": Key(roster, {}),
-            "max_turns": Key(count, MAX_ROUNDS),
+            "max_turns": Key(count),
             "max_tasks": Key(count, MAX_TASKS),
             "concurrency": Key(count, CONCURRENCY["agent"]),
             "max_input_tokens": Key(count),
@@ -67,6 +70,20 @@ def settle_agent(spec: JsonObject, site: Site) -> None:
     spec["returns"] = spec.pop("returns", {} if ("returns",) in site.node.broken else {"type": "string"})
     if "max_input_tokens" in spec.get("agent", {}) and READ_TOOL in site.node.team:
         site.at("agent", "tools").fault(f"'{READ_TOOL}' is the tool that max_input_tokens adds. Rename yours.")
+    _settle_max_turns(spec)
+
+
+def _settle_max_turns(spec: JsonObject) -> None:
+    """An agent that is a single task has attempts in place of turns."""
+    agent = spec.get("agent", {})
+    if "max_turns" not in agent:
+        return
+    if not takes_turns(agent):
+        retry = dict(spec.pop("retry", {}))
+        wanted = retry.pop("max", OPTIONAL_RETRIES if spec.get("on_failure") == "skip" else Retry().max)
+        spec["retry"] = {"max": min(wanted, agent["max_turns"] - 1), **retry}
+    elif agent["max_turns"] == MAX_ROUNDS:
+        del agent["max_turns"]  # so that writing the default changes no hash
 
 
 def settle_decider(spec: JsonObject, site: Site) -> None:
@@ -170,6 +187,7 @@ def _settle_member(member: Draft, site: Site, *, is_tool: bool) -> None:
     if is_tool:  # a tool's failure is news for its decider, unless the flow says otherwise
         spec["on_failure"] = spec.pop("on_failure", "fail" if "on_failure" in member.written else "skip")
     spec["params"] = canonical(_without(params, fixed))
+    check_member_memory(spec, site)
 
 
 def _without(params: JsonObject, fixed: JsonObject) -> JsonObject:
