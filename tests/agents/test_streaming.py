@@ -1,6 +1,7 @@
 import asyncio
 import contextlib
 import io
+import json
 import threading
 
 import pytest
@@ -8,7 +9,8 @@ import pytest
 import callsheet as cs
 from callsheet.cli.following import follow
 from callsheet.cli.tree import tree_lines, tree_rows
-from tests.support.flows import flow, safe
+from tests.support.flows import QUICK, flow, safe
+from tests.support.scripted_server import Reply
 
 
 async def heard(run):
@@ -53,3 +55,20 @@ async def test_the_tree_has_each_rounds_decision(model, finish):
     assert "refuse: " in lines["a[0]"] and "nobody" in lines["a[0]"]
     assert lines["a[1]"].endswith("assign 30: Look widely.") and lines["a[2]"].endswith("done")
     assert lines["a"].endswith("30 calls: 30 succeeded") and len(lines) == 14
+
+
+def stream_without_usage(text, finish_reason):
+    choice = {"index": 0, "delta": {"role": "assistant", "content": text}, "finish_reason": finish_reason}
+    chunk = {"id": "c", "created": 1, "model": "m", "object": "chat.completion.chunk", "choices": [choice]}
+    return Reply(f"data: {json.dumps(chunk)}\n\n".encode(), headers={"Content-Type": "text/event-stream"})
+
+
+async def test_a_stream_with_no_finish_is_neither_the_answer_nor_cached(model, sqlite_url, config):
+    model.then(stream_without_usage("It is n", None), stream_without_usage("It is not approved", "stop"))
+    cached = flow("${a}", a={"agent": {"instructions": "Decide."}, "cache": "1h", "retry": QUICK})
+    async with cs.Engine(sqlite_url, config=config) as engine:
+        for _ in range(2):
+            run = await engine.start(cached)
+            await heard(run)
+            assert await run.result() == "It is not approved"
+    assert len(model.requests) == 2

@@ -144,13 +144,21 @@ async def test_a_reservation_is_at_least_a_token_for_each_byte_sent(model, sqlit
 
 
 async def test_an_answer_that_the_budget_cut_short_blocks_and_is_no_failure(model, running):
-    model.then(Answer("Hel", finish_reason="length", output_tokens=800), "Hello")
+    model.then(lambda request: Answer("Hel", finish_reason="length", output_tokens=request.json["max_tokens"]), "Hello")
     async with running(flow("${a}", a=ask(None, retry=0, on_failure="skip", budget={"tokens": 1000}))) as run:
         assert reasons(await run.settled()) == {"a": "budget"}
         await run.raise_budget(tokens=100_000)
         assert await run.result() == "Hello"
     assert 800 < model.requests[0].json["max_tokens"] < 1000
     assert model.requests[1].json["max_tokens"] == 4096
+
+
+@pytest.mark.parametrize(("options", "requests"), [({}, 1), ({"tools": [safe("look")], "max_turns": 2}, 2)])
+async def test_an_answer_cut_off_below_the_budgets_cap_is_a_bad_answer(model, running, options, requests):
+    model.default = Answer("Hel", finish_reason="length", output_tokens=5)
+    node = {"agent": {"instructions": "Go.", **options}, "retry": 0, "budget": {"tokens": 4000}}
+    async with running(flow(a=node)) as run:
+        assert ((await run.settled()).state, len(model.requests)) == ("FAILED", requests)
 
 
 async def test_nested_budgets_each_hold(model, running):

@@ -45,6 +45,16 @@ def cost(response: ModelResponse, settings: ModelConfig) -> float | None:
         return None
 
 
+def is_cut_off(streamed: ModelResponse, model: Model) -> bool:
+    """Whether a stream ended before the provider said that the reply had."""
+    if streamed.state == "incomplete":
+        return True
+    if "finish_reason" in (streamed.provider_details or {}) or streamed.finish_reason == "content_filter":
+        return False
+    # For Chat Completions, Pydantic AI makes up a reason when none came. Its own test model gives none.
+    return isinstance(model, OpenAIChatModel) or (streamed.finish_reason is None and model.system != "test")
+
+
 def _chat_completions(model_name: str, base_url: str, api_key: str | None) -> Model:
     profile = OpenAIModelProfile(
         supports_json_schema_output=True,

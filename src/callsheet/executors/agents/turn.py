@@ -28,7 +28,7 @@ from callsheet.core.commands import Command, Outcome
 from callsheet.errors import Permanent, Transient, Unknown
 from callsheet.executors.agents.answers import asked_schema, is_text
 from callsheet.executors.agents.conversation import next_turn
-from callsheet.executors.agents.models import cost
+from callsheet.executors.agents.models import cost, is_cut_off
 from callsheet.executors.agents.planning import next_plan
 from callsheet.executors.agents.questions import Question, single_answer
 from callsheet.executors.replies import error_status
@@ -64,7 +64,7 @@ class Respondent:
             output_tokens=response.usage.output_tokens,
             cost=cost(response, self.settings),
         )
-        if response.finish_reason == "length" and (command.options or {}).get("is_squeezed"):
+        if _met_budgets_cap(response, command):
             return Outcome("unstarted")  # the budget cut it short, which is no failure for a policy to absorb
         return question.outcome(response)
 
@@ -81,7 +81,10 @@ class Respondent:
                     stream(event.part.content)
                 elif isinstance(event, PartDeltaEvent) and isinstance(event.delta, TextPartDelta):
                     stream(event.delta.content_delta)
-            return events.get()
+            response = events.get()
+        if is_cut_off(response, model):
+            raise Unknown(f"Model '{self.name}' gave no complete reply: its stream ended with no finish reason.")
+        return response
 
     def _settings(self, command: Command) -> ModelSettings:
         settings = ModelSettings(max_retries=0, timeout=command.timeout)
@@ -112,6 +115,14 @@ def _question(command: Command) -> Question:
     if "role" not in brief:
         return single_answer(command)
     return next_turn(command, brief) if brief["role"] == "agent" else next_plan(command, brief)
+
+
+def _met_budgets_cap(response: ModelResponse, command: Command) -> bool:
+    """A server has limits of its own. A reply that reports no tokens is charged as if it had met the cap."""
+    options, usage = command.options or {}, response.usage
+    if response.finish_reason != "length" or not options.get("is_squeezed"):
+        return False
+    return bool(usage.output_tokens >= options["max_output_tokens"] or not usage.total_tokens)
 
 
 def _never_connected(error: BaseException | None) -> bool:
