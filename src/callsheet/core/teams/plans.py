@@ -30,7 +30,8 @@ def judge_plan(record: Record, node: Team, plan: Json) -> Verdict:
     problems = list(_strangers(plan, _PLAN_KEYS, "the plan"))
     # A plan made from a model class has both keys, with one left empty.
     tasks = plan.get("tasks")
-    if not tasks and "done" in plan:
+    is_blank = "tasks" in plan and plan.get("done") is None and node.returns.schema.get("type") != "null"
+    if not tasks and "done" in plan and not is_blank:
         try:
             verdict = Verdict("done", value=node.returns.admit(plan["done"], "done"))
         except Violation as violation:
@@ -161,7 +162,13 @@ def _out_of_phase(record: Record, ordered: list[Assignment]) -> Iterator[str]:
 def _call_made(record: Record, assignment: Assignment, problems: list[str]) -> tuple[str, str] | None:
     """The member and its arguments, however the plan spelled them."""
     try:
-        return assignment.member.name, json.dumps(arguments(record, assignment), sort_keys=True)
+        args = json.loads(encode(arguments(record, assignment)), parse_float=_plainest_number)
+        return assignment.member.name, json.dumps(args, sort_keys=True)
     except Violation as violation:
         problems.append(f"task '{assignment.name}': {violation}")
         return None
+
+
+def _plainest_number(text: str) -> float:
+    number = float(text)
+    return int(number) if number.is_integer() else number

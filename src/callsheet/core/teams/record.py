@@ -55,6 +55,7 @@ class Record:
     by_key: dict[str, Assignment] = field(default_factory=dict)
     calls: Counter[str] = field(default_factory=Counter)
     repeats: Counter[tuple[str, str]] = field(default_factory=Counter)
+    partly_done: dict[str, str] = field(default_factory=dict)  # members, each with the key of such a call
     phase: int = 0
 
     def add(self, verdict: Verdict) -> None:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from callsheet.core.states import SKIPPED
+from callsheet.core.teams import partial
 from callsheet.core.teams.arguments import arguments
 from callsheet.core.teams.record import Assignment, Record
 from callsheet.flow.teams import Gate
 from callsheet.flow.values import Json, JsonObject
 
 _MAY_HAVE_HAPPENED = "A person chose to go on without this call. It may have had its effect, so do not repeat it."
+_PARTLY_DONE = "This call failed after some of its work had taken effect. Do not call it again, or redo that work."
 
 
 def reports_of(record: Record, assignments: list[Assignment]) -> dict[str, JsonObject]:
@@ -29,4 +31,6 @@ def _report(record: Record, assignment: Assignment, output: Json) -> JsonObject:
     if task.in_doubt:
         return report | {"error": _MAY_HAVE_HAPPENED}
     error = run.read(task.error)
+    if error and partial.is_partly_done(record, assignment):
+        return report | {"error": f"{_PARTLY_DONE} {error['type']}: {error['message']}"}
     return report | {"error": f"{error['type']}: {error['message']}" if error else "Skipped: its 'when' is false."}

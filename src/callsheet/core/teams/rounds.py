@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from callsheet.core.run import Run
 from callsheet.core.states import PASSED
 from callsheet.core.task import Task
+from callsheet.core.teams import partial
 from callsheet.core.teams.plans import judge_plan
 from callsheet.core.teams.record import Assignment, Record, Verdict
 from callsheet.core.teams.reports import reports_of
@@ -51,7 +52,7 @@ def judged(run: Run, task: Task, rounds: int) -> Record:
         verdict = judge_turn(record, node, output) if isinstance(node, ToolAgent) else judge_plan(record, node, output)
         if verdict.action in ("assign", "refuse") and len(record.verdicts) + 1 >= node.max_rounds:
             verdict = _out_of_rounds(node, verdict)
-        record.add(verdict)
+        record.add(partial.stop_repeats(record, verdict))
     return record
 
 
