@@ -12,6 +12,7 @@ from typing import Any, Literal
 
 from pydantic_core import to_json
 
+from callsheet.adapters.effects import PartlyDone
 from callsheet.adapters.interface import Adapter, Answer, Done, Pause
 from callsheet.errors import Permanent, Transient, Unknown
 from callsheet.executors.context import current
@@ -164,7 +165,12 @@ class Adapted(Step[..., Any]):
         raise self._out_of_turns()
 
     async def _advance(self, inputs: dict[str, Any], state: Any, answers: list[Answer]) -> Done | Pause:
-        outcome = await self.adapter.advance(inputs, state, answers)
+        try:
+            outcome = await self.adapter.advance(inputs, state, answers)
+        except PartlyDone as doubt:
+            if self.idempotent and (error := doubt.__cause__):  # safe to repeat, so the error keeps its own meaning
+                raise error from error.__cause__
+            raise
         if not isinstance(outcome, Done | Pause):
             raise Permanent(f"The adapter of '{self.name}' returned {type(outcome).__name__}, not Done or Pause.")
         return outcome

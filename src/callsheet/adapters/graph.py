@@ -10,12 +10,14 @@ from langchain_core.outputs import LLMResult
 from langchain_core.runnables.config import merge_configs
 from langgraph.channels import LastValue
 from langgraph.channels.delta import DeltaChannel
+from langgraph.constants import START
 from langgraph.errors import GraphDrained
 from langgraph.graph.state import CompiledStateGraph, StateGraph
 from langgraph.types import Command
 from pydantic_core import to_jsonable_python
 
 from callsheet.adapters import model_calls
+from callsheet.adapters.effects import Effects
 from callsheet.adapters.graph_saver import TurnSaver
 from callsheet.adapters.interface import Adapter, Answer, Done, Pause
 from callsheet.errors import Permanent
@@ -44,21 +46,25 @@ class Graph(Adapter):
         self.optional = frozenset(self.inputs)
 
     async def advance(self, inputs: dict[str, Any], state: Json, answers: Sequence[Answer]) -> Done | Pause:
+        watch = _Watch()
+        with watch.effects.guarding():
+            return await self._run(inputs, state, answers, merge_configs(self._config(state), {"callbacks": [watch]}))
+
+    async def _run(self, inputs: dict[str, Any], state: Json, answers: Sequence[Answer], config: Any) -> Done | Pause:
+        # LangGraph counts from the start of each invocation. Failing a turn later keeps a retry off the last step.
+        if state and (limit := config.get("recursion_limit")) and state.get("step", 0) >= limit:
+            raise Permanent(f"The graph reached its recursion_limit of {limit} without finishing.")
         saver = TurnSaver(state and state["saved"], getattr(self._graph.checkpointer, "serde", None))
         graph = self._graph.copy({"checkpointer": saver})
-        config = self._config(state)
         thread = config["configurable"]["thread_id"]
         given = inputs if state is None else self._resumption(state["asked"], answers)
         context = self._options.get("context", model_calls.engine_deps() if graph.context_schema else None)
         try:
             output = await graph.ainvoke(given, config, context=context, durability="sync", control=saver.control)
         except GraphDrained:
-            # LangGraph counts from the start of each invocation.
-            if (limit := config.get("recursion_limit")) and saver.step >= limit:
-                raise Permanent(f"The graph reached its recursion_limit of {limit} without finishing.") from None
             if not self._needs_history:
                 saver.forget_history()
-            return Pause({"thread": thread, "saved": saver.dump(), "asked": []})
+            return Pause({"thread": thread, "saved": saver.dump(), "asked": [], "step": saver.step})
         snapshot = await graph.aget_state(config)
         if snapshot.interrupts:
             asked, shown = [each.id for each in snapshot.interrupts], [each.value for each in snapshot.interrupts]
@@ -95,6 +101,32 @@ class Graph(Adapter):
 
 def _resume_value(answer: Answer) -> Any:
     return answer.value if answer.approved and answer.edited else answer.approved
+
+
+class _Watch(BaseCallbackHandler):
+    """Counts innermost work only: a node that runs a subgraph or a tool is the same work as that."""
+
+    run_inline = True
+
+    def __init__(self) -> None:
+        self.effects = Effects()
+        self._nodes: set[str] = set()
+        self._tools = 0
+
+    def on_chain_start(self, *_: Any, tags: Any = None, metadata: Any = None, **__: Any) -> None:
+        is_node = any(tag.startswith("graph:step:") for tag in tags or ())
+        if is_node and metadata.get("langgraph_node") != START:
+            place = metadata["langgraph_checkpoint_ns"]
+            self._nodes.discard(place.rpartition("|")[0])
+            self._nodes.add(place)
+            self.effects.started = max(self._tools, len(self._nodes))
+
+    def on_tool_start(self, *_: Any, **__: Any) -> None:
+        self._tools += 1
+        self.effects.started = max(self._tools, len(self._nodes))
+
+    def on_tool_end(self, *_: Any, **__: Any) -> None:
+        self.effects.any_finished = True
 
 
 class _Usage(BaseCallbackHandler):

@@ -31,6 +31,7 @@ from agents.tracing.processors import default_processor
 from openai import APIConnectionError, APIStatusError
 
 from callsheet.adapters import model_calls
+from callsheet.adapters.effects import Effects
 from callsheet.adapters.interface import Adapter, Answer, Done, Pause
 from callsheet.errors import Permanent
 from callsheet.flow.signatures import BadDefinition
@@ -59,6 +60,10 @@ class OpenAIAgent(Adapter):
         for item, answer in zip(progress.get_interruptions(), answers, strict=True):
             _decide(progress, item, answer)
         hooks = _Turn(self._options.get("hooks"))
+        with hooks.effects.guarding():
+            return await self._run(progress, hooks)
+
+    async def _run(self, progress: RunState[Any], hooks: _Turn) -> Done | Pause:
         handlers = self._options.get("error_handlers")
         try:
             result = await Runner.run(
@@ -66,7 +71,11 @@ class OpenAIAgent(Adapter):
             )
         except _TurnOver:
             return _pause(progress)
-        except (MaxTurnsExceeded, InputGuardrailTripwireTriggered, OutputGuardrailTripwireTriggered) as error:
+        except MaxTurnsExceeded as error:
+            if hooks.acted:  # stored first, so that it is the next turn that fails
+                return _pause(progress)
+            raise Permanent(str(error)) from error
+        except (InputGuardrailTripwireTriggered, OutputGuardrailTripwireTriggered) as error:
             raise Permanent(str(error)) from error
         except (APIStatusError, APIConnectionError) as error:
             if hooks.acted:
@@ -121,7 +130,8 @@ class _Turn(RunHooks[Any]):
         self._usage: Any = None
         self._reported = 0
         self.acted = False
-        for name in ("on_agent_start", "on_agent_end", "on_handoff", "on_tool_end"):
+        self.effects = Effects()
+        for name in ("on_agent_start", "on_agent_end", "on_handoff"):
             setattr(self, name, getattr(self._users, name))
 
     async def on_llm_start(self, context: RunContextWrapper[Any], agent: Agent[Any], *rest: Any) -> None:
@@ -133,12 +143,18 @@ class _Turn(RunHooks[Any]):
         await self._users.on_llm_start(context, agent, *rest)
 
     async def on_llm_end(self, context: RunContextWrapper[Any], agent: Agent[Any], response: Any) -> None:
+        self.effects.any_finished |= self.acted
         await self._users.on_llm_end(context, agent, response)
 
     async def on_tool_start(self, context: RunContextWrapper[Any], agent: Agent[Any], tool: Any) -> None:
         self.acted = True
+        self.effects.started += 1
         self._watch(context)
         await self._users.on_tool_start(context, agent, tool)
+
+    async def on_tool_end(self, context: RunContextWrapper[Any], agent: Agent[Any], tool: Any, result: Any) -> None:
+        self.effects.any_finished = True
+        await self._users.on_tool_end(context, agent, tool, result)
 
     def _watch(self, context: RunContextWrapper[Any]) -> None:
         if self._usage is None:

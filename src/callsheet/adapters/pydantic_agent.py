@@ -27,6 +27,7 @@ from pydantic_ai.capabilities import AbstractCapability
 from pydantic_ai.exceptions import ModelAPIError, UsageLimitExceeded
 
 from callsheet.adapters import model_calls
+from callsheet.adapters.effects import Effects
 from callsheet.adapters.interface import Adapter, Answer, Done, Pause
 from callsheet.errors import Permanent
 from callsheet.flow.signatures import BadDefinition
@@ -56,13 +57,18 @@ class PydanticAgent(Adapter):
         if answers:
             verdicts = dict(zip(state["asked"], map(_verdict, answers), strict=True))
             options["deferred_tool_results"] = DeferredToolResults(approvals=dict(verdicts))
+        with watch.effects.guarding():
+            return await self._run(model_calls.prompt_of(inputs) if state is None else None, options, watch)
+
+    async def _run(self, prompt: str | None, options: dict[str, Any], watch: _Watch) -> Done | Pause:
         try:
-            async with self._agent.iter(model_calls.prompt_of(inputs) if state is None else None, **options) as run:
+            async with self._agent.iter(prompt, **options) as run:
                 return await _one_turn(run, watch)
         except UsageLimitExceeded as error:
             raise Permanent(str(error)) from error
         except ModelAPIError as error:
             if watch.acted:
+                watch.effects.any_finished |= watch.ran_tools
                 raise
             retry_after = (getattr(error, "headers", None) or {}).get("retry-after")
             raise model_calls.model_failure(error, getattr(error, "status_code", None), retry_after) from error
@@ -73,6 +79,8 @@ class _Watch(AbstractCapability[Any]):
     """`acted` is whether anything with an effect may have run in this turn."""
 
     acted: bool = False
+    ran_tools: bool = False
+    effects: Effects = field(default_factory=Effects)
     asked: list[ToolCallPart] = field(default_factory=list)
 
     async def before_model_request(self, ctx: Any, request_context: Any) -> Any:
@@ -84,14 +92,20 @@ class _Watch(AbstractCapability[Any]):
         return request_context
 
     async def after_model_request(self, ctx: Any, *, request_context: Any, response: Any) -> Any:
+        self.effects.any_finished |= bool(request_context.model_request_parameters.native_tools)
         usage = response.usage
         cost = None if usage.cost is None else float(usage.cost)
         model_calls.report_call(usage.input_tokens, usage.output_tokens, cost)
         return response
 
     async def before_tool_execute(self, ctx: Any, *, args: Any, **_: Any) -> Any:
-        self.acted = True
+        self.acted = self.ran_tools = True
+        self.effects.started += 1
         return args
+
+    async def after_tool_execute(self, ctx: Any, *, result: Any, **_: Any) -> Any:
+        self.effects.any_finished = True
+        return result
 
     async def handle_deferred_tool_calls(self, ctx: Any, *, requests: DeferredToolRequests) -> DeferredToolResults:
         """Denies for now, so that the batch ends with its other results. The denials are then taken out again."""
@@ -100,7 +114,7 @@ class _Watch(AbstractCapability[Any]):
 
 
 async def _one_turn(run: Any, watch: _Watch) -> Done | Pause:
-    """The agent counts its own retries in memory, so a turn does not end while it is correcting the model."""
+    """The agent counts its own retries in memory, so a turn that has only corrected the model goes on."""
     node, correcting = run.next_node, False
     while not Agent.is_end_node(node):
         last, node = node, await run.next(node)
@@ -109,8 +123,9 @@ async def _one_turn(run: Any, watch: _Watch) -> Done | Pause:
                 return _pause(run, run.all_messages(), [])
         elif Agent.is_call_tools_node(last) and Agent.is_model_request_node(node):
             correcting = any(map(_is_correction, node.request.parts))
-            if watch.asked or not correcting:
+            if watch.asked or watch.effects.any_finished or not correcting:
                 return _pause(run, [*run.all_messages(), *_without(node.request, watch.asked)], watch.asked)
+            watch.effects.started = 0  # each of them refused its call
     return Done(run.result.output)
 
 
