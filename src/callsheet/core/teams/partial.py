@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from callsheet.core import rerun
 from callsheet.core.states import SKIPPED
 from callsheet.core.teams.record import Assignment, Record, Verdict
 from callsheet.flow.teams import Gate
@@ -13,7 +12,11 @@ def is_partly_done(record: Record, assignment: Assignment) -> bool:
     task = run.child(record.task, assignment.key)
     if isinstance(task.node, Gate) and task.state != SKIPPED:
         task = run.child(task, "call")
-    return task.state == SKIPPED and any(map(rerun.has_standing_effect, run.below(task)))
+    if task.state != SKIPPED:
+        return False
+    from callsheet.core.rerun import has_standing_effect  # that module imports this package's rounds
+
+    return any(map(has_standing_effect, run.below(task)))
 
 
 def stop_repeats(record: Record, verdict: Verdict) -> Verdict:
