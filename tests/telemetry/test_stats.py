@@ -1,3 +1,6 @@
+from collections import Counter
+from dataclasses import replace
+
 import pytest
 
 import callsheet as cs
@@ -63,3 +66,18 @@ async def test_a_folded_view_counts_items_and_agrees_with_the_whole(db):
     assert [task.path for task in page] == ["m[9]", "m[9].s", "m[10]", "m[10].s"]
     assert (detail.inputs, detail.attempts[0].usage.cost) == ({"value": "bad"}, 0.5)
     assert detail.task in whole.tasks
+
+
+async def test_a_folded_past_agrees_with_the_whole_past_and_at_its_end_with_the_present(db):
+    async with cs.Engine(db) as engine:
+        run = await engine.start(mapping(["a", "bad", "b"], on_failure="skip"))
+        last = (await run.settled()).seq
+        for at in range(1, last + 1):
+            whole, folded = await run.show(at), await run.show(at, folded=True)
+            assert (folded.state, folded.usage, folded.notes) == (whole.state, whole.usage, whole.notes)
+            if whole.tasks:
+                items = [task for task in whole.tasks if task.parent == "m"]
+                assert (folded.tasks[0].items or {}) == Counter(item.state for item in items)
+                assert [task.path for task in await run.items("m", at=at)] == [task.path for task in whole.tasks[1:]]
+        assert [replace(task, output=None) for task in folded.tasks] == (await run.show(folded=True)).tasks
+        assert [task.path for task in await run.items("m", state="succeeded", offset=1, at=last)] == ["m[2]", "m[2].s"]

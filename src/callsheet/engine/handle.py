@@ -70,11 +70,13 @@ class RunHandle(Deciding):
             lambda store: inspection.run_view(store, engine.catalog, self.id, at, engine.clock(), folded=folded)
         )
 
-    async def items(self, path: str, *, state: str | None = None, offset: int = 0, limit: int = 50) -> list[TaskView]:
+    async def items(
+        self, path: str, *, state: str | None = None, offset: int = 0, limit: int = 50, at: int | None = None
+    ) -> list[TaskView]:
         """A page of a map's items or a loop's rounds, each followed by what is below it, folded."""
         catalog, path = self._engine.catalog, check_path(path)
         return await self._engine.read(
-            lambda store: inspection.item_views(store, catalog, self.id, path, state, offset, limit)
+            lambda store: inspection.item_views(store, catalog, self.id, path, state, offset, limit, at)
         )
 
     async def timeline(self) -> Timeline:

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import replace
-from functools import lru_cache, reduce
+from functools import reduce
 from itertools import islice
 
 from callsheet.core import attempts, paths
@@ -19,12 +18,13 @@ from callsheet.engine.artifacts import artifacts_of_task
 from callsheet.engine.catalog import Catalog
 from callsheet.engine.feed import EventFilter
 from callsheet.engine.logs import logs_of
+from callsheet.engine.past import PastItems, replayed
 from callsheet.engine.presence import LEASE
 from callsheet.engine.stats_folding import Folding
 from callsheet.engine.timeline import attempts_of
 from callsheet.engine.views import Note, RunView, TaskDetail, TaskView, Usage
 from callsheet.errors import NotFound, Refused, did_you_mean
-from callsheet.flow.nodes import Agent, Block, Call, FlowBlock, Node
+from callsheet.flow.nodes import Agent, Block, Call, Node
 from callsheet.flow.teams import Team
 from callsheet.flow.template import ExpressionError
 from callsheet.flow.values import JsonObject, Violation
@@ -47,31 +47,20 @@ def load(store: RunStore, catalog: Catalog, id: str, at: int | None = None) -> R
         return run
     if not 1 <= at <= head.seq:
         raise Refused(f"Run {id} has events 1 to {head.seq}, so there is none numbered {at}.")
-    return _folded_until(store, flow, id, head.span_id, at)
-
-
-@lru_cache(maxsize=1)
-def _folded_until(store: RunStore, flow: FlowBlock, id: str, span_id: str, at: int) -> Run:
-    """The past does not change, and a page asks several things of one moment. The span tells a reused id apart."""
-    run, tasks = Run(replace(head_of(store, id), seq=0, parked=None), flow, store), dict[str, Task]()
-    for event in store.events(id, until=at):
-        run.apply(event, tasks.get(event.task) or tasks.setdefault(event.task, run.at(event.task)))
-        run.head.updated = event.time
-    return run
+    return replayed(store, flow, head, at)
 
 
 def run_view(
     store: RunStore, catalog: Catalog, id: str, at: int | None, now: float, *, folded: bool = False
 ) -> RunView:
-    if folded and at is not None:
-        raise Refused("A run is folded only as it stands now. Leave out `at` or `folded`.")
     folding = Folding() if folded else None
-    if folding is None:
+    if folding is None or at is not None:
         run = load(store, catalog, id, at)
     else:
         head = head_of(store, id)
         run = Run(head, catalog.version(head.flow_hash, store).root, store, store.open_tasks([id])[id])
-        folding.load(run, StatsStore(store.db), run.root)
+    if folding is not None:
+        folding.load(run, _counting(store, run, at), run.root)
     head, root = run.head, run.root
     state = BLOCKED if head.parked is not None else run.state if root.started else RUNNING
     tasks = list(_in_tree_order(run, root, folding))
@@ -106,7 +95,7 @@ def run_view(
 
 
 def task_detail(store: RunStore, catalog: Catalog, id: str, path: str, at: int | None) -> TaskDetail:
-    run = _top(store, catalog, id) if at is None else load(store, catalog, id, at)
+    run = _top(store, catalog, id, at)
     task, inputs = _listed(run, path), None
     if task.is_work and task.state != CREATED:
         with suppress(ExpressionError, Violation):  # the task's own error says why
@@ -127,10 +116,17 @@ def task_detail(store: RunStore, catalog: Catalog, id: str, path: str, at: int |
 
 
 def item_views(
-    store: RunStore, catalog: Catalog, id: str, path: str, state: str | None, offset: int, limit: int
+    store: RunStore,
+    catalog: Catalog,
+    id: str,
+    path: str,
+    state: str | None,
+    offset: int,
+    limit: int,
+    at: int | None = None,
 ) -> list[TaskView]:
-    run, folding, counting = _top(store, catalog, id), Folding(), StatsStore(store.db)
-    parent, tasks = _listed(run, path), []
+    run, folding = _top(store, catalog, id, at), Folding()
+    parent, counting, tasks = _listed(run, path), _counting(store, run, at), []
     page = counting.items(id, path, state and EventFilter(state=state).state, max(offset, 0), max(limit, 0))
     for item in run.children(parent, [paths.split(item)[-1] for item in page]):
         folding.load(run, counting, item)
@@ -139,8 +135,28 @@ def item_views(
     return [_task_view(run, task, with_output=False, folding=folding) for task in tasks]
 
 
-def _top(store: RunStore, catalog: Catalog, id: str) -> Run:
-    """Just the root. Other tasks are read as they are reached."""
+def item_counts(store: RunStore, catalog: Catalog, id: str, path: str, at: int | None) -> dict[str, int]:
+    return _counting(store, _top(store, catalog, id, at), at).item_counts(id, path)
+
+
+def child_views(store: RunStore, catalog: Catalog, id: str, path: str, at: int | None) -> list[TaskView]:
+    """The tasks directly inside one, even if it lies in an item that a folded view leaves out."""
+    run, folding = _top(store, catalog, id, at), Folding()
+    parent = _listed(run, path)
+    folding.load(run, _counting(store, run, at), parent)
+    tasks = [task for task in _in_tree_order(run, parent, folding) if task.parent is parent]
+    _read_ahead(run, store, tasks)
+    return [_task_view(run, task, with_output=False, folding=folding) for task in tasks]
+
+
+def _counting(store: RunStore, run: Run, at: int | None) -> StatsStore | PastItems:
+    return StatsStore(store.db) if at is None else PastItems(run)
+
+
+def _top(store: RunStore, catalog: Catalog, id: str, at: int | None) -> Run:
+    """Of the present, just the root. Other tasks are read as they are reached."""
+    if at is not None:
+        return load(store, catalog, id, at)
     head = head_of(store, id)
     return Run(head, catalog.version(head.flow_hash, store).root, store, store.tasks(id, [""]))
 

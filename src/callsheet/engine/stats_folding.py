@@ -12,6 +12,7 @@ from callsheet.core.paths import COMPENSATE, FALLBACK, REVIEW, Key
 from callsheet.core.run import Run
 from callsheet.core.states import CREATED
 from callsheet.core.task import Task
+from callsheet.engine.past import PastItems
 from callsheet.flow.nodes import Block, Loop, Map
 from callsheet.flow.values import JsonObject
 from callsheet.store.stats import StatsStore
@@ -27,7 +28,7 @@ class Folding:
     counts: dict[str, dict[str, int]] = field(default_factory=dict)
     hidden_usage: dict[str, JsonObject] = field(default_factory=dict)
 
-    def load(self, run: Run, store: StatsStore, task: Task) -> None:
+    def load(self, run: Run, store: StatsStore | PastItems, task: Task) -> None:
         """Brings into `run` what is shown below `task`: a map's first troubled items, and a loop's last round."""
         node = task.node
         if task.state == CREATED and task.round == 1:
@@ -42,7 +43,7 @@ class Folding:
         for child in run.children(task, [*keys, *(key for key, there in attached.items() if there)]):
             self.load(run, store, child)
 
-    def _fold(self, run: Run, store: StatsStore, task: Task) -> Collection[Key]:
+    def _fold(self, run: Run, store: StatsStore | PastItems, task: Task) -> Collection[Key]:
         counts = self.counts[task.path] = store.item_counts(run.id, task.path)
         if isinstance(task.node, Map):
             shown = store.troubled_items(run.id, task.path, MOST_TROUBLED)

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from callsheet.core.events import Entry
 from callsheet.core.run import RunHead
 from callsheet.core.states import FINISHED
-from callsheet.engine.timeline_intervals import KINDS, PEOPLE, QUEUE, WORK, Fold, Stretch
+from callsheet.engine.past import history
+from callsheet.engine.timeline_intervals import KINDS, PEOPLE, QUEUE, WORK, Ended, Fold, Stretch
 from callsheet.engine.views import AttemptView, Usage, View
 from callsheet.flow.values import decode
 from callsheet.store.feed import FeedStore
@@ -58,32 +59,43 @@ class Timeline(View):
 
 
 def timeline(store: RunStore, head: RunHead, now: float) -> Timeline:
+    summary, stretches = summarise(store, head, now)
+    return replace(summary, intervals=intervals_of(stretches))
+
+
+def summarise(store: RunStore, head: RunHead, now: float) -> tuple[Timeline, list[Stretch]]:
+    """A timeline without its intervals, and what they are made from, for a caller that wants only a few."""
     finished = head.state in FINISHED
     end = head.updated if finished else max(now, head.updated)
-    events = store.events(head.id)
+    fold = _fold(history(store, head.id))
     if finished:  # a late report of usage changes the run after its end
-        end = max((event.time for event in events[-1000:] if not event.task and event.target), default=end)
-    stretches = _stretches(events, end)
+        end = max((it.ended for it in fold.found if type(it) is Ended and not it.task), default=end)
+    stretches = _stretches(fold, end)
     chain = _critical(stretches)
     path = _without_gaps(chain, head.created, end)
     critical = {stretch.opened for stretch in chain}
     waits = [wait for it in stretches if it.reason == "approval" for wait in _approver_waits(it, it.opened in critical)]
-    return Timeline(
+    summary = Timeline(
         *(head.id, head.flow, head.state, head.created, end if finished else None, max(end - head.created, 0.0)),
         split={kind: sum((part.ended - part.started for part in path if part.kind == kind), 0.0) for kind in KINDS},
         critical_path=path,
         approvers=sorted(waits, key=lambda wait: -wait.seconds),
-        intervals=[
-            _interval(stretch, stretch.started, stretch.ended)
-            for stretch in sorted(stretches, key=lambda stretch: stretch.opened)
-            if stretch.kind != QUEUE or stretch.ended > stretch.started
-        ],
+        intervals=[],
     )
+    return summary, stretches
+
+
+def intervals_of(stretches: Iterable[Stretch]) -> list[Interval]:
+    return [
+        _interval(stretch, stretch.started, stretch.ended)
+        for stretch in sorted(stretches, key=lambda stretch: stretch.opened)
+        if stretch.kind != QUEUE or stretch.ended > stretch.started
+    ]
 
 
 def attempts_of(store: RunStore, run: str, path: str, until: int) -> list[AttemptView]:
     """Of every round, oldest first."""
-    work = [it for it in _stretches(FeedStore(store.db).of_task(run, path, until), 0.0) if it.kind == WORK]
+    work = [it for it in _stretches(_fold(FeedStore(store.db).of_task(run, path, until)), 0.0) if it.kind == WORK]
     errors = store.payloads(run, {attempt.error for attempt in work if attempt.error})
     return [
         AttemptView(
@@ -101,20 +113,21 @@ def attempts_of(store: RunStore, run: str, path: str, until: int) -> list[Attemp
     ]
 
 
-def _stretches(events: Iterable[Entry], now: float) -> list[Stretch]:
-    """In the order in which they closed."""
-    fold = Fold()
+def _fold(events: Iterable[Entry]) -> Fold:
+    fold = Fold(endings=False)
     for event in events:
         fold.add(event)
+    return fold
+
+
+def _stretches(fold: Fold, now: float) -> list[Stretch]:
+    """In the order in which they closed."""
     return [found for found in fold.found if type(found) is Stretch] + fold.unfinished(now)
 
 
 def _critical(stretches: list[Stretch]) -> list[Stretch]:
     """Walks back from the end. What follows from a result is logged straight after it, so the order names causes."""
-    whole: dict[int, list[Stretch]] = {}
-    for stretch in stretches:
-        whole.setdefault(stretch.opened, []).append(stretch)
-    by_close = {parts[-1].closed: parts[-1] for parts in whole.values()}
+    by_close = {stretch.closed: stretch for stretch in stretches}
     causes: list[Stretch] = []
     for stretch in by_close.values():
         # A task that is cancelled because another has just ended held nothing up.
@@ -124,12 +137,13 @@ def _critical(stretches: list[Stretch]) -> list[Stretch]:
     going = [stretch for stretch in stretches if stretch.ending is None]
     at = min(going, key=lambda stretch: stretch.opened) if going else causes[-1] if causes else None
     closes = [cause.closed for cause in causes]
-    chain: list[Stretch] = []
+    chain: set[int] = set()
     while at is not None:
-        chain += reversed(whole[at.opened])
+        chain.add(at.opened)
         place = bisect_right(closes, at.opened)
         at = by_close.get(at.opened) or (causes[place - 1] if place else None)
-    return chain[::-1]
+    # A back-off or a pause cuts a stretch into parts, which share `opened`.
+    return [stretch for stretch in stretches if stretch.opened in chain]
 
 
 def _without_gaps(chain: list[Stretch], start: float, end: float) -> list[Interval]:

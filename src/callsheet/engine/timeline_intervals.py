@@ -88,10 +88,11 @@ class _Open:
 
 
 class Fold:
-    """What it finds is appended to `found`, for the caller to take."""
+    """What it finds is appended to `found`, for the caller to take. Without `endings`, only the root's is."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, endings: bool = True) -> None:
         self.seq = 0
+        self._endings = endings
         self.found: list[Stretch | Ended | Spent] = []
         self._tasks: dict[str, _Open] = {}
         self._stretches: dict[str, Stretch] = {}
@@ -115,12 +116,14 @@ class Fold:
             return
         task = self._tasks.get(path)
         if task is None:
-            task = self._tasks[path] = _Open(time, self._rounds.get(paths.parent(path), 1))
+            parent_round = self._rounds.get(paths.parent(path), 1) if self._rounds else 1
+            task = self._tasks[path] = _Open(time, parent_round)
         task.decided_by = facts.get("decided_by", task.decided_by)
         if target in FINISHED:
             del self._tasks[path]
-            error = facts.get("error")
-            self.found.append(Ended(path, round, task.parent_round, target, task.started, time, error, task.decided_by))
+            if self._endings or not path:
+                how = (target, task.started, time, facts.get("error"), task.decided_by)
+                self.found.append(Ended(path, round, task.parent_round, *how))
         elif target == READY:
             self._open(event, QUEUE, task.attempts + 1).due = facts.get("wake_at")
         elif target == BLOCKED:

@@ -17,9 +17,10 @@ _JSON_NAMES = {"source": "from", "target": "to"}
 @dataclass(frozen=True, slots=True)
 class View:
     def to_json(self) -> JsonObject:
+        view: type = type(self)
         return {
             key: value if type(value := getattr(self, name)) in _PLAIN else _to_json(name, value)
-            for name, key in _names(type(self))
+            for name, key in _names(view)
         }
 
 

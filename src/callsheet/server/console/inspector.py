@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from callsheet.core import paths
 from callsheet.core.run import Run
 from callsheet.core.scope import map_items
+from callsheet.engine import inspection
 from callsheet.engine.engine import Engine
 from callsheet.engine.views import RunView, TaskDetail, TaskView
 from callsheet.errors import NotFound
@@ -19,7 +20,6 @@ from callsheet.flow.values import Json, Violation
 from callsheet.server.console.tally import node_of
 from callsheet.server.console.values import brief
 from callsheet.store.runs import RunStore
-from callsheet.store.stats import StatsStore
 
 PAGE = 20
 
@@ -50,11 +50,12 @@ async def inspect(
     except NotFound:
         return None
     node = node_of(flow, path)
-    if at is None and isinstance(node, Map | Loop):
-        counts = await engine.read(lambda store: StatsStore(store.db).item_counts(run.id, path))
-        children = [it for it in await handle.items(path, state=state, offset=offset, limit=PAGE) if it.parent == path]
+    if isinstance(node, Map | Loop):
+        counts = await engine.read(lambda store: inspection.item_counts(store, engine.catalog, run.id, path, at))
+        items = await handle.items(path, state=state, offset=offset, limit=PAGE, at=at)
+        children = [item for item in items if item.parent == path]
     else:
-        inside = [task for task in await _around(engine, run, path, at) if task.parent == path]
+        inside = await engine.read(lambda store: inspection.child_views(store, engine.catalog, run.id, path, at))
         counts = dict(Counter(task.state for task in inside))
         children = [task for task in inside if state in (None, task.state)][offset : offset + PAGE]
     subjects = {}
@@ -63,19 +64,6 @@ async def inspect(
     conversation = [await handle.task(child.path, at) for child in children] if isinstance(node, Team) else []
     total = counts.get(state, 0) if state else sum(counts.values())
     return Inspected(detail, children, total, counts, subjects, conversation)
-
-
-async def _around(engine: Engine, run: RunView, path: str, at: int | None) -> list[TaskView]:
-    """Tasks among which are those inside `path`, even if it lies in an item that is folded away."""
-    if at is not None or any(task.path == path for task in run.tasks):
-        return run.tasks
-    item = path
-    while item:
-        above, key = paths.parent(item), paths.split(item)[-1]
-        if isinstance(key, int) and (await engine.run(run.id).task(above)).task.kind in ("map", "loop"):
-            return await engine.run(run.id).items(above, offset=key, limit=1)
-        item = above
-    return []
 
 
 def _subjects(

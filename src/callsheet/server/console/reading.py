@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 from callsheet.core.run import RunHead
+from callsheet.core.states import CREATED
+from callsheet.engine import inspection
 from callsheet.engine.engine import Engine
 from callsheet.engine.listing import describe_workers
 from callsheet.flow.nodes import FlowBlock
+from callsheet.store import overview
 from callsheet.store.runs import RunStore
 
 
@@ -13,6 +16,18 @@ async def has_no_worker(engine: Engine, flow: str | None = None) -> bool:
     """With `flow`, whether none that is alive has that flow."""
     live = [worker for worker in await engine.read(describe_workers) if worker["state"] == "live"]
     return not any(flow in (None, each["name"]) for worker in live for each in worker["flows"])
+
+
+async def task_states(engine: Engine, run: str, at: int | None) -> dict[str, str]:
+    """By path, of each task that had been reached."""
+
+    def read(store: RunStore) -> dict[str, str]:
+        if at is None:
+            return overview.task_states(store.db, run)
+        past = inspection.load(store, engine.catalog, run, at)
+        return {task.path: task.state for task in past.below(past.root) if task.state != CREATED}
+
+    return await engine.read(read)
 
 
 async def head_and_flow(engine: Engine, run: str) -> tuple[RunHead, FlowBlock]:

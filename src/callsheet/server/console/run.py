@@ -21,7 +21,6 @@ from callsheet.server.console.pages import link, page_router, render
 from callsheet.server.console.tally import node_of, tally
 from callsheet.server.console.waterfall import waterfall
 from callsheet.server.wire import LARGEST, engine_of
-from callsheet.store import overview
 
 router = page_router()
 
@@ -53,7 +52,7 @@ async def run_page(request: Request, who: Viewer, place: Annotated[Place, Depend
     if request.headers.get("callsheet-seq") == str(head.seq):
         return Response(status_code=204)
     at = place.at if place.at is not None and place.at < head.seq else None
-    run = await engine.run(head.id).show(at, folded=at is None)
+    run = await engine.run(head.id).show(at, folded=True)
     place = Place(run.id, at, place.view, place.task, place.state, place.offset)
     first = max(run.seq - (EVENTS_SHOWN if place.view == "events" else 1), 0)
     return render(
@@ -76,11 +75,11 @@ async def run_page(request: Request, who: Viewer, place: Annotated[Place, Depend
 
 async def _view(engine: Engine, run: RunView, flow: FlowBlock, place: Place) -> dict[str, Any]:
     if place.view == "timeline":
-        return {"waterfall": await waterfall(engine.run(run.id), run, is_past=place.at is not None)}
+        return {"waterfall": await waterfall(engine, run, place.at)}
     if place.view == "events":
         return {}
     # A folded run lacks its maps' items, and they are counted too.
     is_folded = any(task.items for task in run.tasks)
-    stored = await engine.read(lambda store: overview.task_states(store.db, run.id)) if is_folded else {}
+    stored = await reading.task_states(engine, run.id, place.at) if is_folded else {}
     states = {task.path: task.state for task in run.tasks} | stored
     return {"picture": lay_out(flow), "tallies": tally(flow, states)}

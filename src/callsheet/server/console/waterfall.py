@@ -7,9 +7,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from callsheet.core import paths
-from callsheet.core.states import BLOCKED, FAILED
+from callsheet.engine.engine import Engine
 from callsheet.engine.handle import RunHandle
-from callsheet.engine.timeline import Interval, Timeline
+from callsheet.engine.inspection import head_of
+from callsheet.engine.timeline import Interval, Timeline, intervals_of, summarise
 from callsheet.engine.timeline_intervals import PEOPLE, WAIT
 from callsheet.engine.views import RunView, TaskView
 from callsheet.flow.teams import ROSTERS
@@ -83,18 +84,19 @@ class Axis:
         return time - self.start - sum(cuts)
 
 
-async def waterfall(handle: RunHandle, run: RunView, *, is_past: bool) -> Waterfall:
-    timeline = await handle.timeline()
+async def waterfall(engine: Engine, run: RunView, at: int | None) -> Waterfall:
+    handle, is_past = engine.run(run.id), at is not None
+    timeline, stretches = await engine.read(lambda store: summarise(store, head_of(store, run.id), engine.clock()))
     seconds = max(run.updated - run.created if is_past else timeline.seconds, 0.001)
     axis = _axis(timeline, seconds)
     critical = {interval.task for interval in timeline.critical_path}
     family: dict[str, list[TaskView]] = defaultdict(list)
-    for task in {task.path: task for task in (*run.tasks, *await _some_items(handle, run, critical))}.values():
+    for task in {task.path: task for task in (*run.tasks, *await _some_items(handle, run, critical, at))}.values():
         family[task.parent].append(task)
     outline = list(_outline(family, family[""], 0))
     intervals: dict[str, list[Interval]] = {task.path: [] for task, _, _ in outline[:MOST_ROWS]}
-    for interval in timeline.intervals:
-        if interval.task in intervals and interval.started <= run.created + seconds:
+    for interval in intervals_of(stretch for stretch in stretches if stretch.task in intervals):
+        if interval.started <= run.created + seconds:
             intervals[interval.task].append(interval)
     rows, teams = [], {task.path for task, _, _ in outline if task.kind in ROSTERS}
     for task, depth, hidden in outline[:MOST_ROWS]:
@@ -109,16 +111,16 @@ async def waterfall(handle: RunHandle, run: RunView, *, is_past: bool) -> Waterf
     return Waterfall(timeline, seconds, split, rows, len(outline) - len(rows), bool(axis.waits))
 
 
-async def _some_items(handle: RunHandle, run: RunView, critical: set[str]) -> list[TaskView]:
+async def _some_items(handle: RunHandle, run: RunView, critical: set[str], at: int | None) -> list[TaskView]:
     """A folded run has only its troubled items. The first few, and the last on the critical path, join them."""
     found = []
     for folded in [task for task in run.tasks if task.items][:MOST_MAPS_OPENED]:
-        found += await handle.items(folded.path, limit=FIRST_ITEMS)
+        found += await handle.items(folded.path, limit=FIRST_ITEMS, at=at)
         keys = (
             paths.split(path.removeprefix(folded.path))[0] for path in critical if paths.is_below(path, folded.path)
         )
         if indexes := [key for key in keys if isinstance(key, int)]:
-            found += await handle.items(folded.path, offset=max(indexes), limit=1)
+            found += await handle.items(folded.path, offset=max(indexes), limit=1, at=at)
     return found
 
 
@@ -130,17 +132,10 @@ def _outline(
         children, hidden = family.get(task.path, []), 0
         if task.kind in ("map", "loop"):
             items = sorted(filter(_is_item, children), key=lambda item: (len(item.path), item.path))
-            shown = items if task.items else _few(items)
-            hidden = (sum(task.items.values()) if task.items else len(items)) - len(shown)
-            children = shown + [child for child in children if not _is_item(child)]
+            hidden = sum((task.items or {}).values()) - len(items)
+            children = items + [child for child in children if not _is_item(child)]
         yield task, depth, hidden
         yield from _outline(family, children, depth + 1)
-
-
-def _few(items: list[TaskView]) -> list[TaskView]:
-    """A run's past comes unfolded."""
-    troubled = [item for item in items[FIRST_ITEMS:] if item.error or item.state in (FAILED, BLOCKED)]
-    return items[:FIRST_ITEMS] + troubled[:FIRST_ITEMS]
 
 
 def _is_item(task: TaskView) -> bool:
