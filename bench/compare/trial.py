@@ -1,6 +1,7 @@
 """One measurement in one process. The warm-up, the clock and the checks are here, so every engine gets the same."""
 
 import asyncio
+import gc
 import json
 import os
 import random
@@ -79,6 +80,7 @@ def _stored_bytes(db: str) -> int:
 
 async def _seconds(subject: Subject, trial: Trial) -> float:
     wanted = _outputs(trial.workload, trial.n)
+    gc.collect()  # what the imports and the set-up left is not the workload's
     began = time.perf_counter()
     outputs = await asyncio.gather(*map(subject.run, range(len(wanted))))
     seconds = time.perf_counter() - began

@@ -62,12 +62,10 @@ def start(d: Decision, task: Task, worker: str, *, idempotent: bool, rates: Rate
     else:
         seen = digest(inputs, 8)
         safe = idempotent and node.idempotent
-        facts = {"ticket": ticket, "attempts": task.attempts + 1, "worker": worker, "safe": safe, "inputs": seen}
-        if not safe:
-            facts["deadline"] = d.now + node.timeout
-        if seen != task.inputs and task.round > 1:
-            facts["epoch"] = task.epoch + 1
-        d.move(task, "start", **facts)
+        more = {} if safe else {"deadline": d.now + node.timeout}
+        if task.round > 1 and seen != task.inputs:
+            more["epoch"] = task.epoch + 1
+        d.move(task, "start", ticket=ticket, attempts=task.attempts + 1, worker=worker, safe=safe, inputs=seen, **more)
     head = run.head
     command = Command(
         run.id,

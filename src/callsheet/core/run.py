@@ -77,6 +77,7 @@ class Run:
         self.changed: dict[str, Task] = {}
         self.new_payloads: dict[str, bytes] = {}
         self.writes: dict[tuple[str, str], list[Json]] = {}  # see Outcome.writes
+        self.relisted = True  # its state, owner or wake-up time has changed, and so its place in the store's indexes
         self.cancelled_work = False  # an attempt in flight is no longer wanted
         self._restore(rows)
 
@@ -111,7 +112,8 @@ class Run:
                 for name in ("wake_at", "reason", "detail"):
                     facts.pop(name, None)
             elif source == CREATED and type(task.key) is int and task.parent:
-                task.parent.cursor = max(task.parent.cursor, task.key + 1)
+                if task.key >= task.parent.cursor:
+                    task.parent.cursor = task.key + 1
                 self.changed[task.parent.path] = task.parent
             if target in FINISHED:
                 facts["ended"] = time
@@ -269,7 +271,7 @@ class Run:
         A small one is named by its commit and place, which sorts last: a hash would dirty a random page of the index.
         """
         small = len(data) < SMALL_PAYLOAD
-        ref = f"{self.head.version:06x}.{len(self.new_payloads)}" if small else digest(data)
+        ref = f"{self.head.version + 1_000_000}.{len(self.new_payloads)}" if small else digest(data)
         self.new_payloads[ref] = data
         return ref
 

@@ -85,7 +85,7 @@ def _look_up(run: Run, reader: Task, parent: Task | None, key: Key, name: str) -
                 if name in ("input", "shared"):
                     return flow_constants(run, parent, node)[name]
                 break
-        elif isinstance(node, Map | Loop) and isinstance(key, int):
+        elif isinstance(node, (Map, Loop)) and isinstance(key, int):
             if name == "index":
                 return key
             if isinstance(node, Map):

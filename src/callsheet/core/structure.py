@@ -16,7 +16,7 @@ _RESULT = Template("${result}")
 
 def child_node(node: Node, key: Key) -> Node | None:
     if isinstance(key, int):
-        if isinstance(node, Map | Loop):
+        if isinstance(node, (Map, Loop)):
             return node.do
         if isinstance(node, Team):
             return node.decider

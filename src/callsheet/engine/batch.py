@@ -49,6 +49,7 @@ class Batch:
 
     def stamp(self, run: Run, state: str, owner: str | None, wake_at: float | None) -> None:
         head = run.head
+        run.relisted = (state, owner, wake_at) != (head.state, head.owner, head.wake_at) or not head.version
         head.state, head.owner, head.wake_at, head.parked, head.updated = state, owner, wake_at, None, self.now
         head.output = run.root.output
         head.version += 1

@@ -12,6 +12,7 @@ from callsheet.config import Config
 from callsheet.core.budgets import UNPRICED
 from callsheet.core.demands import Rates
 from callsheet.core.run import RunHead
+from callsheet.core.structure import walk
 from callsheet.engine.budgets import rates_of
 from callsheet.executors.function import FunctionExecutor
 from callsheet.executors.runner import Executor
@@ -67,6 +68,13 @@ class Catalog:
         self.names |= {flow.name}
         for version in list(self._versions.values()):
             version.bindings = {}
+
+    def prepare(self) -> None:
+        """Does at start-up what the first run of each flow would otherwise wait for."""
+        for flow in self.flows.values():
+            for node in walk(flow.root):
+                if isinstance(node, Call) and (step := flow.steps.get(node.step.name)):
+                    step.prepare()
 
     def version(self, flow_hash: str, store: RunStore) -> Version:
         version = self._versions.get(flow_hash)

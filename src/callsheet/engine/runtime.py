@@ -96,6 +96,7 @@ class Runtime:
             scheduler = Scheduler(ledger, asyncio.get_running_loop(), self._threads, self.clock)
             presence, on_hint = None, self._on_hint(scheduler.look_for_work)
             if self._is_worker:
+                await asyncio.to_thread(self.catalog.prepare)
                 presence = await asyncio.to_thread(
                     lambda: Presence(
                         self._connect(), self.catalog, self._lease, on_hint, taking=self._only is None, post=ledger.post

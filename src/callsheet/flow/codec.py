@@ -13,7 +13,15 @@ from pydantic_core import ErrorDetails, PydanticSerializationError, ValidationEr
 from callsheet.flow.aliases import as_stored, parts_of
 from callsheet.flow.contract import Contract
 from callsheet.flow.types import schema_of
-from callsheet.flow.values import MAX_DEPTH, MAX_VALUE_BYTES, Violation, decode, encode, find_unstorable
+from callsheet.flow.values import (
+    MAX_DEPTH,
+    MAX_VALUE_BYTES,
+    Violation,
+    decode,
+    encode,
+    find_unstorable,
+    may_be_non_finite,
+)
 
 _SCALAR_ERRORS = {"int_type", "float_type", "bool_type", "string_type"}
 _SHOWN_ERRORS = 5
@@ -41,7 +49,7 @@ class Codec:
         except PydanticSerializationError:
             data = self._dump_mistyped(value)
         # Pydantic writes NaN as null, so each null is a suspect.
-        if b"null" in data or b"NaN" in data or b"Infinity" in data:
+        if data.find(b"null") >= 0 or may_be_non_finite(data):
             self._refuse_non_finite(value)
         if len(data) > 2 * MAX_DEPTH:
             self._refuse_unreadable(data, value)

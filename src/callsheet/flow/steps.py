@@ -100,6 +100,10 @@ class Step(Component[P, R]):
         """Tells this step from another of its name, for `cache`. Raises Unkeyable."""
         return fingerprint(self.fn)
 
+    def prepare(self) -> None:
+        """Builds the validators now, so that the first call does not hold up the event loop to do it."""
+        _ = self._inputs, self._output, self._defaults
+
     def parse_inputs(self, data: bytes) -> dict[str, Any]:
         """Stored JSON as keyword arguments for `fn`, `check` and `key`. Raises Violation."""
         arguments: dict[str, Any] = self._inputs.parse(data)

@@ -35,12 +35,17 @@ def encode(value: Json, name: str = "value") -> bytes:
     if len(data) > MAX_VALUE_BYTES:
         size = f"{name} is {len(data) / 2**20:.0f} MiB; the limit is {MAX_VALUE_BYTES // 2**20} MiB"
         raise TooLarge(f"{size}. Pass bulk data as a cs.Artifact")
-    if len(data) > _SHORT or b"NaN" in data or b"Infinity" in data:
+    if len(data) > _SHORT or may_be_non_finite(data):
         try:
             from_json(data, allow_inf_nan=False)
         except ValueError as error:
             raise Violation(find_unstorable(value, name) or f"{name} is not JSON: {error}") from None
     return data
+
+
+def may_be_non_finite(data: bytes) -> bool:
+    # By single bytes first, which is several times quicker on the short values that most are.
+    return (78 in data and b"NaN" in data) or (73 in data and b"Infinity" in data)
 
 
 def decode(data: bytes | str) -> Json:

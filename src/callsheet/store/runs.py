@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from operator import attrgetter
 
+import msgspec.json
 from pydantic_core import from_json, to_json
 
 from callsheet.core import paths
@@ -15,12 +16,13 @@ from callsheet.flow.values import JsonObject
 from callsheet.store import people
 from callsheet.store.approvals import AUDIT, NOTICES
 from callsheet.store.dialect import Dialect, Row, Table
-from callsheet.store.schema import EVENTS, IS_OPEN, PAYLOADS, RECEIPTS, RUNS, TASKS
+from callsheet.store.schema import EVENTS, IS_OPEN, PAYLOADS, RECEIPTS, RUNS, RUNS_IN_PLACE, TASKS
 from callsheet.store.step_tables import STEP_TABLES
 
 HEAD = ", ".join(RUNS.columns)
 _head_row = attrgetter(*RUNS.columns)
 EVENTS_PER_ROW = 256
+_quickly = msgspec.json.Encoder().encode  # facts and events are plain values, which it writes in half the time
 _BESIDE = STEP_TABLES | {table.name: table for table in (AUDIT, NOTICES)}  # the tables that Run.writes may name
 
 
@@ -35,21 +37,23 @@ class RunStore:
         events: list[Row] = []
         payloads: list[Row] = []
         beside: dict[str, dict[str, Row]] = {}
+        relisted = False
         for run in runs:
             id = run.id
+            relisted |= run.relisted
             for (table, key), row in run.writes.items():
                 beside.setdefault(table, {})[key] = row
             heads.append(_head_row(run.head))
             for path, task in run.changed.items():
-                tasks.append((id, path, task.state, task.reason, to_json(task.__dict__).decode()))
+                tasks.append((id, path, task.state, task.reason, _quickly(task.__dict__).decode()))
             for first in range(0, len(run.events), EVENTS_PER_ROW):
                 entries = run.events[first : first + EVENTS_PER_ROW]
-                events.append((id, *entries[-1][:2], to_json(entries)))
+                events.append((id, *entries[-1][:2], _quickly(entries)))
             for ref, body in run.new_payloads.items():
                 payloads.append((id, ref, body))
         applied: list[Row] = [(run, id) for run, ids in receipts.items() for id in ids]
         batches: list[tuple[Table, list[Row]]] = [
-            (RUNS, heads),
+            (RUNS if relisted else RUNS_IN_PLACE, heads),
             (TASKS, tasks),
             (EVENTS, events),
             (PAYLOADS, payloads),

@@ -18,15 +18,20 @@ def columns(written: str) -> dict[str, str]:
 
 
 # The fence: a version that does not follow the stored one becomes null, which fails the whole write.
-RUNS = Table(
+# SQLite rewrites the index of any column that is set, changed or not, so most commits leave those columns out.
+RUNS_IN_PLACE = Table(
     "runs",
     columns(
         "id flow flow_hash trace_id span_id parent_span_id priority:int input created:real updated:real "
         "state output parked owner wake_at:real seq:int version:int"
     ),
-    "on conflict (id) do update set updated = excluded.updated, state = excluded.state, output = excluded.output, "
-    "parked = excluded.parked, owner = excluded.owner, wake_at = excluded.wake_at, seq = excluded.seq, "
-    "version = case when runs.version + 1 = excluded.version then excluded.version end",
+    "on conflict (id) do update set updated = excluded.updated, output = excluded.output, parked = excluded.parked, "
+    "seq = excluded.seq, version = case when runs.version + 1 = excluded.version then excluded.version end",
+)
+RUNS = Table(
+    "runs",
+    RUNS_IN_PLACE.columns,
+    f"{RUNS_IN_PLACE.on_conflict}, state = excluded.state, owner = excluded.owner, wake_at = excluded.wake_at",
 )
 # Writing a task frees its slot. The owner marks it again if the attempt is still live.
 TASKS = Table(

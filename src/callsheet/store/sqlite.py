@@ -22,7 +22,7 @@ from callsheet.store.dialect import Conflict, Row, Table, Unavailable
 APPLICATION_ID = 0x43534854
 BUSY_SECONDS = 10.0
 # Each statement gives up the GIL, which can take 5 ms to get back, so rows go in few statements.
-MOST_ROWS = 512
+MOST_ROWS = 64
 CHECKPOINT_SECONDS = 0.05  # for which emptying the WAL may hold writers up, waiting for a reader
 CHECKPOINT_TRIES = 5
 

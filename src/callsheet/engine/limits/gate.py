@@ -16,7 +16,7 @@ DEFAULT_CONCURRENCY = 1000
 DEFAULT_THREADS = 200
 DEFAULT_UNSAFE_THREADS = 32  # a crash leaves each of them for a person to settle
 # Per commit. Threads take turns at the interpreter, so starting more at once only leaves more in flight at a crash.
-MOST_STARTS = 512
+MOST_STARTS = 1024
 MOST_THREAD_STARTS = 64
 
 
