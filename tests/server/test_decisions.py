@@ -67,3 +67,22 @@ async def test_send_back_transfer_and_add_signer_leave_an_audit_trail(asked):
         ("eve", "approve"),
         ("approver", "approve"),
     ]
+
+
+async def test_a_decision_with_an_idempotency_key_is_made_once(asked):
+    replies = [
+        await asked.post("/api/runs/r/approve", {"task": "check"}, user="ann", headers={"Idempotency-Key": key})
+        for key in "aab"
+    ]
+    assert [reply.status_code for reply in replies] == [200, 200, 409]
+    assert len(await asked.engine.audit(actor="ann")) == 1
+
+
+async def test_an_admin_reassigns_the_seat_of_a_removed_user(asked):
+    await asked.call("DELETE", "/api/users/ann")
+    assert "not a user who can approve" in (await decide(asked, "admin", "reassign", holder="ann", to="eev")).text
+    assert (await decide(asked, "admin", "reassign", holder="ann", to="eve")).status_code == 200
+    await decide(asked, "eve", "approve")
+    assert (await asked.engine.run("r").result())["by"] == ["eve"]
+    (record,) = (await asked.get("/api/audit", actor="admin"))["records"]
+    assert (record["action"], record["position"], record["to"]) == ("reassign", "ann", "eve")

@@ -95,7 +95,9 @@ def test_a_ticket_survives_a_restart_between_its_stages(tmp_path, sqlite_url, mo
         site.answer("legal", "approve", second)
         assert list(site.inboxes()) == ["manager"]
         assert not outbox.exists()
-        site.answer("manager", "approve", second)
+        site.answer("manager", "approve", second, 409)  # that was the first level
+        third = site.inboxes()["manager"]
+        site.answer("manager", "approve", third)
         site.await_event("send", "SUCCEEDED")
         run = site.call("auditor", "GET", RUN)
         records = site.call("auditor", "GET", "/api/audit?run=ticket")["records"]
@@ -114,4 +116,5 @@ def test_a_ticket_survives_a_restart_between_its_stages(tmp_path, sqlite_url, mo
         (2, 2, "approve", "manager", "api", None),
     ]
     assert records[1]["comment"] == FEEDBACK
-    assert [(r["shown"], r["seen"]) for r in records] == [(a["show"], a["seen"]) for a in [first] * 2 + [second] * 7]
+    before_them = [first] * 2 + [second] * 5 + [third] * 2
+    assert [(r["shown"], r["seen"]) for r in records] == [(a["show"], a["seen"]) for a in before_them]

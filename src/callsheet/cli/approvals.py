@@ -17,13 +17,14 @@ import typer
 from callsheet.cli.app import Actor, RunId, TaskPath, command
 from callsheet.cli.arguments import json_option
 from callsheet.cli.session import Session, actor
-from callsheet.cli.steering import steer
+from callsheet.cli.steering import say_standing, steer
 from callsheet.cli.terminal import counted, inert
 from callsheet.errors import NotFound, Refused
 
 if TYPE_CHECKING:
     from callsheet.engine.approvals import OpenApproval
     from callsheet.engine.deciding import Details
+    from callsheet.engine.handle import RunHandle
 
 Approver = Annotated[str, typer.Option("--as", metavar="USER", help="Who decides.")]
 Comment = Annotated[str | None, typer.Option(metavar="TEXT", help="Kept with the decision.")]
@@ -33,8 +34,16 @@ ToUser = Annotated[str, typer.Option("--to", metavar="USER", help="A person, not
 Moment = Annotated[str | None, typer.Option(metavar="TIME", help="ISO 8601, local unless it has an offset.")]
 
 
-def details(comment: str | None, round: int | None) -> Details:
-    return {"comment": comment, "round": round, "channel": "cli"}
+def details(comment: str | None, round: int | None, seen: str | None = None) -> Details:
+    return {"comment": comment, "round": round, "seen": seen, "channel": "cli"}
+
+
+async def _as_advice(run: RunHandle, task: str, user: str, verb: str) -> str | None:
+    """What a delegate's answer comes to. Ask before it is given, which ends the delegation."""
+    with suppress(NotFound):  # the answer's own refusal says more
+        if owner := (await run.approval(task)).delegates.get(user):
+            return f"Advised {owner} to {verb} {task}, as {user}."
+    return None
 
 
 @command()
@@ -46,13 +55,16 @@ async def approve(
     comment: Comment = None,
     value: Annotated[str | None, typer.Option(metavar="JSON|@FILE", help="Replaces what was shown.")] = None,
     round: Round = None,
+    seen: Annotated[str | None, typer.Option(metavar="HASH", help="The inbox's fingerprint of what you saw.")] = None,
 ) -> None:
     """Approve a task that waits for a decision."""
     from callsheet.engine.deciding import UNEDITED
 
     edited = UNEDITED if value is None else json_option(value, "--value")
-    async with steer(session, run, f"Approved {task} as {user}.") as handle:
-        await handle.approve(task, user=user, value=edited, **details(comment, round))
+    async with session.run(run) as handle:
+        advice = await _as_advice(handle, task, user, "approve")
+        await handle.approve(task, user=user, value=edited, **details(comment, round, seen))
+        await say_standing(session, handle, advice or f"Approved {task} as {user}.")
 
 
 @command()
@@ -60,8 +72,10 @@ async def reject(
     session: Session, run: RunId, task: TaskPath, user: Approver, comment: Comment = None, round: Round = None
 ) -> None:
     """Reject a task that waits for a decision."""
-    async with steer(session, run, f"Rejected {task} as {user}.") as handle:
+    async with session.run(run) as handle:
+        advice = await _as_advice(handle, task, user, "reject")
         await handle.reject(task, user=user, **details(comment, round))
+        await say_standing(session, handle, advice or f"Rejected {task} as {user}.")
 
 
 @command()
@@ -141,6 +155,22 @@ async def add_signer(
 
 
 @command()
+async def reassign(
+    session: Session,
+    run: RunId,
+    task: TaskPath,
+    holder: Annotated[str, typer.Option("--from", metavar="USER", help="Whose place it is.")],
+    to: ToUser,
+    user: Actor = None,
+    comment: Comment = None,
+    round: Round = None,
+) -> None:
+    """Give someone's place in an approval to another person, as when they have left."""
+    async with steer(session, run, f"Reassigned {task} from {holder} to {to}.") as handle:
+        await handle.reassign(task, user=_known(user), holder=holder, to=to, **details(comment, round))
+
+
+@command()
 async def nudge(session: Session, run: RunId, task: TaskPath, user: Actor = None, comment: Comment = None) -> None:
     """Notify an approval's approvers again."""
     async with steer(session, run, f"The notices for {task} are stored.") as handle:
@@ -179,7 +209,8 @@ def _inbox_lines(session: Session, approval: OpenApproval, user: str) -> Iterato
     yield "; ".join(parts)
     yield quoted(approval.show)
     words = [approval.run, approval.task, "--as", user, "--round", str(approval.round)]
-    yield f"  {session.suggest(shlex.join(['callsheet', 'approve', *words]))}"
+    seen = ["--seen", approval.seen] if approval.levels > 1 else []  # run twice, it must not sign the next level
+    yield f"  {session.suggest(shlex.join(['callsheet', 'approve', *words, *seen]))}"
     for verb, targets in (("send-back", approval.send_back_to), ("jump", approval.jump_to)):
         yield from (f"  {session.suggest(shlex.join(['callsheet', verb, *words, '--to', to]))}" for to in targets)
 

@@ -29,7 +29,7 @@ def outcome_lines(session: Session, view: RunView) -> Iterator[str]:
         yield view.status
     if view.state == FAILED:
         yield from _traceback(view.error)
-        yield "To go on from the failure: " + session.suggest(f"callsheet retry {shlex.quote(view.id)}")
+        yield _way_on(session, view)
     errors = {task.path: task.error for task in view.tasks}
     for wait in view.waiting[:MOST_LISTED]:
         yield from _wait_lines(wait, errors.get(wait.task))
@@ -97,6 +97,16 @@ def pretty(value: Json) -> str:
 def quoted(value: Json) -> str:
     """Set off in the margin, so that a run's data cannot pass for Callsheet's own advice."""
     return indent(value if isinstance(value, str) else pretty(value), "  | ", lambda line: True)
+
+
+def _way_on(session: Session, view: RunView) -> str:
+    """An approval fails closed, so a run that one has failed cannot be retried."""
+    origin = (view.error or {}).get("task")
+    for task in view.tasks:
+        if task.path == origin and task.kind == "approval":
+            fork = shlex.join(["callsheet", "fork", view.id, "--from", task.path])
+            return f"To ask again in a new run: {session.suggest(fork)}"
+    return "To go on from the failure: " + session.suggest(f"callsheet retry {shlex.quote(view.id)}")
 
 
 def _attempt_lines(detail: TaskDetail) -> list[str]:

@@ -42,11 +42,15 @@ def confirm(question: str) -> None:
 @asynccontextmanager
 async def steer(session: Session, id: str, done: str) -> AsyncIterator[RunHandle]:
     """Gives the run, and afterwards says where it stands."""
-    from callsheet.cli.report import heading, outcome_lines
-
     async with session.run(id) as run:
         yield run
-        view = session.localize(await run.show())
+        await say_standing(session, run, done)
+
+
+async def say_standing(session: Session, run: RunHandle, done: str) -> None:
+    from callsheet.cli.report import heading, outcome_lines
+
+    view = session.localize(await run.show())
     session.answer(view.to_json(), [done, heading(view), *outcome_lines(session, view)])
 
 

@@ -43,8 +43,9 @@ def _start(d: Decision, given: inputs.Start) -> None:
     d.run.new_payloads[d.run.head.input] = given.input
     d.move(d.run.root, "ready", input=d.run.head.input)
     d.actor = None
-    if given.user is not None:
-        d.note(d.run.root, "starter", started_by=given.user)
+    if given.user is not None or given.starters:
+        starters = dict.fromkeys(filter(None, (*given.starters, given.user)))
+        d.note(d.run.root, "starter", started_by=list(starters))
     if given.parent is not None:
         mailbox = [[event, d.run.keep(data)] for event, data in given.mailbox]
         d.note(d.run.root, "fork", forked_from=given.parent, mailbox=mailbox)

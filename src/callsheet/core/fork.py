@@ -9,16 +9,17 @@ from typing import TYPE_CHECKING
 from pydantic_core import to_json
 
 from callsheet.core import paths, rerun, scope
+from callsheet.core.approvals import guarding, records
 from callsheet.core.compensation import is_owed
 from callsheet.core.inputs import Heirloom
 from callsheet.core.paths import COMPENSATE, FALLBACK
 from callsheet.core.run import Run
-from callsheet.core.states import CREATED, OPEN, PASSED, SKIPPED
+from callsheet.core.states import CREATED, OPEN, PASSED, SKIPPED, SUCCEEDED
 from callsheet.core.structure import child_node, walk
 from callsheet.core.task import Task
 from callsheet.errors import Refused
 from callsheet.flow.contract import Contract
-from callsheet.flow.nodes import Block, Call, Case, FlowBlock, Level, Node, StepSpec, Work
+from callsheet.flow.nodes import Approval, Block, Call, Case, FlowBlock, Level, Node, StepSpec, Work
 from callsheet.flow.teams import Member
 from callsheet.flow.template import ExpressionError, Template
 from callsheet.flow.values import Json, JsonObject, Violation, encode
@@ -49,6 +50,10 @@ def plan_fork(parent: Run, twin: Run, start: Task, flow: FlowBlock, input: Json)
     plan = rerun.plan_revival(parent, parent.root)
     for path in causes:
         plan.add(parent, parent.at(path), parent.root)
+    while spent := guarding.spent_approvals(parent, plan, flow):  # asking again reruns more, which others may guard
+        for task, work in spent:
+            causes[task.path] = f"the fork could do unsafe work after it, in '{work}'"
+            plan.add(parent, task, parent.root)
     result = Inheritance()
     actions = {_action(node) for node in walk(flow) if isinstance(node, Work)}
     for task in parent.below(parent.root):
@@ -62,7 +67,7 @@ def plan_fork(parent: Run, twin: Run, start: Task, flow: FlowBlock, input: Json)
                 result.repeats.append(task.path)
             continue
         facts: JsonObject = {}
-        is_kept = task.state in PASSED and not (task.path in plan.reset or task.path in plan.resumed or task.undone)
+        is_kept = guarding.is_kept(task, plan)
         if is_kept:
             # `borrowed`: the work is the parent's, and a fork never undoes it.
             facts = {"borrowed": True, "safe": task.safe, "attempts": task.attempts, "in_doubt": task.in_doubt}
@@ -81,11 +86,12 @@ def plan_fork(parent: Run, twin: Run, start: Task, flow: FlowBlock, input: Json)
                 facts |= {"phase": FALLBACK, "fell_back": True}
         if not task.is_work:
             facts["reentered"] = True
-        values = {name: ref for name in ("output", "error") if is_kept and (ref := getattr(task, name))}
+        values = {name: ref for name in ("output", "error", "shown") if is_kept and (ref := getattr(task, name))}
         data = {name: encode(parent.read(ref)) for name, ref in values.items()}
         signal = (task.signal[0], encode(parent.read(task.signal[1]))) if task.signal else None
         if facts or signal:
-            result.heirlooms.append(Heirloom(task.path, task.state if is_kept else CREATED, facts, data, signal))
+            state = task.state if is_kept else CREATED
+            result.heirlooms.append(Heirloom(task.path, state, facts, data, signal, _level(task, state)))
     return result
 
 
@@ -100,6 +106,14 @@ def inherit(d: Decision, heirlooms: Iterable[Heirloom]) -> None:
             d.note(task, "inherit", **facts)
         else:
             d.move(task, "skip" if heirloom.state == SKIPPED else "inherit", **facts)
+        if heirloom.level is not None:
+            records.audit(d, task, "inherit", heirloom.level)
+
+
+def _level(task: Task, state: str) -> int | None:
+    if state != SUCCEEDED or not isinstance(task.node, Approval):
+        return None
+    return int(task.ballot["level"]) if task.ballot else 0
 
 
 def _action(node: Work) -> str:

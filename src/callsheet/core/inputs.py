@@ -10,7 +10,9 @@ from callsheet.core.commands import Outcome
 from callsheet.flow.values import Json, JsonObject
 
 Resolution: TypeAlias = Literal["retry", "skip", "fail", "output"]
-Action: TypeAlias = Literal["approve", "reject", "send_back", "jump", "transfer", "delegate", "add_signer", "nudge"]
+Action: TypeAlias = Literal[
+    "approve", "reject", "send_back", "jump", "transfer", "delegate", "add_signer", "reassign", "nudge"
+]
 Position: TypeAlias = Literal["before", "beside", "after"]
 
 
@@ -23,17 +25,19 @@ class Heirloom:
     facts: JsonObject
     data: dict[str, bytes]
     signal: tuple[str, bytes] | None
+    level: int | None = None  # of an approval that is kept: where it was decided
 
 
 @dataclass(slots=True)
 class Start:
-    """The last three are a fork's."""
+    """The last four are a fork's."""
 
     input: bytes
     user: str | None = None
     parent: str | None = None
     heirlooms: Sequence[Heirloom] = ()
     mailbox: Sequence[tuple[str, bytes]] = ()
+    starters: Sequence[str] = ()
 
 
 @dataclass(slots=True)
@@ -84,6 +88,7 @@ class Vote:
     to: str | None = None
     position: Position = "beside"
     channel: str = "python"
+    holder: str | None = None  # whose seat is reassigned
 
 
 @dataclass(slots=True)

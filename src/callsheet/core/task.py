@@ -110,7 +110,7 @@ class Task:
 
     # The root
     input: str | None = None
-    started_by: str | None = None
+    started_by: Sequence[str] = ()  # with those who started the runs that it was forked from
     forked_from: str | None = None
     paused: bool = False
     mailbox: tuple[tuple[str, str], ...] = ()

@@ -64,10 +64,13 @@ class AuditRecord(View):
     edited: Json
 
 
-def inbox(store: RunStore, catalog: Catalog, user: str | None, limit: int) -> list[OpenApproval]:
-    """The longest waiting first."""
-    waiting = ApprovalStore(store.db).waiting_for(user)
-    mine = [row for row in waiting if user is None or Ballot(**row[2]["ballot"]).why_not(user) is None]
+def inbox(store: RunStore, catalog: Catalog, user: str | None, limit: int, now: float) -> list[OpenApproval]:
+    """The longest waiting first. Those that have expired by `now` are left out, even if no worker has closed them."""
+
+    def is_open(ballot: Ballot) -> bool:
+        return (ballot.expires is None or now < ballot.expires) and (user is None or ballot.why_not(user) is None)
+
+    mine = [row for row in ApprovalStore(store.db).waiting_for(user) if is_open(Ballot(**row[2]["ballot"]))]
     mine.sort(key=lambda row: (row[2]["started"], row[0], row[1]))
     return [open_approval(store, catalog, run, path) for run, path, _ in mine[:limit]]
 
@@ -109,7 +112,7 @@ def _view(run: Run, task: Task) -> OpenApproval:
         started=task.started,
         until=ballot.expires,
         show=shown,
-        seen=fingerprint(shown),
+        seen=fingerprint(shown, ballot.level),
         schema=node.editable.schema,
         approvers=task.approvers,
         signed=[*ballot.earlier, *ballot.signed],

@@ -8,19 +8,23 @@ from typing import Any, Final, TypedDict, Unpack, get_args
 from callsheet.core import inputs
 from callsheet.engine.starts import as_json, check_name, check_path
 from callsheet.errors import Refused
-from callsheet.flow.values import Json
+from callsheet.flow.values import Json, digest, encode
 
 UNEDITED: Final[Any] = object()
 MAX_COMMENT = 20_000
 
 
 class Details(TypedDict, total=False):
-    """`round` and `seen` say what the person had before them: the answer is refused if that is out of date."""
+    """`round` and `seen` say what the person had before them: the answer is refused if that is out of date.
+
+    The same person's same answer to a task is ignored if it comes again with the same `id`.
+    """
 
     comment: str | None
     round: int | None
     seen: str | None
     channel: str
+    id: str | None
 
 
 class Deciding(ABC):
@@ -59,6 +63,10 @@ class Deciding(ABC):
             raise Refused(f"A signer is added {' or '.join(get_args(inputs.Position))}, not {position!r}.")
         await self._vote("add_signer", task, user, details, to, position=position)
 
+    async def reassign(self, task: str, *, user: str, holder: str, to: str, **details: Unpack[Details]) -> None:
+        """Gives `holder`'s seat to another person. It is an admin's act, so `user` needs no seat."""
+        await self._vote("reassign", task, user, details, to, holder=check_name(holder, "`holder`"))
+
     async def nudge(self, task: str, *, user: str, **details: Unpack[Details]) -> None:
         """Notifies those whose turn it is again."""
         await self._vote("nudge", task, user, details)
@@ -72,6 +80,7 @@ class Deciding(ABC):
         to: str | None = None,
         value: Json = UNEDITED,
         position: inputs.Position = "beside",
+        holder: str | None = None,
     ) -> None:
         if unknown := details.keys() - Details.__annotations__.keys():
             raise TypeError(f"{action}() got an unexpected keyword argument '{min(unknown)}'")
@@ -90,8 +99,12 @@ class Deciding(ABC):
             to=check_name(to, "`to`") if action not in ("approve", "reject", "nudge") else None,
             position=position,
             channel=check_name(details.get("channel", "python"), "A channel"),
+            holder=holder,
         )
-        await self._apply(vote)
+        receipt = None
+        if (id := details.get("id")) is not None:
+            receipt = "vote:" + digest(encode([vote.user, vote.task, action, check_name(id, "An answer's id")]))
+        await self._apply(vote, receipt)
 
     @abstractmethod
     async def _apply(self, given: inputs.Input, id: str | None = None) -> None: ...

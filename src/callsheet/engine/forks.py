@@ -66,7 +66,7 @@ def prepare(store: RunStore, catalog: Catalog, fork: Fork, now: float) -> tuple[
         inheritance = plan_fork(parent, twin, reached[fork.task], flow.root, decode(start.input))
     except ExpressionError as error:
         raise Refused(f"The flow's shared values cannot be worked out from this input: {error}") from None
-    start.parent, start.heirlooms = head.id, inheritance.heirlooms
+    start.parent, start.heirlooms, start.starters = head.id, inheritance.heirlooms, parent.root.started_by
     start.mailbox = [(event, encode(parent.read(ref))) for event, ref in parent.root.mailbox]
     again = [Note(path, why) for path, why in inheritance.again.items()]
     return ForkPlan(head.id, inheritance.kept, again, inheritance.repeats), request

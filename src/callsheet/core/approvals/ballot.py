@@ -17,16 +17,21 @@ class Ballot:
     level: int
     pool: list[str] | None
     needed: int
-    earlier: list[str]  # signed at lower levels
+    earlier: list[str]  # signed at the levels that are met
     expires: float | None
     remind_at: float | None
     escalate_at: float | None
-    barred: str | None = None
+    barred: list[str] | None = None  # the starters, if they may not approve
     signed: list[str] = field(default_factory=list)
     added: dict[str, list[str]] = field(default_factory=dict)  # each one's position, and who added them
     delegates: dict[str, str] = field(default_factory=dict)  # each one's owner
     escalated: list[str] = field(default_factory=list)  # each may stand in for one missing signature
     nudged_at: float | None = None
+    met: list[int] = field(default_factory=list)  # the levels before this one, in the order that they were asked
+
+    def __post_init__(self) -> None:
+        if self.earlier and not self.met:  # stored without `met`, when levels were asked strictly in order
+            self.met = list(range(self.level))
 
     @staticmethod
     def of(task: Task) -> Ballot:
@@ -56,7 +61,7 @@ class Ballot:
 
     def why_not(self, user: str) -> str | None:
         """Why it is not this person's turn."""
-        if user == self.barred:
+        if user in (self.barred or ()):
             return "they started the run"
         if user in self.signed:
             return "they have already signed"
@@ -69,7 +74,9 @@ class Ballot:
             position, adder = self.added[user]
             is_early = position == "after" and (self.needed > 0 or adder in self.added)
             return "they sign after the others" if is_early and not self._has_seat(user) else None
-        return None if user in self.escalated or self._is_in_pool(user) else "they are not asked"
+        if user in self.escalated or self._is_in_pool(user):
+            return None
+        return "they have signed at an earlier level" if user in self.earlier else "they are not asked"
 
     def sign(self, user: str) -> None:
         was_added = self.added.pop(user, None) is not None
@@ -99,6 +106,19 @@ class Ballot:
             self.pool.append(to)
         self._vacate(user)
 
+    def reassign(self, holder: str, to: str) -> None:
+        """A transfer on the holder's behalf, whether or not it is their turn."""
+        seats = list(dict.fromkeys([*filter(self._has_seat, [*(self.pool or ()), *self.escalated]), *self.added]))
+        if holder not in seats:
+            raise Refused(
+                f"'{holder}' has no seat at this level. Those who do: {', '.join(seats) or 'nobody by name'}."
+            )
+        self.transfer(holder, to)
+
+    def escalate(self, names: list[str]) -> None:
+        """Nobody stands in who is barred, or whose signature counts already."""
+        self.escalated = [name for name in names if name not in (*(self.barred or ()), *self.earlier, *self.signed)]
+
     def delegate(self, user: str, to: str) -> None:
         self._require_newcomer(to, may_be_in_pool=self.pool is None)
         self.delegates = {name: owner for name, owner in self.delegates.items() if owner != user} | {to: user}
@@ -111,11 +131,17 @@ class Ballot:
         self.added[to] = [position, user]
 
     def _is_in_pool(self, user: str) -> bool:
-        return self.needed > 0 and (self.pool is None or user in self.pool)
+        return self.needed > 0 and (self.pool is None or user in self.pool) and self._may_count(user)
+
+    def _may_count(self, user: str) -> bool:
+        """An earlier signer counts again only for a signature that nobody else who is listed could give."""
+        if user not in self.earlier:
+            return True
+        return self.pool is not None and self.needed > len(set(self.pool).difference(self.earlier))
 
     def _has_seat(self, user: str) -> bool:
         """Whether they are asked by name, apart from having been added."""
-        return user in (self.pool or ()) or user in self.escalated
+        return (user in (self.pool or ()) and self._may_count(user)) or user in self.escalated
 
     def _has_spare_seat(self) -> bool:
         return self.pool is None or len(self.pool) > self.needed
@@ -131,7 +157,7 @@ class Ballot:
 
     def _require_newcomer(self, name: str, *, may_be_in_pool: bool) -> None:
         """One person counts once, so nobody may hold two seats."""
-        if name == self.barred:
+        if name in (self.barred or ()):
             raise Refused(f"'{name}' started the run, and may not approve it.")
         if name in self.signed:
             raise Refused(f"'{name}' has already signed, and counts only once.")

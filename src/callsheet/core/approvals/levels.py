@@ -18,12 +18,13 @@ if TYPE_CHECKING:
 
 
 def advance(d: Decision, task: Task, node: Approval, last: Ballot | None, comment: str | None) -> None:
-    """Opens the next level whose condition holds, or approves if there is none."""
+    """Opens the first level that is due and not met, or approves if there is none."""
+    met = [*last.met, last.level] if last else []
     by = list(dict.fromkeys([*last.earlier, *last.signed])) if last else []
     expires = last.expires if last else None if node.timeout is None else d.now + node.timeout
     try:
-        index = next_level(d, task, node, last.level + 1 if last else 0)
-        ballot = None if index is None else _open(d, task, node, index, by, expires)
+        index = next_level(d, task, node, met)
+        ballot = None if index is None else _open(d, task, node, index, by, met, expires)
     except (ExpressionError, Violation) as error:
         fail_closed(d, task, failure.describe(d, task, error))
         return
@@ -36,9 +37,10 @@ def advance(d: Decision, task: Task, node: Approval, last: Ballot | None, commen
         records.notify(d, task, node, "asked", ballot.asked())
 
 
-def next_level(d: Decision, task: Task, node: Approval, first: int) -> int | None:
+def next_level(d: Decision, task: Task, node: Approval, met: list[int]) -> int | None:
+    """Those passed over are tried again, since a later signer's edit can make one due."""
     shown = d.run.read(task.shown)
-    levels = enumerate(node.ladder[first:], first)
+    levels = ((index, level) for index, level in enumerate(node.ladder) if index not in met)
     due = (index for index, level in levels if not level.when or edits.holds(d.run, task, node, level.when, shown))
     return next(due, None)
 
@@ -83,18 +85,22 @@ def _wake(d: Decision, task: Task, by: list[str]) -> None:
         d.move(task, "wake", decided_by=by[-1] if by else None)
 
 
-def _open(d: Decision, task: Task, node: Approval, index: int, by: list[str], expires: float | None) -> Ballot:
+def _open(
+    d: Decision, task: Task, node: Approval, index: int, by: list[str], met: list[int], expires: float | None
+) -> Ballot:
     level: Level = node.ladder[index]
-    barred = None if node.allow_starter else d.run.root.started_by
-    pool = None if level.approvers is None else [name for name in people(d, task, level.approvers) if name != barred]
+    barred = [] if node.allow_starter else list(d.run.root.started_by)
+    pool = (
+        None if level.approvers is None else [name for name in people(d, task, level.approvers) if name not in barred]
+    )
     needed = 1 if level.need == "any" else max(len(pool or ()), 1) if level.need == "all" else level.need
     if pool is not None:
         if len(pool) < needed:
-            without = f", since {barred} started the run and may not" if barred else ""
+            without = f", since {' and '.join(barred)} started the run and may not" if barred else ""
             raise Violation(f"level {index + 1} needs {needed} to sign, and only {len(pool)} can{without}")
         # A second level is a second pair of eyes, wherever there are enough.
         others = [name for name in pool if name not in by]
         pool = others if len(others) >= needed else pool
     remind_at = None if node.remind is None else d.now + node.remind
     escalate_at = None if node.escalate is None else d.now + node.escalate.after
-    return Ballot(index, pool, needed, by, expires, remind_at, escalate_at, barred)
+    return Ballot(index, pool, needed, by, expires, remind_at, escalate_at, barred or None, met=met)

@@ -14,8 +14,9 @@ if TYPE_CHECKING:
     from callsheet.core.decision import Decision
 
 
-def fingerprint(content: Json) -> str:
-    return digest(encode(content))
+def fingerprint(content: Json, level: int) -> str:
+    """It covers the level, so that an answer which is sent twice cannot sign the next one too."""
+    return digest(b"%d\0%b" % (level, encode(content)))
 
 
 def audit(
@@ -25,13 +26,14 @@ def audit(
     run = d.run
     comment = d.keep(vote.comment) if vote and vote.comment else None
     channel, to = (vote.channel, vote.to) if vote else (None, None)
-    position = vote.position if vote and action == "add_signer" else None
+    to = run.root.forked_from if action == "inherit" else to
+    position = vote and (vote.position if action == "add_signer" else vote.holder)
     d.note(task, action, act={"channel": channel, "to": to, "comment": comment})
     id = f"{run.id}:{run.head.seq}"
     run.writes["audit", id] = [
         *(id, run.id, run.head.seq, d.now, run.head.flow, task.path, task.round, level + 1, action),
         *(vote.user if vote else None, channel, to, position, comment),
-        *(task.shown, fingerprint(run.read(task.shown)), edited),
+        *(task.shown, fingerprint(run.read(task.shown), level), edited),
     ]
 
 

@@ -29,14 +29,15 @@ def cast(d: Decision, task: Task, vote: Vote) -> None:
     if not isinstance(node, Approval):
         raise Refused(f"Task '{task.path}' is not an approval.")
     if task.reason != "approval":
-        why = f"{task.decided_by} has already decided" if task.decided_by else f"it is {task.state}"
-        why += _sender(task)
-        raise Refused(f"Task '{task.path}' is not waiting for approval: {why}.")
+        raise Refused(f"Task '{task.path}' is not waiting for approval: {_why_closed(task)}{_sender(task)}.")
     ballot = Ballot.of(task)
     if vote.action == "nudge":
         _nudge(d, task, node, ballot, vote)
         return
-    _require_current(d, task, vote)
+    _require_current(d, task, ballot, vote)
+    if vote.action == "reassign":
+        _hand_on(d, task, node, ballot, vote)
+        return
     if why_not := ballot.why_not(vote.user):
         asked = f" It waits for: {', '.join(task.approvers)}." if task.approvers else ""
         signed = f" Signed: {', '.join([*ballot.earlier, *ballot.signed])}." if ballot.earlier or ballot.signed else ""
@@ -45,17 +46,31 @@ def cast(d: Decision, task: Task, vote: Vote) -> None:
     act(d, task, node, ballot, vote)
 
 
-def _require_current(d: Decision, task: Task, vote: Vote) -> None:
-    if vote.round is None and task.shown_before:
+def _why_closed(task: Task) -> str:
+    if task.decided_by:
+        return f"{task.decided_by} has already decided"
+    expires = task.ballot["expires"] if task.ballot else None
+    if expires is not None and task.ended is not None and task.ended >= expires:
+        return "it has expired, since nobody decided before its timeout"
+    return f"it is {task.state}"
+
+
+def _require_current(d: Decision, task: Task, ballot: Ballot, vote: Vote) -> None:
+    if vote.round is None and task.shown_before and vote.action in ("approve", "reject"):
         raise Refused(
-            f"'{task.path}' has been put before. Name the round that you saw; it is now in {task.round}{_sender(task)}."
+            f"'{task.path}' has been put before. Name the round that you saw, with --round or `round`; "
+            f"it is now in {task.round}{_sender(task)}."
         )
     if vote.round not in (None, task.round):
         raise Refused(
             f"The decision is for round {vote.round}, but '{task.path}' is in round {task.round}{_sender(task)}."
         )
-    if vote.seen is not None and vote.seen != records.fingerprint(d.run.read(task.shown)):
-        raise Refused(f"What '{task.path}' shows has been edited since you saw it. Look at it again.")
+    shown = d.run.read(task.shown)
+    if vote.seen in (None, records.fingerprint(shown, ballot.level)):
+        return
+    if any(vote.seen == records.fingerprint(shown, level) for level in ballot.met):
+        raise Refused(f"'{task.path}' has moved on to level {ballot.level + 1} since you saw it. Look at it again.")
+    raise Refused(f"What '{task.path}' shows has been edited since you saw it. Look at it again.")
 
 
 def _sender(task: Task) -> str:
@@ -85,7 +100,7 @@ def _jump(d: Decision, task: Task, node: Approval, ballot: Ballot, vote: Vote) -
     trial = Ballot.of(task)
     trial.sign(vote.user)
     try:
-        is_last = trial.is_met and levels.next_level(d, task, node, ballot.level + 1) is None
+        is_last = trial.is_met and levels.next_level(d, task, node, [*ballot.met, ballot.level]) is None
     except (ExpressionError, Violation):
         is_last = False
     if not is_last:
@@ -114,8 +129,10 @@ def _hand_on(d: Decision, task: Task, node: Approval, ballot: Ballot, vote: Vote
         raise Refused(f"'{to}' is a group. Name one person.")
     if vote.action == "add_signer":
         ballot.add(vote.user, to, vote.position)
-    elif to == vote.user:
+    elif to == (vote.holder or vote.user):
         raise Refused(f"'{to}' has it already.")
+    elif vote.holder is not None:
+        ballot.reassign(vote.holder, to)
     elif vote.action == "transfer":
         ballot.transfer(vote.user, to)
     else:

@@ -49,7 +49,7 @@ def on_timer(d: Decision, task: Task, node: Approval) -> None:
         except (ExpressionError, Violation) as error:
             levels.fail_closed(d, task, failure.describe(d, task, error))
             return
-        ballot.escalated = [name for name in named if name != ballot.barred and name not in ballot.signed]
+        ballot.escalate(named)
         records.audit(d, task, "escalate", ballot.level)
         records.notify(d, task, node, "escalated", ballot.escalated)
     levels.post(d, task, ballot)

@@ -15,7 +15,8 @@ from callsheet.engine.engine import Engine
 from callsheet.engine.involvement import is_involved
 from callsheet.engine.listing import cursor_at, position
 from callsheet.errors import NotFound, Refused
-from callsheet.server.access import Approver, Principal, Viewer
+from callsheet.server.access import Admin, Approver, Principal, Viewer
+from callsheet.server.api.runs import header_docs, idempotency_key
 from callsheet.server.wire import LARGEST, Body, Reply, Segment, api_router, engine_of, epoch
 
 router = api_router("approvals")
@@ -46,6 +47,10 @@ class AddSigner(ToPerson):
     position: Position = "beside"
 
 
+class Reassign(ToPerson):
+    holder: str = Field(description="Whose seat it is.")
+
+
 # Each is a method of RunHandle that takes the body's fields.
 ACTIONS: dict[str, tuple[type[Answer], str]] = {
     "approve": (Approve, "Approves, perhaps with an edited value."),
@@ -66,7 +71,8 @@ async def decide(request: Request, who: Principal, run: str, name: str, body: An
     if isinstance(body, ToPerson) and request.app.state.door.knows_everyone:
         await _require_approver(engine, body.to)
     handle = await engine.find(run)
-    await getattr(handle, name)(**given, user=who.name, channel="api" if who.via == "token" else "web")
+    channel = "api" if who.via == "token" else "web"
+    await getattr(handle, name)(**given, user=who.name, channel=channel, id=idempotency_key(request))
     return Reply({"run": handle.id, "task": body.task, "action": name, "by": who.name})
 
 
@@ -75,11 +81,18 @@ def _add_action(name: str, model: type[Answer], description: str) -> None:
         return await decide(request, who, run, name, body)
 
     act.__annotations__["body"] = model
-    router.post(f"/runs/{{run}}/{name.replace('_', '-')}", name=name, description=description)(act)
+    path = f"/runs/{{run}}/{name.replace('_', '-')}"
+    router.post(path, name=name, description=description, openapi_extra=header_docs("Idempotency-Key"))(act)
 
 
 for _name, (_model, _description) in ACTIONS.items():
     _add_action(_name, _model, _description)
+
+
+@router.post("/runs/{run}/reassign", openapi_extra=header_docs("Idempotency-Key"))
+async def reassign(request: Request, who: Admin, run: Segment, body: Reassign) -> Reply:
+    """Gives someone's seat to another person, as when its holder has left."""
+    return await decide(request, who, run, "reassign", body)
 
 
 @router.get("/inbox")

@@ -22,7 +22,7 @@ Priority = Annotated[int, Field(ge=-MAX_PRIORITY, le=MAX_PRIORITY)]
 At = Annotated[int | None, Query(ge=1, le=LARGEST, description="As things stood just after this event.")]
 
 
-def _headers(*names: str) -> dict[str, Any]:
+def header_docs(*names: str) -> dict[str, Any]:
     """Declared for the spec only: FastAPI's header parameters are slow for these busiest routes."""
     return {"parameters": [{"name": name, "in": "header", "schema": {"type": "string"}} for name in names]}
 
@@ -46,11 +46,11 @@ class Signal(Body):
     id: str | None = None
 
 
-@router.post("/runs", status_code=201, openapi_extra=_headers("Idempotency-Key", "traceparent"))
+@router.post("/runs", status_code=201, openapi_extra=header_docs("Idempotency-Key", "traceparent"))
 async def start(request: Request, who: Operator, body: Start) -> Reply:
     """Answers once the run is stored. The same `id` or Idempotency-Key, with the same input, gives the same run."""
     engine, id = engine_of(request), body.id
-    if id is None and (key := _key(request)) is not None:
+    if id is None and (key := idempotency_key(request)) is not None:
         id = "key-" + digest(f"{who.name}\0{key}".encode())
     await engine.publications.refresh()
     traceparent = request.headers.get("traceparent")
@@ -60,10 +60,10 @@ async def start(request: Request, who: Operator, body: Start) -> Reply:
     return Reply({"id": run.id}, 201)
 
 
-@router.post("/runs/{run}/signal", openapi_extra=_headers("Idempotency-Key"))
+@router.post("/runs/{run}/signal", openapi_extra=header_docs("Idempotency-Key"))
 async def signal(request: Request, who: Operator, run: Segment, body: Signal) -> Reply:
     """Kept if it comes early. A repeat with the same `id` or Idempotency-Key is ignored."""
-    engine, id = engine_of(request), _key(request) if body.id is None else body.id
+    engine, id = engine_of(request), idempotency_key(request) if body.id is None else body.id
     handle = engine.run(run)
     try:
         await handle.signal(body.event, body.data, id=id, user=who.name)
@@ -122,6 +122,6 @@ async def show_task(request: Request, who: Viewer, run: Segment, path: str, at: 
     return Reply((await handle.task(path, at)).to_json())
 
 
-def _key(request: Request) -> str | None:
+def idempotency_key(request: Request) -> str | None:
     key = request.headers.get("idempotency-key")
     return None if key is None else check_name(key, "An Idempotency-Key")
