@@ -3,7 +3,6 @@
 import pytest
 
 import callsheet as cs
-from callsheet.engine import approvals
 from tests.approvals.desk import ask, lone, refused, turn, waiting
 from tests.support.flows import flow
 
@@ -120,5 +119,5 @@ async def test_an_expired_approval_is_closed_although_no_worker_runs(db, clock, 
     async with cs.Engine(db, clock=clock, worker=False) as client:
         assert len(await client.inbox("a")) == 1
         clock.skip(7200)
-        assert await client.read(lambda store: approvals.inbox(store, client.catalog, "a", 9, clock())) == []
+        assert await client.inbox("a") == []
         await refused(client.run("r").approve("review", user="a"), "has expired")
