@@ -25,7 +25,7 @@ lint: $(VENV)/.dev
 	$(BIN)/lint-imports
 
 bench: $(VENV)/.dev
-	$(BIN)/python -m bench
+	$(BIN)/python -m bench.everything $(ARGS)
 
 # pip is the target because a venv that failed half-way has a python and no pip.
 $(BIN)/pip:

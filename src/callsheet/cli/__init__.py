@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -38,6 +40,10 @@ COMMAND_MODULES = (
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if argv is None:  # the process is ours
+        # Runs in memory are many small objects that die young; at the default, collecting takes a sixth of the time.
+        gc.set_threshold(50_000)
+        atexit.register(gc.freeze)  # nothing needs collecting on the way out
     for module in COMMAND_MODULES:
         import_module(f"{__name__}.{module}")
     try:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, fields
+from functools import cache
 from typing import TYPE_CHECKING
 
 from pydantic_core import to_json
 
-from callsheet.core import paths, rerun, scope
+from callsheet.core import rerun, scope
 from callsheet.core.approvals import guarding, records
 from callsheet.core.compensation import is_owed
 from callsheet.core.inputs import Heirloom
@@ -44,9 +45,10 @@ class Inheritance:
     repeats: list[str] = field(default_factory=list)
 
 
-def plan_fork(parent: Run, twin: Run, start: Task, flow: FlowBlock, input: Json) -> Inheritance:
-    """`twin` is a second copy of `parent`, in which expressions are tried on the new input."""
-    causes = {start.path: "it is where the fork starts"} | _spoilt(parent, twin, flow, input)
+def plan_fork(parent: Run, twin: Callable[[], Run], start: Task, flow: FlowBlock, input: Json) -> Inheritance:
+    """`twin` loads a second copy of `parent`, in which expressions are tried on the new input."""
+    nodes = _counterparts(parent, flow)
+    causes = {start.path: "it is where the fork starts"} | _spoilt(parent, twin, flow, nodes, input)
     plan = rerun.plan_revival(parent, parent.root)
     for path in causes:
         plan.add(parent, parent.at(path), parent.root)
@@ -56,8 +58,11 @@ def plan_fork(parent: Run, twin: Run, start: Task, flow: FlowBlock, input: Json)
             plan.add(parent, task, parent.root)
     result = Inheritance()
     actions = {_action(node) for node in walk(flow) if isinstance(node, Work)}
-    for task in parent.below(parent.root):
-        node = _node_at(flow, task.path)
+    tasks = parent.below(parent.root)
+    refs = {ref for task in tasks for ref in (task.output, task.error, task.shown) if ref}
+    stored = parent.history.payloads(parent.id, refs)
+    for task in tasks:
+        node = nodes[task]
         if task.key == COMPENSATE or task.state == CREATED:
             continue
         has_effect = rerun.has_standing_effect(task) or (task.path in parent.live and not task.safe)
@@ -86,8 +91,7 @@ def plan_fork(parent: Run, twin: Run, start: Task, flow: FlowBlock, input: Json)
                 facts |= {"phase": FALLBACK, "fell_back": True}
         if not task.is_work:
             facts["reentered"] = True
-        values = {name: ref for name in ("output", "error", "shown") if is_kept and (ref := getattr(task, name))}
-        data = {name: encode(parent.read(ref)) for name, ref in values.items()}
+        data = {name: stored[ref] for name in ("output", "error", "shown") if is_kept and (ref := getattr(task, name))}
         signal = (task.signal[0], encode(parent.read(task.signal[1]))) if task.signal else None
         if facts or signal:
             state = task.state if is_kept else CREATED
@@ -128,32 +132,44 @@ def _why(task: Task, plan: rerun.Plan) -> str:
     return "it depends on what runs again" if task.path in plan.reset else "part of it runs again"
 
 
-def _spoilt(parent: Run, twin: Run, flow: FlowBlock, input: Json) -> dict[str, str]:
+def _spoilt(
+    parent: Run, twin: Callable[[], Run], flow: FlowBlock, nodes: dict[Task, Node | None], input: Json
+) -> dict[str, str]:
     """The tasks whose results the new flow version or the new input would not have given."""
     constants = {"input": input, "shared": flow.shared.evaluate({"input": input}.__getitem__)}
-    scope.block_memo(twin.root).constants = constants
     assert isinstance(parent.root.node, FlowBlock)
     # As bytes, because Python takes 1, 1.0 and true for the same.
     edited = to_json(constants) != to_json(scope.flow_constants(parent, parent.root, parent.root.node))
+    trial = twin() if edited else None
+    if trial is not None:
+        scope.block_memo(trial.root).constants = constants
+    meaning = cache(lambda node: repr(_meaning(node)))  # a map's items share their nodes
     causes: dict[str, str] = {}
     for task in parent.below(parent.root):
         assert task.parent is not None
-        node = _node_at(flow, task.path)
-        needs = _needs(task.parent.node, task) == _needs(_node_at(flow, task.parent.path), task)
-        if task.state == CREATED or task.key == COMPENSATE or any(above.path in causes for above in task.ancestors()):
+        if task.state == CREATED or task.key == COMPENSATE:
             continue
-        if node is None or not needs or repr(_meaning(node)) != repr(_meaning(task.node)):
+        if causes and any(above.path in causes for above in task.ancestors()):
+            continue
+        node = nodes[task]
+        needs = _needs(task.parent.node, task) == _needs(nodes[task.parent], task)
+        if node is None or not needs or meaning(node) != meaning(task.node):
             causes[task.path] = "the flow has changed here"
-        elif edited and _readings(parent, task) != _readings(twin, twin.at(task.path)):
+        elif trial is not None and _readings(parent, task) != _readings(trial, trial.at(task.path)):
             causes[task.path] = "it reads input that has changed"
     return causes
 
 
-def _node_at(flow: FlowBlock, path: str) -> Node | None:
-    node: Node | None = flow
-    for key in paths.split(path):
-        node = node and child_node(node, key)
-    return node
+def _counterparts(run: Run, flow: FlowBlock) -> dict[Task, Node | None]:
+    """The node that `flow` has at the place of each task of `run`, which is loaded whole."""
+    nodes: dict[Task, Node | None] = {run.root: flow}
+    tasks = [run.root]
+    for task in tasks:
+        node = nodes[task]
+        for key, child in task.children.items():
+            nodes[child] = node and child_node(node, key)
+            tasks.append(child)
+    return nodes
 
 
 def _needs(block: Node | None, task: Task) -> frozenset[str]:

@@ -12,6 +12,7 @@ from callsheet.core.states import CANCELLED, CREATED, OPEN, SKIPPED, SUCCEEDED
 from callsheet.core.task import Task
 from callsheet.core.teams import rounds
 from callsheet.errors import Refused
+from callsheet.flow.cycles import reachable
 from callsheet.flow.nodes import Block, Loop, Map, Work
 from callsheet.flow.teams import Team
 from callsheet.flow.values import JsonObject
@@ -186,10 +187,5 @@ def _dependants(run: Run, task: Task, parent: Task) -> list[Task]:
         return [child for key, child in parent.children.items() if isinstance(key, int) and key > task.key]
     if not isinstance(parent.node, Block) or task.key not in parent.node.nodes:
         return []
-    names = [str(task.key)]
-    seen = set(names)
-    for name in names:
-        fresh = [dependant for dependant in parent.node.dependants[name] if dependant not in seen]
-        seen.update(fresh)
-        names += fresh
-    return [parent.children[name] for name in names[1:] if name in parent.children]
+    names = reachable(parent.node.dependants, str(task.key))
+    return [parent.children[name] for name in names if name in parent.children]

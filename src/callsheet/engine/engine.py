@@ -167,7 +167,7 @@ class Engine(Runtime):
     async def inbox(self, user: str | None, limit: int = 200) -> list[approvals.OpenApproval]:
         """The approvals in which it is this person's turn, oldest first. With None, everyone's."""
         name = None if user is None else check_name(user, "A user")
-        return await self.read(lambda store: approvals.inbox(store, self.catalog, name, limit))
+        return await self.read(lambda store: approvals.inbox(store, self.catalog, name, limit, self.clock()))
 
     async def audit(
         self,

@@ -44,7 +44,8 @@ def _hold_parent(id: str, db: Dialect) -> bool:
 
 
 def prepare(store: RunStore, catalog: Catalog, fork: Fork, now: float) -> tuple[ForkPlan, Request]:
-    parent, twin = (inspection.load(store, catalog, fork.parent) for _ in range(2))
+    load = partial(inspection.load, store, catalog, fork.parent)
+    parent = load()
     head = parent.head
     reached = {task.path: task for task in parent.below(parent.root) if task.state != CREATED}
     if fork.task not in reached:
@@ -63,7 +64,7 @@ def prepare(store: RunStore, catalog: Catalog, fork: Fork, now: float) -> tuple[
     start = request.input
     assert isinstance(start, inputs.Start)
     try:
-        inheritance = plan_fork(parent, twin, reached[fork.task], flow.root, decode(start.input))
+        inheritance = plan_fork(parent, load, reached[fork.task], flow.root, decode(start.input))
     except ExpressionError as error:
         raise Refused(f"The flow's shared values cannot be worked out from this input: {error}") from None
     start.parent, start.heirlooms, start.starters = head.id, inheritance.heirlooms, parent.root.started_by

@@ -158,7 +158,7 @@ class Fold:
         elif stretch is not None and (asked := stretch.asked) is not None:
             if "approvers" in facts:
                 stretch.asked = {name: asked.get(name, time) for name in facts["approvers"] or [None]}
-            elif "act" in facts and actor is not None and type not in ("ask", "nudge"):
+            elif "act" in facts and actor is not None and type not in ("ask", "nudge", "reassign"):
                 stretch.answers += ((actor, time - asked.pop(actor, asked.get(None, time))),)
         elif stretch is not None and stretch.kind == WORK:
             if type == "crash":

@@ -46,6 +46,7 @@ class HarnessRun:
     delegate = _blocking(RunHandle.delegate)
     add_signer = _blocking(RunHandle.add_signer)
     nudge = _blocking(RunHandle.nudge)
+    reassign = _blocking(RunHandle.reassign)
     approval = _blocking(RunHandle.approval)
     resolve = _blocking(RunHandle.resolve)
     raise_budget = _blocking(RunHandle.raise_budget)

@@ -12,6 +12,7 @@ from callsheet.core.run import Run
 from callsheet.core.states import PASSED, SUCCEEDED
 from callsheet.core.structure import child_node, walk
 from callsheet.core.task import Task
+from callsheet.flow.cycles import reachable
 from callsheet.flow.nodes import Approval, Block, Loop, Node, Work
 from callsheet.flow.teams import Gate, Team
 
@@ -46,7 +47,7 @@ def _guarded(approval: Task, plan: Plan, flow: Node) -> Iterator[str]:
         if key in ATTACHMENTS:
             is_certain = False
         elif isinstance(node, Block):
-            for name in _after(node, str(key)):
+            for name in reachable(node.dependants, str(key)):
                 covered |= _unsafe(node.nodes[name])
                 if _could_run_unsafe(above.children.get(name), node.nodes[name], plan):
                     yield paths.join(above.path, name)
@@ -59,15 +60,6 @@ def _guarded(approval: Task, plan: Plan, flow: Node) -> Iterator[str]:
                 yield above.path
         else:
             is_certain = False
-
-
-def _after(block: Block, name: str) -> list[str]:
-    names, seen = [name], {name}
-    for each in names:
-        fresh = [dependant for dependant in block.dependants[each] if dependant not in seen]
-        seen.update(fresh)
-        names += fresh
-    return names[1:]
 
 
 def _could_run_unsafe(task: Task | None, node: Node, plan: Plan) -> bool:

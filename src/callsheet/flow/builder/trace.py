@@ -38,6 +38,7 @@ class Trace:
         self.shared: JsonObject = {}
         self.steps: dict[str, Step] = {}
         self.flows: dict[str, Definition] = {}
+        self._counts: dict[str, int] = {}  # the last number given to each stem
         self._taken: set[str] = set()  # across the whole flow, so that no name hides another
         self._chosen: set[str] = set()
 
@@ -96,10 +97,11 @@ class Trace:
         """An unused name like `wanted`."""
         stem = re.sub(r"\W+", "_", unicodedata.normalize("NFKC", wanted)).strip("_")
         name = stem = stem if stem.isidentifier() else f"node_{stem}"
-        count = 1
+        count = self._counts.get(stem, 1)
         while name in self._taken or name in RESERVED or keyword.iskeyword(name):
             count += 1
             name = f"{stem}_{count}"
+        self._counts[stem] = count
         self._taken.add(name)
         return name
 
