@@ -9,8 +9,8 @@ if TYPE_CHECKING:
     from callsheet.adapters import adapt, mcp_tools
     from callsheet.config import Config
     from callsheet.engine.engine import Engine
-    from callsheet.engine.feed import EventFilter
     from callsheet.engine.handle import RunHandle
+    from callsheet.engine.reading.feed import EventFilter
     from callsheet.executors.context import Context, context
     from callsheet.flow.artifact import Artifact
     from callsheet.flow.builder.agents import agent, planner, supervisor
@@ -98,7 +98,7 @@ _NAMES_BY_MODULE = {
     "adapters": "adapt mcp_tools",
     "config": "Config",
     "engine.engine": "Engine",
-    "engine.feed": "EventFilter",
+    "engine.reading.feed": "EventFilter",
     "engine.handle": "RunHandle",
     "executors.context": "Context context",
     "flow.artifact": "Artifact",

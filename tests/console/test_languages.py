@@ -9,7 +9,7 @@ import pytest
 
 from callsheet.core.resolution import RESOLVABLE
 from callsheet.core.states import TRANSITIONS
-from callsheet.engine.timeline_intervals import KINDS
+from callsheet.engine.reading.intervals import KINDS
 from callsheet.server.api.approvals import ACTIONS
 from callsheet.server.console.language import LANGUAGES, language
 

@@ -8,7 +8,7 @@ from contextlib import closing
 import pytest
 
 import callsheet as cs
-from callsheet.engine import keeping
+from callsheet.engine.operations import keeping
 from callsheet.store import pruning
 from callsheet.store.connect import connect, sqlite_path
 from callsheet.store.logs import LogStore

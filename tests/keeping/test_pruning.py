@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 import callsheet as cs
-from callsheet.engine import forks, keeping
+from callsheet.engine.operations import forks, keeping
 from callsheet.store.pruning import LENT_SECONDS, Selection
 from tests.support.flows import Gate, call, flow, safe, scripted
 

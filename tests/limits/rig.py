@@ -10,11 +10,11 @@ from typing import Any
 import callsheet as cs
 from callsheet.core import inputs
 from callsheet.core.commands import Outcome
-from callsheet.engine import inspection
-from callsheet.engine.breakers import close_breaker
 from callsheet.engine.catalog import Catalog
-from callsheet.engine.ledger import Ledger
+from callsheet.engine.operations.breakers import close_breaker
+from callsheet.engine.reading import inspection
 from callsheet.engine.requests import Request
+from callsheet.engine.scheduling.ledger import Ledger
 from callsheet.engine.starts import start_request
 from callsheet.executors.threads import Threads
 from callsheet.flow.definition import define

@@ -6,7 +6,7 @@ from contextlib import AsyncExitStack
 import pytest
 
 import callsheet as cs
-from callsheet.engine.breakers import list_breakers, reset_breaker
+from callsheet.engine.operations.breakers import list_breakers, reset_breaker
 from callsheet.errors import NotFound
 from tests.support.flows import call, flow, safe
 

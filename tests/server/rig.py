@@ -8,7 +8,7 @@ import httpx
 
 import callsheet as cs
 from callsheet.config import Config
-from callsheet.engine.people import ROLES
+from callsheet.engine.operations.people import ROLES
 from callsheet.flow.definition import define
 from callsheet.server.serving import listen, serving, url_of
 

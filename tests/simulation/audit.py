@@ -4,7 +4,7 @@ import json
 from collections import defaultdict
 
 from callsheet.core import inputs
-from callsheet.engine import inspection
+from callsheet.engine.reading import inspection
 from tests.simulation.flows import CONTAINERS, UNSAFE, WORK
 from tests.simulation.history import OPEN, PASSED, Place
 

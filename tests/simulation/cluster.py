@@ -7,8 +7,8 @@ from random import Random
 from callsheet.config import Config
 from callsheet.core import inputs
 from callsheet.core.commands import Outcome
-from callsheet.engine import inspection
 from callsheet.engine.catalog import Catalog
+from callsheet.engine.reading import inspection
 from callsheet.engine.requests import Request
 from callsheet.errors import StoreError
 from callsheet.executors.threads import Threads

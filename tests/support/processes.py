@@ -14,7 +14,7 @@ from typing import Any
 import psutil
 
 import callsheet as cs
-from callsheet.engine.ledger import Ledger
+from callsheet.engine.scheduling.ledger import Ledger
 from callsheet.flow.definition import define
 from callsheet.store.runs import RunStore
 

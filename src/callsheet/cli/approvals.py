@@ -22,9 +22,9 @@ from callsheet.cli.terminal import counted, inert
 from callsheet.errors import NotFound, Refused
 
 if TYPE_CHECKING:
-    from callsheet.engine.approvals import OpenApproval
-    from callsheet.engine.deciding import Details
     from callsheet.engine.handle import RunHandle
+    from callsheet.engine.operations.approvals import OpenApproval
+    from callsheet.engine.operations.deciding import Details
 
 Approver = Annotated[str, typer.Option("--as", metavar="USER", help="Who decides.")]
 Comment = Annotated[str | None, typer.Option(metavar="TEXT", help="Kept with the decision.")]
@@ -58,7 +58,7 @@ async def approve(
     seen: Annotated[str | None, typer.Option(metavar="HASH", help="The inbox's fingerprint of what you saw.")] = None,
 ) -> None:
     """Approve a task that waits for a decision."""
-    from callsheet.engine.deciding import UNEDITED
+    from callsheet.engine.operations.deciding import UNEDITED
 
     edited = UNEDITED if value is None else json_option(value, "--value")
     async with session.run(run) as handle:
@@ -226,7 +226,7 @@ async def audit(
     format: Annotated[Literal["jsonl", "csv"], typer.Option()] = "jsonl",
 ) -> None:
     """Export what was done to approvals, oldest first."""
-    from callsheet.engine.approvals import AuditRecord
+    from callsheet.engine.operations.approvals import AuditRecord
 
     if session.json and format == "csv":
         raise Refused("Give --json or --format csv, not both.")

@@ -13,7 +13,7 @@ from callsheet.cli.session import Session, actor
 from callsheet.errors import Refused
 
 if TYPE_CHECKING:
-    from callsheet.engine.breakers import BreakerView
+    from callsheet.engine.operations.breakers import BreakerView
 
 
 @command()
@@ -25,8 +25,8 @@ async def breaker(
     user: Actor = None,
 ) -> None:
     """List the breakers, or reset one and release the runs that it holds."""
-    from callsheet.engine.breakers import list_breakers, reset_breaker
-    from callsheet.engine.reasons import reset_command
+    from callsheet.engine.operations.breakers import list_breakers, reset_breaker
+    from callsheet.engine.reading.reasons import reset_command
 
     if action is None and not overall:
         async with session.client() as engine:

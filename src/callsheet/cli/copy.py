@@ -21,7 +21,7 @@ def copy(
 ) -> None:
     """Move a SQLite database, waiting runs included, into PostgreSQL. The source becomes read-only."""
     from callsheet.config import Config
-    from callsheet.engine.presence import LEASE
+    from callsheet.engine.scheduling.presence import LEASE
     from callsheet.store.copy import copy_database
 
     *named, target = urls

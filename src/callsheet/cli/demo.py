@@ -17,7 +17,7 @@ from callsheet.cli.steering import can_ask
 from callsheet.errors import Refused, missing_extra
 
 if TYPE_CHECKING:
-    from callsheet.engine.approvals import OpenApproval
+    from callsheet.engine.operations.approvals import OpenApproval
     from callsheet.engine.views import RunView
     from callsheet.flow.values import Json, JsonObject
 

@@ -43,7 +43,7 @@ def fork(
 ) -> int:
     """Start a new run that keeps this one's results up to a task."""
     from callsheet.cli.single import OMITTED, run_one
-    from callsheet.engine.deciding import UNEDITED
+    from callsheet.engine.operations.deciding import UNEDITED
 
     value = UNEDITED if input is None else json_option(input, "--input")
     definition = None if flow is None else load_flow(flow)

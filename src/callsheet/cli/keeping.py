@@ -15,7 +15,7 @@ from callsheet.cli.terminal import columns, counted
 from callsheet.errors import Refused
 
 if TYPE_CHECKING:
-    from callsheet.engine.keeping import Pruned
+    from callsheet.engine.operations.keeping import Pruned
 
 
 @command()
@@ -33,7 +33,7 @@ async def prune(
     dry_run: DryRun = False,
 ) -> None:
     """Delete old runs that have ended, with their events, data, logs and artifacts."""
-    from callsheet.engine import keeping
+    from callsheet.engine.operations import keeping
 
     async with session.client() as engine:
         wanted = keeping.selection(older_than, states, flow, engine.clock())

@@ -112,7 +112,7 @@ async def events(
 ) -> None:
     """List what has happened in one run or across runs, or follow it live."""
     from callsheet.cli.stopping import stop_on_signals
-    from callsheet.engine.feed import EventFilter
+    from callsheet.engine.reading.feed import EventFilter
 
     if after and (run is None or limit is not None):
         raise Refused("--after counts one run's events, so it needs RUN and does not go with --limit.")

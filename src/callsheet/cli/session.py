@@ -69,7 +69,7 @@ class Session:
         """An engine that drains on Ctrl-C or SIGTERM, which ends the block quietly at the point that it had reached."""
         from callsheet.cli.stopping import stop_on_signals
         from callsheet.engine.engine import Engine
-        from callsheet.engine.logs import enable_info_records
+        from callsheet.engine.for_steps.logs import enable_info_records
 
         enable_info_records()
         with stop_on_signals(self.note):

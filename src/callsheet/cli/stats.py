@@ -16,8 +16,8 @@ from callsheet.cli.terminal import columns, counted, one_line
 from callsheet.errors import NotFound, Refused
 
 if TYPE_CHECKING:
-    from callsheet.engine.stats import FlowStats, NodeStats
-    from callsheet.engine.timeline import ApproverWait, Timeline
+    from callsheet.engine.reading.stats import FlowStats, NodeStats
+    from callsheet.engine.reading.timeline import ApproverWait, Timeline
 
 MOST_LISTED = 10
 _KINDS = {

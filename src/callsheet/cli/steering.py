@@ -21,8 +21,8 @@ from callsheet.errors import Refused
 
 if TYPE_CHECKING:
     from callsheet.core.inputs import Resolution
-    from callsheet.engine.bulk import BlockedTask
     from callsheet.engine.handle import RunHandle
+    from callsheet.engine.operations.bulk import BlockedTask
 
 MOST_LISTED = 20
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from callsheet.cli.terminal import columns, counted, one_line
 from callsheet.core.paths import is_below
 from callsheet.core.states import BLOCKED, CREATED, FAILED, RUNNING
-from callsheet.engine.streams import Token
+from callsheet.engine.for_steps.streams import Token
 from callsheet.engine.views import RunView, TaskView, Usage
 from callsheet.flow.teams import ROSTERS
 from callsheet.flow.values import JsonObject

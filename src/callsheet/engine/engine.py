@@ -8,21 +8,22 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
 from callsheet.core import inputs
-from callsheet.engine import approvals, breakers, bulk, feed, keeping
 from callsheet.engine.budgets import refuse_unpriced
-from callsheet.engine.export import export
-from callsheet.engine.feed import EventFilter
+from callsheet.engine.for_steps.memory import named_memory
 from callsheet.engine.handle import RunHandle
-from callsheet.engine.ledger import refuse_another_start
-from callsheet.engine.listing import page_of_runs
-from callsheet.engine.memory import named_memory
-from callsheet.engine.people import People
-from callsheet.engine.publishing import Publications
-from callsheet.engine.retention import retaining
+from callsheet.engine.operations import approvals, breakers, bulk, keeping
+from callsheet.engine.operations.people import People
+from callsheet.engine.operations.publishing import Publications
+from callsheet.engine.operations.retention import retaining
+from callsheet.engine.reading import feed
+from callsheet.engine.reading.export import export
+from callsheet.engine.reading.feed import EventFilter
+from callsheet.engine.reading.listing import page_of_runs
+from callsheet.engine.reading.stats import FlowStats, flow_stats
 from callsheet.engine.runtime import Runtime
-from callsheet.engine.second_starts import was_deleted
+from callsheet.engine.scheduling.ledger import refuse_another_start
+from callsheet.engine.scheduling.second_starts import was_deleted
 from callsheet.engine.starts import check_name, start_request
-from callsheet.engine.stats import FlowStats, flow_stats
 from callsheet.engine.views import EventView, RunSummary
 from callsheet.errors import NotFound, Refused, did_you_mean, missing_extra
 from callsheet.executors.memory import Memory

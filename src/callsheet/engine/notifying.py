@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 from callsheet.core.run import Run
 from callsheet.core.structure import walk
-from callsheet.engine.approvals import OpenApproval, open_approval
 from callsheet.engine.catalog import Catalog
+from callsheet.engine.operations.approvals import OpenApproval, open_approval
 from callsheet.errors import NotFound, Refused, did_you_mean
 from callsheet.executors.threads import Threads
 from callsheet.flow.definition import Definition

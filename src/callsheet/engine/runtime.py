@@ -13,15 +13,15 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 from callsheet.config import Config
 from callsheet.engine.catalog import Catalog
 from callsheet.engine.fleet.joining import CONCURRENCY, Role
+from callsheet.engine.for_steps.services import StoreServices
+from callsheet.engine.for_steps.streams import Streams
 from callsheet.engine.notifying import Notices
-from callsheet.engine.presence import LEASE, Presence
 from callsheet.engine.requests import Request
 from callsheet.engine.resources import refuse_missing_resources
-from callsheet.engine.scheduler import Scheduler
-from callsheet.engine.services import StoreServices
-from callsheet.engine.streams import Streams
+from callsheet.engine.scheduling.presence import LEASE, Presence
+from callsheet.engine.scheduling.scheduler import Scheduler
+from callsheet.engine.scheduling.watchers import Watch
 from callsheet.engine.telemetry.wiring import Telemetry
-from callsheet.engine.watchers import Watch
 from callsheet.errors import Refused, StoreError
 from callsheet.executors.threads import Threads
 from callsheet.flow.definition import Definition

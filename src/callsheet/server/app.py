@@ -10,7 +10,7 @@ from fastapi import FastAPI
 from fastapi.routing import iter_route_contexts
 
 from callsheet.engine.engine import Engine
-from callsheet.engine.feeds import Feeds
+from callsheet.engine.reading.feeds import Feeds
 from callsheet.server import metrics
 from callsheet.server.api import approvals, events, flows, keeping, operations, people, runs, sessions, steering
 from callsheet.server.channels import callbacks, links

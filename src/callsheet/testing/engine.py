@@ -14,8 +14,8 @@ from callsheet.config import Config
 from callsheet.core import inputs
 from callsheet.core.commands import Command, Outcome
 from callsheet.engine.engine import Engine
+from callsheet.engine.for_steps.services import StoreServices
 from callsheet.engine.requests import Request
-from callsheet.engine.services import StoreServices
 from callsheet.executors.runner import Attempt, Runner
 from callsheet.store.connect import connect
 from callsheet.store.pool import Pool

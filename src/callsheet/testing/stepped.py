@@ -7,8 +7,8 @@ from typing import Any
 
 from callsheet.core import inputs
 from callsheet.engine.catalog import Catalog
-from callsheet.engine.ledger import Batch, Ledger
 from callsheet.engine.requests import Request
+from callsheet.engine.scheduling.ledger import Batch, Ledger
 from callsheet.errors import StoreError
 from callsheet.store.runs import RunStore
 from callsheet.store.workers import WorkerStore

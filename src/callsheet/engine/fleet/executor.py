@@ -11,12 +11,12 @@ from callsheet.core import inputs
 from callsheet.core.run import Run, RunHead
 from callsheet.core.states import RUNNING
 from callsheet.core.task import Task
-from callsheet.engine.batch import Batch
 from callsheet.engine.catalog import Binding, Catalog
 from callsheet.engine.fleet.backlog import Backlog
 from callsheet.engine.fleet.intake import Intake
 from callsheet.engine.fleet.worker import LOOK_GAP, FleetLedger, Publish
 from callsheet.engine.requests import Request
+from callsheet.engine.scheduling.batch import Batch
 from callsheet.flow.nodes import Work
 from callsheet.store.fleet import Pointer, step_of
 from callsheet.store.runs import RunStore

@@ -9,12 +9,12 @@ from typing import Any, TypeAlias
 from callsheet.core import inputs
 from callsheet.core.run import Run
 from callsheet.core.task import Task
-from callsheet.engine.batch import Batch
 from callsheet.engine.catalog import Catalog
 from callsheet.engine.fleet.backlog import Backlog
-from callsheet.engine.ledger import Ledger
-from callsheet.engine.parking import Poisoned
 from callsheet.engine.requests import Request
+from callsheet.engine.scheduling.batch import Batch
+from callsheet.engine.scheduling.ledger import Ledger
+from callsheet.engine.scheduling.parking import Poisoned
 from callsheet.flow.nodes import Work
 from callsheet.flow.values import encode
 from callsheet.store.fleet import FleetStore, Pointer, step_of

@@ -10,10 +10,10 @@ from prometheus_client.registry import Collector
 
 from callsheet.config import Config
 from callsheet.core.states import READY
-from callsheet.engine.presence import LEASE
-from callsheet.engine.stats_nodes import node_at
+from callsheet.engine.reading.intervals import QUEUE, WORK, Ended, Spent, Stretch
+from callsheet.engine.reading.node_names import node_at
+from callsheet.engine.scheduling.presence import LEASE
 from callsheet.engine.telemetry.observer import Commit
-from callsheet.engine.timeline_intervals import QUEUE, WORK, Ended, Spent, Stretch
 from callsheet.flow.nodes import Agent, Work
 from callsheet.store.limits import CLOSED, GLOBAL, OPEN, STOPPED, GateStore
 from callsheet.store.pool import Pool

@@ -12,7 +12,7 @@ from queue import SimpleQueue
 from callsheet.core.events import Entry
 from callsheet.core.run import Run, RunHead
 from callsheet.core.states import FINISHED
-from callsheet.engine.timeline_intervals import Ended, Fold, Spent, Stretch
+from callsheet.engine.reading.intervals import Ended, Fold, Spent, Stretch
 from callsheet.flow.nodes import Node
 from callsheet.flow.values import Json, decode
 from callsheet.store.pool import Pool

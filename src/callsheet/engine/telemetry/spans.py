@@ -11,10 +11,10 @@ from callsheet.config import Config, ModelConfig
 from callsheet.core import paths
 from callsheet.core.commands import attempt_span_id, span_id
 from callsheet.core.states import FAILED
-from callsheet.engine.feed_events import parent_span_id
-from callsheet.engine.stats_nodes import node_at
+from callsheet.engine.reading.feed_events import parent_span_id
+from callsheet.engine.reading.intervals import WORK, Ended, Stretch
+from callsheet.engine.reading.node_names import node_at
 from callsheet.engine.telemetry.observer import Commit
-from callsheet.engine.timeline_intervals import WORK, Ended, Stretch
 from callsheet.flow.nodes import Agent, FlowBlock
 from callsheet.flow.teams import Team
 from callsheet.flow.values import Json, decode

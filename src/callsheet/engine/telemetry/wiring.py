@@ -9,8 +9,8 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from callsheet.config import Config
-from callsheet.engine.ledger import Ledger
-from callsheet.engine.logs import LogKeeper
+from callsheet.engine.for_steps.logs import LogKeeper
+from callsheet.engine.scheduling.ledger import Ledger
 from callsheet.engine.telemetry.observer import Observer
 from callsheet.errors import Refused, missing_extra
 from callsheet.executors.runner import Runner

@@ -10,10 +10,10 @@ from fastapi import Query, Request
 from pydantic import Field
 
 from callsheet.core.inputs import Position
-from callsheet.engine import approvals
 from callsheet.engine.engine import Engine
-from callsheet.engine.involvement import is_involved
-from callsheet.engine.listing import cursor_at, position
+from callsheet.engine.operations import approvals
+from callsheet.engine.reading.involvement import is_involved
+from callsheet.engine.reading.listing import cursor_at, position
 from callsheet.errors import NotFound, Refused
 from callsheet.server.access import Admin, Approver, Principal, Viewer
 from callsheet.server.api.runs import header_docs, idempotency_key

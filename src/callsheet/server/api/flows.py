@@ -8,7 +8,7 @@ from typing import Literal
 from fastapi import Request
 from pydantic import Field
 
-from callsheet.engine.publishing import Publications
+from callsheet.engine.operations.publishing import Publications
 from callsheet.flow import picture
 from callsheet.flow.definition import Definition
 from callsheet.flow.export import to_yaml

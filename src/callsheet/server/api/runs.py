@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from fastapi import Query, Request
 from pydantic import Field
 
-from callsheet.engine.listing import page_of_runs
+from callsheet.engine.reading.listing import page_of_runs
 from callsheet.engine.starts import MAX_PRIORITY, check_name
 from callsheet.errors import NotFound
 from callsheet.flow.values import digest

@@ -7,7 +7,7 @@ from typing import Any
 from fastapi import APIRouter, HTTPException, Request, Response
 from fastapi.responses import PlainTextResponse, RedirectResponse
 
-from callsheet.engine.people import SESSION_SECONDS, NewToken
+from callsheet.engine.operations.people import SESSION_SECONDS, NewToken
 from callsheet.server.access import PUBLIC, User
 from callsheet.server.door import bearer, cookie_name
 from callsheet.server.wire import Reply, api_router, engine_of

@@ -7,10 +7,10 @@ from typing import Any
 
 from callsheet.channels.tickets import Forged, Ticket
 from callsheet.core import inputs
-from callsheet.engine.approvals import OpenApproval
 from callsheet.engine.engine import Engine
 from callsheet.engine.handle import RunHandle
 from callsheet.engine.notifying import approval_of
+from callsheet.engine.operations.approvals import OpenApproval
 from callsheet.engine.starts import check_name
 from callsheet.errors import Refused
 from callsheet.server.access import Principal

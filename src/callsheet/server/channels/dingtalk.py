@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field, Json, ValidationError
 
 from callsheet.channels.dingtalk import signature
 from callsheet.config.channels import ChannelConfig
-from callsheet.engine.deciding import MAX_COMMENT
+from callsheet.engine.operations.deciding import MAX_COMMENT
 from callsheet.errors import Refused
 from callsheet.server.channels.bodies import require_fresh, require_signature, small_body
 from callsheet.server.channels.buttons import press

@@ -8,8 +8,8 @@ from itertools import islice
 from fastapi.responses import HTMLResponse
 
 from callsheet.channels.text import fields, printable
-from callsheet.engine.approvals import OpenApproval
-from callsheet.engine.deciding import MAX_COMMENT
+from callsheet.engine.operations.approvals import OpenApproval
+from callsheet.engine.operations.deciding import MAX_COMMENT
 
 MOST_FIELDS = 2000
 

@@ -7,8 +7,8 @@ from typing import Any
 
 from fastapi import HTTPException, Request, Response
 
-from callsheet.engine.approvals import AuditRecord, OpenApproval
-from callsheet.engine.involvement import is_involved
+from callsheet.engine.operations.approvals import AuditRecord, OpenApproval
+from callsheet.engine.reading.involvement import is_involved
 from callsheet.errors import NotFound, Refused
 from callsheet.server.access import Approver, Principal, User
 from callsheet.server.api.approvals import ACTIONS, decide

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from callsheet.core import paths
 from callsheet.core.run import Run
 from callsheet.core.scope import map_items
-from callsheet.engine import inspection
 from callsheet.engine.engine import Engine
+from callsheet.engine.reading import inspection
 from callsheet.engine.views import RunView, TaskDetail, TaskView
 from callsheet.errors import NotFound
 from callsheet.flow.nodes import FlowBlock, Loop, Map

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from callsheet.core.run import RunHead
 from callsheet.core.states import CREATED
-from callsheet.engine import inspection
 from callsheet.engine.engine import Engine
-from callsheet.engine.listing import describe_workers
+from callsheet.engine.reading import inspection
+from callsheet.engine.reading.listing import describe_workers
 from callsheet.flow.nodes import FlowBlock
 from callsheet.store import overview
 from callsheet.store.runs import RunStore

@@ -10,7 +10,7 @@ from fastapi import Depends, Query, Request, Response
 from callsheet.core.resolution import RESOLVABLE
 from callsheet.core.states import FINISHED
 from callsheet.engine.engine import Engine
-from callsheet.engine.stats_nodes import node_at
+from callsheet.engine.reading.node_names import node_at
 from callsheet.engine.views import RunView
 from callsheet.flow.nodes import FlowBlock
 from callsheet.server.access import Viewer

@@ -10,7 +10,7 @@ from fastapi import Depends, Query, Request, Response
 
 from callsheet.core.states import BLOCKED, CANCELLED, FAILED, RUN_STATES, RUNNING
 from callsheet.engine.engine import Engine
-from callsheet.engine.listing import RunPage, page_of_runs
+from callsheet.engine.reading.listing import RunPage, page_of_runs
 from callsheet.errors import Refused
 from callsheet.server.access import Operator, Viewer
 from callsheet.server.console import reading

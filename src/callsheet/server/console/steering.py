@@ -12,9 +12,9 @@ from pydantic import TypeAdapter
 from callsheet.core.inputs import Resolution
 from callsheet.core.resolution import RESOLVABLE
 from callsheet.core.structure import output_contract
-from callsheet.engine.bulk import BlockedTask
-from callsheet.engine.deciding import UNEDITED
-from callsheet.engine.stats_nodes import node_at
+from callsheet.engine.operations.bulk import BlockedTask
+from callsheet.engine.operations.deciding import UNEDITED
+from callsheet.engine.reading.node_names import node_at
 from callsheet.errors import Refused
 from callsheet.flow.nodes import Wait
 from callsheet.server.access import Operator

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from callsheet.core.states import BLOCKED, CANCELLED, CREATED, FAILED, READY, RUNNING, SKIPPED, SUCCEEDED
-from callsheet.engine.stats_nodes import node_at
+from callsheet.engine.reading.node_names import node_at
 from callsheet.flow.nodes import FlowBlock, Node
 
 BY_URGENCY = (FAILED, BLOCKED, RUNNING, READY, SUCCEEDED, CANCELLED, SKIPPED, CREATED)

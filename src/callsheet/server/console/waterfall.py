@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from callsheet.core import paths
 from callsheet.engine.engine import Engine
 from callsheet.engine.handle import RunHandle
-from callsheet.engine.inspection import head_of
-from callsheet.engine.timeline import Interval, Timeline, intervals_of, summarise
-from callsheet.engine.timeline_intervals import PEOPLE, WAIT
+from callsheet.engine.reading.inspection import head_of
+from callsheet.engine.reading.intervals import PEOPLE, WAIT
+from callsheet.engine.reading.timeline import Interval, Timeline, intervals_of, summarise
 from callsheet.engine.views import RunView, TaskView
 from callsheet.flow.teams import ROSTERS
 

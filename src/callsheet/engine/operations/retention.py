@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING
 
-from callsheet.engine import keeping
+from callsheet.engine.operations import keeping
 from callsheet.errors import Refused, StoreError
 from callsheet.store.pruning import Selection
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from callsheet.core.states import RUN_STATES
-from callsheet.engine.presence import LEASE
+from callsheet.engine.scheduling.presence import LEASE
 from callsheet.engine.starts import check_name
 from callsheet.engine.views import RunSummary, View
 from callsheet.errors import Refused, did_you_mean

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
 
-from callsheet.engine import drafts
+from callsheet.engine.operations import drafts
 from callsheet.engine.views import View
 from callsheet.errors import Clash, NotFound, Refused, StoreError, did_you_mean
 from callsheet.flow.definition import Definition

@@ -13,7 +13,7 @@ from callsheet.core.run import Run
 from callsheet.core.states import READY
 from callsheet.core.task import Task
 from callsheet.engine.catalog import Binding, Catalog
-from callsheet.engine.gates import REFRESH_SECONDS, Gates
+from callsheet.engine.limits.gates import REFRESH_SECONDS, Gates
 from callsheet.engine.limits.lanes import Lane
 from callsheet.engine.requests import Request
 from callsheet.executors.runner import Attempt

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from callsheet.core.states import FINISHED
-from callsheet.engine.feed_events import event_views
+from callsheet.engine.reading.feed_events import event_views
 from callsheet.engine.views import EventView
 from callsheet.errors import StoreError
 from callsheet.store.runs import RunStore

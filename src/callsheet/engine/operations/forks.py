@@ -8,10 +8,10 @@ from functools import partial
 from callsheet.core import inputs
 from callsheet.core.fork import plan_fork
 from callsheet.core.states import CREATED
-from callsheet.engine import inspection
 from callsheet.engine.catalog import Catalog
+from callsheet.engine.reading import inspection
 from callsheet.engine.requests import Request
-from callsheet.engine.second_starts import was_deleted
+from callsheet.engine.scheduling.second_starts import was_deleted
 from callsheet.engine.starts import start_request
 from callsheet.engine.views import ForkPlan, Note
 from callsheet.errors import NotFound, Refused, did_you_mean

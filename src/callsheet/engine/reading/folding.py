@@ -12,7 +12,7 @@ from callsheet.core.paths import COMPENSATE, FALLBACK, REVIEW, Key
 from callsheet.core.run import Run
 from callsheet.core.states import CREATED
 from callsheet.core.task import Task
-from callsheet.engine.past import PastItems
+from callsheet.engine.reading.past import PastItems
 from callsheet.flow.nodes import Block, Loop, Map
 from callsheet.flow.values import JsonObject
 from callsheet.store.stats import StatsStore

@@ -13,7 +13,7 @@ from callsheet.core.attempts import add_usage
 from callsheet.core.run import RunHead
 from callsheet.core.states import CREATED, FAILED, SKIPPED, SUCCEEDED
 from callsheet.engine.catalog import Catalog
-from callsheet.engine.stats_nodes import node_at
+from callsheet.engine.reading.node_names import node_at
 from callsheet.engine.views import Usage, View
 from callsheet.flow.nodes import Node
 from callsheet.flow.values import JsonObject

@@ -13,15 +13,15 @@ from callsheet.core.paths import COMPENSATE, FALLBACK, REVIEW, Key
 from callsheet.core.run import Run, RunHead
 from callsheet.core.states import BLOCKED, CANCELLED, CREATED, FAILED, FINISHED, RUNNING, SKIPPED, SUCCEEDED
 from callsheet.core.task import Task
-from callsheet.engine import reasons
-from callsheet.engine.artifacts import artifacts_of_task
 from callsheet.engine.catalog import Catalog
-from callsheet.engine.feed import EventFilter
-from callsheet.engine.logs import logs_of
-from callsheet.engine.past import PastItems, replayed
-from callsheet.engine.presence import LEASE
-from callsheet.engine.stats_folding import Folding
-from callsheet.engine.timeline import attempts_of
+from callsheet.engine.for_steps.artifacts import artifacts_of_task
+from callsheet.engine.for_steps.logs import logs_of
+from callsheet.engine.reading import reasons
+from callsheet.engine.reading.feed import EventFilter
+from callsheet.engine.reading.folding import Folding
+from callsheet.engine.reading.past import PastItems, replayed
+from callsheet.engine.reading.timeline import attempts_of
+from callsheet.engine.scheduling.presence import LEASE
 from callsheet.engine.views import Note, RunView, TaskDetail, TaskView, Usage
 from callsheet.errors import NotFound, Refused, did_you_mean
 from callsheet.flow.nodes import Agent, Block, Call, Node

@@ -8,9 +8,9 @@ from callsheet.core import inputs
 from callsheet.core.decide import decide
 from callsheet.core.run import Run
 from callsheet.core.task import Task
-from callsheet.engine.batch import Batch
-from callsheet.engine.dispatcher import Dispatcher
 from callsheet.engine.requests import Request
+from callsheet.engine.scheduling.batch import Batch
+from callsheet.engine.scheduling.dispatcher import Dispatcher
 from callsheet.executors.runner import Attempt
 from callsheet.store.workers import WorkerStore
 

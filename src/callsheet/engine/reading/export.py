@@ -9,9 +9,9 @@ from dataclasses import asdict
 from functools import cache
 from importlib import metadata
 
-from callsheet.engine import inspection
-from callsheet.engine.artifacts import reference
-from callsheet.engine.feed_events import event_views
+from callsheet.engine.for_steps.artifacts import reference
+from callsheet.engine.reading import inspection
+from callsheet.engine.reading.feed_events import event_views
 from callsheet.engine.views import LogView
 from callsheet.flow.values import Json, JsonObject, decode
 from callsheet.store.artifacts import ArtifactStore

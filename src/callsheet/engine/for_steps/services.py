@@ -11,12 +11,12 @@ from typing import cast
 from callsheet.core import keys, paths
 from callsheet.core.commands import Command
 from callsheet.core.run import Run
-from callsheet.engine.artifacts import StoredArtifacts
-from callsheet.engine.cache import StoredCache
 from callsheet.engine.catalog import Catalog
-from callsheet.engine.memory import StoredMemory
-from callsheet.engine.past_plans import accepted_plans
-from callsheet.engine.streams import Streams
+from callsheet.engine.for_steps.artifacts import StoredArtifacts
+from callsheet.engine.for_steps.cache import StoredCache
+from callsheet.engine.for_steps.memory import StoredMemory
+from callsheet.engine.for_steps.past_plans import accepted_plans
+from callsheet.engine.for_steps.streams import Streams
 from callsheet.errors import NotFound
 from callsheet.executors.services import KeyAnswer
 from callsheet.flow.values import JsonObject, digest, encode

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from callsheet.config import ArtifactsConfig
 from callsheet.core.commands import Command
-from callsheet.engine.artifact_reader import ArtifactReader
+from callsheet.engine.for_steps.artifact_reader import ArtifactReader
 from callsheet.errors import NotFound, Refused, StoreError
 from callsheet.flow.values import Json
 from callsheet.store.artifacts import CHUNK, ArtifactRow, ArtifactStore

@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 from callsheet.core.events import Entry
 from callsheet.core.run import RunHead
 from callsheet.core.states import FINISHED
-from callsheet.engine.past import history
-from callsheet.engine.timeline_intervals import KINDS, PEOPLE, QUEUE, WORK, Ended, Fold, Stretch
+from callsheet.engine.reading.intervals import KINDS, PEOPLE, QUEUE, WORK, Ended, Fold, Stretch
+from callsheet.engine.reading.past import history
 from callsheet.engine.views import AttemptView, Usage, View
 from callsheet.flow.values import decode
 from callsheet.store.feed import FeedStore

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 from pydantic_core import to_json
 
 from callsheet.core.states import FINISHED, TRANSITIONS
-from callsheet.engine.feed_events import event_views
+from callsheet.engine.reading.feed_events import event_views
 from callsheet.engine.starts import check_name
 from callsheet.engine.views import EventView
 from callsheet.errors import Refused, did_you_mean

@@ -16,15 +16,15 @@ from callsheet.core.decide import decide
 from callsheet.core.decision import Decision
 from callsheet.core.run import Run, RunHead
 from callsheet.core.task import Task
-from callsheet.engine.batch import Batch
 from callsheet.engine.catalog import Binding, Catalog, Unbound
-from callsheet.engine.catch_up import catch_up
-from callsheet.engine.claims import Claims
-from callsheet.engine.dispatcher import Dispatcher
-from callsheet.engine.in_flight import InFlight
-from callsheet.engine.parking import Poisoned, park
 from callsheet.engine.requests import Request
-from callsheet.engine.second_starts import refuse_another_start, was_deleted
+from callsheet.engine.scheduling.batch import Batch
+from callsheet.engine.scheduling.catch_up import catch_up
+from callsheet.engine.scheduling.claims import Claims
+from callsheet.engine.scheduling.dispatcher import Dispatcher
+from callsheet.engine.scheduling.in_flight import InFlight
+from callsheet.engine.scheduling.parking import Poisoned, park
+from callsheet.engine.scheduling.second_starts import refuse_another_start, was_deleted
 from callsheet.errors import NotFound, Refused, StoreError
 from callsheet.executors.runner import Attempt
 from callsheet.flow.nodes import Call, Work

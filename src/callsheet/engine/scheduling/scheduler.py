@@ -16,12 +16,12 @@ from queue import Empty, SimpleQueue
 
 from callsheet.core import inputs
 from callsheet.core.commands import Outcome
-from callsheet.engine.batch import Batch
 from callsheet.engine.catalog import HOLD_REASONS
-from callsheet.engine.ledger import Ledger
-from callsheet.engine.presence import Presence
 from callsheet.engine.requests import Request
-from callsheet.engine.watchers import Answer, Watch, Watchers
+from callsheet.engine.scheduling.batch import Batch
+from callsheet.engine.scheduling.ledger import Ledger
+from callsheet.engine.scheduling.presence import Presence
+from callsheet.engine.scheduling.watchers import Answer, Watch, Watchers
 from callsheet.errors import StoreError
 from callsheet.executors.runner import Attempt, Runner
 from callsheet.executors.threads import Threads

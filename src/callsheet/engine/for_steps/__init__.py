@@ -1,0 +1,1 @@
+"""What a running step can reach through its context."""

@@ -1,0 +1,1 @@
+"""Runs as callers see them. Nothing here writes."""
