@@ -53,8 +53,9 @@ def test_a_seed_replays_exactly_in_another_process():
 
 
 def stale_copies_may_write(monkeypatch):
-    unfenced = RUNS.on_conflict.partition("version = case")[0] + "version = excluded.version"
-    monkeypatch.setattr(runs, "RUNS", replace(RUNS, on_conflict=unfenced))
+    unfenced = replace(RUNS, on_conflict=re.sub("case when .*? end", "excluded.version", RUNS.on_conflict))
+    monkeypatch.setattr(runs, "RUNS", unfenced)
+    monkeypatch.setattr(runs, "RUNS_IN_PLACE", unfenced)
     monkeypatch.setattr(runs, "EVENTS", replace(EVENTS, on_conflict="on conflict do nothing"))
 
 

@@ -67,14 +67,20 @@ class Session:
     @asynccontextmanager
     async def worker(self, flows: Iterable[Definition], **options: Any) -> AsyncIterator[Engine]:
         """An engine that drains on Ctrl-C or SIGTERM, which ends the block quietly at the point that it had reached."""
+        import typer
+
+        from callsheet.cli.statuses import DONE, INTERRUPTED
         from callsheet.cli.stopping import stop_on_signals
         from callsheet.engine.engine import Engine
         from callsheet.engine.for_steps.logs import enable_info_records
 
         enable_info_records()
+        engine = None
         with stop_on_signals(self.note):
             async with Engine(self.db, flows=flows, **options) as engine:
                 yield engine
+        if engine is None:  # stopped while it was starting. Only a command that drives runs of its own is cut short
+            raise typer.Exit(INTERRUPTED if "only" in options else DONE)
 
     def suggest(self, command: str) -> str:
         """`command`, aimed at the database that this one was given. A remark may follow it, in brackets."""

@@ -7,9 +7,11 @@ input:
   customer: str
 nodes:
   use_model:
+    label: Is a model configured?
     call: model_configured
 
   classify:
+    label: Classify the ticket
     branch:
       - when: ${use_model}
         do:
@@ -25,15 +27,18 @@ nodes:
             text: ${input.text}
 
   departments:
+    label: Departments involved
     set: ${unique(classify.departments)}
 
   # These two do not read each other, so they run side by side.
   articles:
+    label: Search the knowledge base
     call: search_kb
     with:
       text: ${input.text}
       departments: ${departments}
   similar:
+    label: Match past tickets
     call: match_history
     with:
       text: ${input.text}
@@ -41,6 +46,7 @@ nodes:
     on_failure: skip  # a reply can do without it
 
   next_step:
+    label: Choose the next step
     branch:
       - when: ${classify.kind == "refund"}
         do:
@@ -53,6 +59,7 @@ nodes:
 
   # One investigation for each department, created when the run gets here.
   findings:
+    label: Investigate for each department
     when: ${len(departments) > 1}
     map: ${departments}
     as: department
@@ -76,6 +83,7 @@ nodes:
               department: ${department}
 
   draft:
+    label: Draft the reply
     branch:
       - when: ${use_model}
         do:
@@ -103,6 +111,7 @@ nodes:
             feedback: ${feedback}
 
   review:
+    label: Approve the reply
     when: ${len(departments) > 1 or classify.kind in ["refund", "complaint"]}
     approval:
       show: ${draft.body}
@@ -115,6 +124,7 @@ nodes:
 
   # Unsafe to repeat: if the process dies in this step, a person decides whether the reply went out.
   send:
+    label: Send the reply
     call: send_reply
     with:
       to: ${input.customer}

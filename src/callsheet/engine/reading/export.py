@@ -23,7 +23,12 @@ HIDDEN = "***"
 LEFT_OUT = "(left out)"
 LIBRARIES = ("callsheet", "pydantic", "pydantic-ai-slim", "apsw", "psycopg", "taskiq")
 
-_CREDENTIAL = re.compile(r"(?i)(authorization|cookie|password|secret|token|(api|access|private|secret)[-_]?key)$")
+_PASSWORD = r"password|passwd|pwd|secret"
+_NAMES = rf"(?:{_PASSWORD}|authorization|cookie|credential|token|(?:api|access|private|secret|subscription)[-_]?key)s?"
+_CREDENTIAL = re.compile(rf"(?i){_NAMES}$")
+_NUMERIC_CREDENTIAL = re.compile(rf"(?i)({_PASSWORD})$")  # a number of tokens is only a count
+_IN_QUERY = re.compile(rf"(?i)([?&][\w-]{{0,40}}?{_NAMES}=)[^&#\s]+")
+_CONSTANTS = "x-known"  # the checker's copy, in a schema, of the flow's literal values
 # The facts whose text is the engine's or the flow's own. Any other may hold data, as may any that is added later.
 _PLAIN_FACTS = frozenset({"reason", "stop", "phase", "undoing", "worker", "error", "forked_from", "cached_by"})
 
@@ -81,11 +86,15 @@ def _without_credentials(value: Json, redact: Callable[[str], str]) -> Json:
         return {
             redact(key): HIDDEN if _is_credential(key, item) else _without_credentials(item, redact)
             for key, item in value.items()
+            if key != _CONSTANTS
         }
     if isinstance(value, list | tuple):
         return [_without_credentials(item, redact) for item in value]
-    return redact(value) if isinstance(value, str) else value
+    return _IN_QUERY.sub(rf"\1{HIDDEN}", redact(value)) if isinstance(value, str) else value
 
 
 def _is_credential(key: str, value: Json) -> bool:
-    return isinstance(value, str) and _CREDENTIAL.search(key) is not None
+    if type(value) is int:
+        return _NUMERIC_CREDENTIAL.search(key) is not None
+    is_text = isinstance(value, str) or (isinstance(value, list) and any(isinstance(item, str) for item in value))
+    return is_text and _CREDENTIAL.search(key) is not None
