@@ -99,7 +99,13 @@ class Runtime:
                 await asyncio.to_thread(self.catalog.prepare)
                 presence = await asyncio.to_thread(
                     lambda: Presence(
-                        self._connect(), self.catalog, self._lease, on_hint, taking=self._only is None, post=ledger.post
+                        self._connect(),
+                        self.catalog,
+                        self._lease,
+                        on_hint,
+                        taking=self._only is None,
+                        post=ledger.post,
+                        clock=self.clock,
                     )
                 )
                 stack.push_async_callback(asyncio.to_thread, presence.close)

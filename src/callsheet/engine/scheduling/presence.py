@@ -34,10 +34,12 @@ class Presence:
         *,
         taking: bool = True,
         post: Callable[[], Post | None] = lambda: None,
+        clock: Callable[[], float] = time.time,
     ) -> None:
         self.id = ""
         self.taking = taking  # whether the others should count on this worker for its flows' runs
         self._post = post
+        self._clock = clock
         self._db = db
         self._workers = WorkerStore(db)
         self._catalog = catalog
@@ -140,6 +142,6 @@ class Presence:
         self._next_look = time.monotonic() + wait
 
     def _retire(self, *, dead: Collection[str] = (), left: Collection[str] = ()) -> None:
-        self._workers.retire(dead=dead, left=left, lease=self._patience(), now=time.time())
+        self._workers.retire(dead=dead, left=left, lease=self._patience(), now=self._clock())
         self._db.hint(but=self.id)  # even with no run freed: runs of its versions may have been left for it
         self._on_work()
