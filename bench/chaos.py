@@ -130,12 +130,21 @@ async def _patiently(action):
                 await asyncio.sleep(0.05)
 
 
+async def _at_rest(run):
+    """A thawed member's late result can set a blocked run going again."""
+    async with asyncio.timeout(60):
+        while (view := await run.settled()).state == "RUNNING":
+            pass
+    return view
+
+
 async def _audit(client, cluster, runs):
+    # The runs first: an effect is in the journal before its run can show it.
+    views = [await _at_rest(client.run(f"r{n}")) for n in range(runs)]
     effects = Counter(line.rpartition(" ")[0] for line in cluster.journal.read_text().splitlines())
     problems = [f"{effect}: {times} times" for effect, times in effects.items() if times > 1]
     outcomes = Counter()
-    for n in range(runs):
-        view = await client.run(f"r{n}").show()
+    for n, view in enumerate(views):
         reasons = {wait.reason for wait in view.waiting}
         outcomes[" ".join([view.state, *sorted(reasons)])] += 1
         if view.state == "SUCCEEDED":
