@@ -104,6 +104,6 @@ def test_unconfigured_limits_cost_no_query_for_each_step(rig, monkeypatch):
     for number in range(20):
         rig.start(f"r{number}", 3, at=number / 10)
     rig.run()
-    assert len([sql for sql in seen if "gates" in sql or "slot" in sql]) == 1
+    assert len([sql for sql in seen if not sql.startswith("create") and ("gates" in sql or "slot" in sql)]) == 1
     rig.workers[0].dispatcher.gates.look_again()
     assert not rig.workers[0].has_work()

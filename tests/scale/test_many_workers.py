@@ -6,7 +6,7 @@ import subprocess
 import sys
 import time
 from collections import Counter
-from contextlib import AsyncExitStack, ExitStack, closing, contextmanager
+from contextlib import AsyncExitStack, ExitStack, closing
 
 import psutil
 import pytest
@@ -117,18 +117,15 @@ async def test_a_signal_whose_commit_loses_its_reply_is_consumed_once(db, monkey
     async with cs.Engine(db, flows=[gated]) as engine:
         run = await engine.start(gated)
         store = engine.scheduler.ledger.store.db
-        transaction = store.transaction
 
-        @contextmanager
-        def lose_reply(*, write):
+        def lose_reply(rows):
             monkeypatch.undo()
-            with transaction(write=write):
-                yield
+            store.insert(rows)
             raise Unavailable("The reply was lost.")
 
-        monkeypatch.setattr(store, "transaction", lose_reply)
+        monkeypatch.setattr(store, "insert", lose_reply)
         await run.signal("go", 1)
-        assert store.transaction is not lose_reply
+        assert store.insert is not lose_reply
         await run.signal("go", 2)
         assert await results([run]) == [[1, 2]]
 

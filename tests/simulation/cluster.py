@@ -10,11 +10,12 @@ from callsheet.core.commands import Outcome
 from callsheet.engine.catalog import Catalog
 from callsheet.engine.reading import inspection
 from callsheet.engine.requests import Request
+from callsheet.engine.scheduling.pipeline import Pipeline
 from callsheet.errors import StoreError
 from callsheet.executors.threads import Threads
 from callsheet.store.workers import WorkerStore
 from callsheet.testing.stepped import SteppedProcess
-from tests.simulation.database import StrictStore
+from tests.simulation.database import StrictStore, Writer
 from tests.simulation.flows import TIMEOUT, RandomFlow
 from tests.simulation.people import People
 from tests.simulation.world import World
@@ -24,8 +25,11 @@ LIMITS = ({}, {}, {}, {"concurrency": 1}, {"concurrency": 2}, {"rate": 1}, {"bre
 
 
 class Process(SteppedProcess):
-    def __init__(self, store, catalog):
+    def __init__(self, store, catalog, random):
         super().__init__(store, catalog)
+        self.landed = []
+        self.pipeline = Pipeline(self.ledger, Writer(store, random), self.landed.append, lambda: None)
+        self.pipeline.stride = random.choice((1, 1, 2, 16))
         self.inbox = []  # on their way, in no order
         self.echoes = []  # second copies of outcomes, which come much later
         self.jobs = []
@@ -52,7 +56,7 @@ class Cluster:
         self.results = []  # the run, its seq and the command, for each success that a commit acknowledged
         self.unburied = []  # crashed workers that nobody has noticed yet
         self.workers = [self._new_worker() for _ in range(random.randint(1, 3))]
-        self.clients = [Process(self.store, self.catalog) for _ in range(2)]
+        self.clients = [Process(self.store, self.catalog, random) for _ in range(2)]
 
     def storm(self):
         random = self.random
@@ -106,7 +110,7 @@ class Cluster:
     # Ordinary life
 
     def _new_worker(self):
-        worker = Process(self.store, self.catalog)
+        worker = Process(self.store, self.catalog, self.random)
         self._enrol(worker)
         return worker
 
@@ -150,41 +154,45 @@ class Cluster:
             process.pending.append(process.echoes.pop(0))
         if not (self.fault_rate and self.random.random() < 0.3):  # a lost hint leaves the owner's copy stale
             process.sweep(self.now)
-        if not process.has_work(self.now):
+        if process.pipeline.is_empty and not process.has_work(self.now):
             return False
         requests = process.pending
         self.db.fault = self.random.choice(("lost", "landed", "landed", "read")) if self._strikes(None) else None
         self.trace(self.now, process.ledger.worker, "commits", [(r.run, r.input) for r in requests], self.db.fault)
+        self.counts["overlaps"] += bool(requests) and not process.pipeline.is_empty
         try:
-            batch = process.commit(self.now)
+            process.pipeline.advance(process.pending, self.now)
         except StoreError as error:
             self.counts[str(error)] += 1
-            return True
+            for request in process.pending:
+                request.needs_lock = True
         finally:
             self.db.fault = None
-        self._after_commit(process, requests, batch)
+        for batch in process.landed:
+            self._after_commit(process, batch)
+        process.landed.clear()
+        if process.unlaunched and self.random.random() < self.fault_rate / 2:
+            self.random.choice((self._crash, self._freeze, self._freeze_in_mid_step))(process)
+        else:
+            self._launch(process)
         return True
 
-    def _after_commit(self, process, requests, batch):
+    def _after_commit(self, process, batch):
         self.counts["commits"] += 1
-        for request in requests:
+        for request in batch.requests:
             given = request.input
             if request.refusal is not None:
                 assert not isinstance(given, inputs.Report | inputs.Tick), f"{given} was refused: {request.refusal}"
             elif isinstance(given, inputs.Report):
                 if given.outcome.status == "succeeded":
-                    self.results.append((request.run, batch.runs[request.run].head.seq, given))
+                    self.results.append((request.run, self.store.heads([request.run])[request.run].seq, given))
             elif not isinstance(given, inputs.Tick):
                 self.people.messages[given.user].acknowledged = True
         if batch.gates_changed and not self._strikes("lost hints"):
             for other in self.workers:
                 if other is not process:
                     other.ledger.dispatcher.gates.look_again()
-        process.unlaunched = batch.started
-        if batch.started and self.random.random() < self.fault_rate / 2:
-            self.random.choice((self._crash, self._freeze, self._freeze_in_mid_step))(process)
-        else:
-            self._launch(process)
+        process.unlaunched += batch.started
 
     def _launch(self, worker):
         for attempt in worker.unlaunched:

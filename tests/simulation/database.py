@@ -1,8 +1,9 @@
 """The real SQLite store, not synced, with failures on demand."""
 
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
-from callsheet.store.dialect import Unavailable
+from callsheet.errors import StoreError
+from callsheet.store.dialect import Conflict, Unavailable
 from callsheet.store.runs import RunStore
 from callsheet.store.schema import migrate
 from callsheet.store.sqlite import Sqlite
@@ -39,9 +40,36 @@ class FaultyDatabase(Sqlite):
         if self.fault == "landed":
             self._fail()
 
+    def insert(self, batches):
+        with nullcontext() if self._db.in_transaction else self.transaction(write=True):
+            super().insert(batches)
+
     def _fail(self):
         fault, self.fault = self.fault, None
         raise Unavailable(f"simulated fault: {fault}")
+
+
+class Writer:
+    """Writes at once, and tells how that went at a random later time."""
+
+    quickest = 0.0
+
+    def __init__(self, store, random):
+        self._store, self._random, self._error = store, random, None
+
+    def begin(self, rows):
+        self._error = None
+        try:
+            self._store.write_if_unchanged(rows)
+        except (StoreError, Conflict) as error:
+            self._error = error
+
+    def has_ended(self):
+        return self._random.random() < 0.4
+
+    def finish(self):
+        if self._error:
+            raise self._error
 
 
 class StrictStore(RunStore):

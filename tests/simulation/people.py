@@ -1,6 +1,8 @@
 """What callers send, and what they were told. Each message has a user of its own, by which the log is searched."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+
+from msgspec.structs import replace
 
 from callsheet.core import inputs
 from callsheet.engine.requests import Request

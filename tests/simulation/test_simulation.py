@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from msgspec import structs
 
 from callsheet.core import attempts, compensation
 from callsheet.core.run import Run
@@ -18,7 +19,7 @@ from tests.simulation.seeds import SeedFailed, scratch_database, simulate
 
 SEEDS = 300
 MUST_HAPPEN = (
-    *("crashes", "takeovers", "timeouts", "resends", "delays", "doubled outcomes"),
+    *("crashes", "takeovers", "timeouts", "resends", "delays", "doubled outcomes", "overlaps"),
     *(f"simulated fault: {fault}" for fault in ("landed", "lost", "read")),
     *(f"kind: {kind}" for kind in (*CONTAINERS, "call", "agent", "http", "set", "sleep", "wait", "approval")),
     *(f"event: {type}" for type in ("late", "undone", "fallback", "review", "excuse", "resolve", "reopen", "pause")),
@@ -73,7 +74,7 @@ def unknown_is_reported_as(status):
         settle = attempts.settle
 
         def guessing(d, task, ticket, outcome):
-            settle(d, task, ticket, replace(outcome, status=status) if outcome.status == "unknown" else outcome)
+            settle(d, task, ticket, structs.replace(outcome, status=status) if outcome.status == "unknown" else outcome)
 
         monkeypatch.setattr(attempts, "settle", guessing)
 

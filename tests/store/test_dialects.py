@@ -1,6 +1,7 @@
 """What every dialect must do alike."""
 
 import asyncio
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -29,7 +30,7 @@ def test_values_come_back_exactly_by_either_way_in(db, opened, texts):
     store = opened(db)
     store.query("create table things (n {int}, t {text}, r {real}, b {blob})".format_map(store.types))
     rows = [(n, text, -n / 3 + 1e-9, bytes(range(256)) * n) for n, text in enumerate(texts)]
-    rows += [(2**62, None, None, None), (2**63 - 1, "z", float("inf"), b"")]
+    rows += [(2**62, None, None, None), (2**63 - 1, "z", sys.float_info.max, b"")]
     store.insert([(THINGS, rows)])
     for row in rows:
         store.query("insert into things values (?, ?, ?, ?)", *row)

@@ -138,7 +138,7 @@ class Workers:
 
 
 def _die_around_commit(before, after):
-    write, commit, count = RunStore.write_if_unchanged, Ledger.commit, 0
+    write, settle, count = RunStore.write_if_unchanged, Ledger.settle, 0
 
     def counted_write(*args, **kwargs):
         nonlocal count
@@ -147,13 +147,12 @@ def _die_around_commit(before, after):
             _die()
         return write(*args, **kwargs)
 
-    def fatal_commit(*args, **kwargs):
-        batch = commit(*args, **kwargs)
+    def fatal_settle(*args):
         if count == after:
             _die()
-        return batch
+        settle(*args)
 
-    RunStore.write_if_unchanged, Ledger.commit = counted_write, fatal_commit
+    RunStore.write_if_unchanged, Ledger.settle = counted_write, fatal_settle
 
 
 async def _work(settings):

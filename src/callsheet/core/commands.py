@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Literal, TypeAlias
+
+from msgspec import Struct
 
 from callsheet.flow.values import Json, JsonObject, digest
 
@@ -21,8 +22,7 @@ Status: TypeAlias = Literal[
 ]
 
 
-@dataclass(slots=True)
-class Command:
+class Command(Struct):
     """One attempt. `ticket` is the seq of the event that started it, and so is unique within the run."""
 
     run: str
@@ -60,8 +60,7 @@ class Command:
         return f"00-{self.trace_id}-{self.span_id}-01"
 
 
-@dataclass(slots=True)
-class Outcome:
+class Outcome(Struct):
     """`error` has `type`, `message` and perhaps `traceback`. `usage` has counters that add up.
 
     `over` is false while the attempt may still be running, as a thread past its deadline does.

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Literal, TypeAlias
+
+from msgspec import Struct
 
 from callsheet.core.commands import Outcome
 from callsheet.flow.values import Json, JsonObject
@@ -16,8 +17,7 @@ Action: TypeAlias = Literal[
 Position: TypeAlias = Literal["before", "beside", "after"]
 
 
-@dataclass(slots=True)
-class Heirloom:
+class Heirloom(Struct):
     """What a fork takes over of one task. `data` has the facts that are payloads."""
 
     task: str
@@ -28,8 +28,7 @@ class Heirloom:
     level: int | None = None  # of an approval that is kept: where it was decided
 
 
-@dataclass(slots=True)
-class Start:
+class Start(Struct):
     """The last four are a fork's."""
 
     input: bytes
@@ -40,15 +39,13 @@ class Start:
     starters: Sequence[str] = ()
 
 
-@dataclass(slots=True)
-class Report:
+class Report(Struct):
     task: str
     ticket: int
     outcome: Outcome
 
 
-@dataclass(slots=True)
-class Lost:
+class Lost(Struct):
     """`dead` is proof that the attempt is over. `idempotent` is what the step's current code says."""
 
     task: str
@@ -56,27 +53,23 @@ class Lost:
     idempotent: bool
 
 
-@dataclass(slots=True)
-class Tick:
+class Tick(Struct):
     """Time has passed."""
 
 
-@dataclass(slots=True)
-class Release:
+class Release(Struct):
     """Work that was held for one of these reasons may be tried again."""
 
     reasons: tuple[str, ...]
 
 
-@dataclass(slots=True)
-class Signal:
+class Signal(Struct):
     event: str
     data: Json
     user: str | None = None
 
 
-@dataclass(slots=True)
-class Vote:
+class Vote(Struct):
     task: str
     user: str
     action: Action
@@ -91,8 +84,7 @@ class Vote:
     holder: str | None = None  # whose seat is reassigned
 
 
-@dataclass(slots=True)
-class Resolve:
+class Resolve(Struct):
     task: str
     action: Resolution
     output: Json = None
@@ -100,8 +92,7 @@ class Resolve:
     attempts: int | None = None  # as the person saw it
 
 
-@dataclass(slots=True)
-class RaiseBudget:
+class RaiseBudget(Struct):
     """Without `task`, it is the budget that is in the way."""
 
     task: str | None
@@ -109,23 +100,19 @@ class RaiseBudget:
     user: str | None = None
 
 
-@dataclass(slots=True)
-class Cancel:
+class Cancel(Struct):
     user: str | None = None
 
 
-@dataclass(slots=True)
-class Pause:
+class Pause(Struct):
     user: str | None = None
 
 
-@dataclass(slots=True)
-class Resume:
+class Resume(Struct):
     user: str | None = None
 
 
-@dataclass(slots=True)
-class Retry:
+class Retry(Struct):
     user: str | None = None
 
 

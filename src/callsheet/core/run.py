@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from heapq import heappop, heappush
 from typing import Protocol, TypeAlias
+
+from msgspec import Struct
 
 from callsheet.core import paths
 from callsheet.core.events import Entry
@@ -14,10 +15,11 @@ from callsheet.core.states import BLOCKED, CREATED, FINISHED, OPEN, READY, RUNNI
 from callsheet.core.structure import child_node
 from callsheet.core.task import UNREAD, Task
 from callsheet.errors import NotFound
-from callsheet.flow.nodes import FlowBlock
+from callsheet.flow.nodes import FlowBlock, Node
 from callsheet.flow.values import Json, JsonObject, decode, digest
 
 SMALL_PAYLOAD = 128
+_KEPT = {"map": 0, "loop": 2}  # how many of the latest finished items or rounds are still read
 
 TaskRow: TypeAlias = tuple[str, str, JsonObject]  # path, state, facts
 
@@ -35,8 +37,7 @@ class History(Protocol):
         """A group's people, or just `name` if it is no group."""
 
 
-@dataclass(slots=True)
-class RunHead:
+class RunHead(Struct):
     """A run's row. `version` counts its commits, and so fences stale copies."""
 
     id: str
@@ -58,8 +59,18 @@ class RunHead:
     version: int = 0
 
 
+class Changes(Struct):
+    """What one commit added to a run. The head's identity holds still, but its state moves on."""
+
+    head: RunHead
+    flow: Node
+    events: list[Entry]
+    payloads: dict[str, bytes]
+    writes: dict[tuple[str, str], list[Json]]
+
+
 class Run:
-    def __init__(self, head: RunHead, flow: FlowBlock, history: History, rows: Iterable[TaskRow] = ()) -> None:
+    def __init__(self, head: RunHead, flow: FlowBlock, history: History, rows: Sequence[TaskRow] = ()) -> None:
         self.head = head
         self.id = head.id
         self.history = history
@@ -79,7 +90,8 @@ class Run:
         self.writes: dict[tuple[str, str], list[Json]] = {}  # see Outcome.writes
         self.relisted = True  # its state, owner or wake-up time has changed, and so its place in the store's indexes
         self.cancelled_work = False  # an attempt in flight is no longer wanted
-        self._restore(rows)
+        if rows:
+            self._restore(rows)
 
     @property
     def state(self) -> str:
@@ -105,28 +117,32 @@ class Run:
             self._apply_note(task, trigger, changes)
         else:
             if source == READY:
-                del self.ready[task.path]
-                facts.pop("wake_at", None)
+                del self.ready[path]
+                if "wake_at" in facts:
+                    del facts["wake_at"]
+            elif source == CREATED:
+                if type(key := task.key) is int and (parent := task.parent):
+                    if key >= parent.cursor:
+                        parent.cursor = key + 1
+                    self.changed[parent.path] = parent
             elif source == BLOCKED:
-                del self.blocked[task.path]
+                del self.blocked[path]
                 for name in ("wake_at", "reason", "detail"):
                     facts.pop(name, None)
-            elif source == CREATED and type(task.key) is int and task.parent:
-                if task.key >= task.parent.cursor:
-                    task.parent.cursor = task.key + 1
-                self.changed[task.parent.path] = task.parent
             if target in FINISHED:
                 facts["ended"] = time
                 if trigger == "excuse" and type(task.key) is int and task.parent:
                     task.parent.excused += 1
                     self.changed[task.parent.path] = task.parent
             elif target == RUNNING:
-                facts.setdefault("started", time)
+                if "started" not in facts:
+                    facts["started"] = time
             elif target == CREATED:
                 facts.clear()
                 task.value, task.memo = UNREAD, None
             task.state = target
-            facts.update(changes)
+            if changes:
+                facts |= changes
         self._index(task)
 
     def _apply_note(self, task: Task, trigger: str, changes: JsonObject) -> None:
@@ -143,36 +159,40 @@ class Run:
         if state == RUNNING and task.is_work and task.phase is None and task.stop is None:
             self.live[path] = task
         else:
-            self.live.pop(path, None)
+            if path in self.live:
+                del self.live[path]
+            wake_at = task.wake_at
             if state == READY:
                 self.ready[path] = task
-                if task.is_work and task.wake_at is None:
+                if task.is_work and wake_at is None:
                     self.offered.append(task)
             elif state == BLOCKED:
                 self.blocked[path] = task
-            if task.wake_at is not None:
-                heappush(self._timers, (task.wake_at, path))
+            if wake_at is not None:
+                heappush(self._timers, (wake_at, path))
         if parent is not None:
+            key = task.key
             if state in OPEN:
-                parent.open[task.key] = task
+                parent.open[key] = task
             else:
-                parent.open.pop(task.key, None)
-            if task.key == COMPENSATE:
+                parent.open.pop(key, None)
+            if key == COMPENSATE:
                 (self._compensating.add if state in OPEN else self._compensating.discard)(path)
 
-    def committed(self) -> None:
+    def committed(self) -> Changes:
         """Forgets what the store now holds and no open task needs."""
         if not self._compensating:
             for task in self.changed.values():
                 if task.children and task.state in FINISHED:
                     task.children, task.known, task.memo = {}, False, None
-                if type(task.key) is int and (loop := task.parent) and loop.node.kind == "loop":
-                    earlier = loop.children.get(task.key - 2)
-                    if earlier and earlier.state in FINISHED:
-                        del loop.children[earlier.key]
-                        loop.known = False
-        self.events, self.changed, self.new_payloads, self.cancelled_work = [], {}, {}, False
-        self.writes.clear()
+                if type(task.key) is int and (parent := task.parent) and (kept := _KEPT.get(parent.node.kind, -1)) >= 0:
+                    spent = parent.children.get(task.key - kept)
+                    if spent and spent.state in FINISHED:
+                        del parent.children[spent.key]
+                        parent.known = False
+        changes = Changes(self.head, self.root.node, self.events, self.new_payloads, self.writes)
+        self.events, self.changed, self.new_payloads, self.writes, self.cancelled_work = [], {}, {}, {}, False
+        return changes
 
     # Timers
 

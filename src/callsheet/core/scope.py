@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import partial
+
+from msgspec import Struct
 
 from callsheet.core.paths import ATTACHMENTS, FALLBACK, Key
 from callsheet.core.run import Run
@@ -16,10 +17,14 @@ from callsheet.flow.template import ExpressionError, Template
 from callsheet.flow.values import Json, JsonObject, Violation
 
 
-@dataclass(slots=True)
-class BlockMemo:
+class BlockMemo(Struct):
     unfinished: set[str] | None = None
     constants: JsonObject | None = None
+
+
+class MapMemo(Struct):
+    items: list[Json]
+    outputs: dict[int, Json]  # of the items that were seen to finish, whose tasks need not stay in memory
 
 
 def evaluate(run: Run, task: Task, template: Template) -> Json:
@@ -57,14 +62,14 @@ def flow_constants(run: Run, task: Task, node: FlowBlock) -> JsonObject:
     return memo.constants
 
 
-def map_items(run: Run, task: Task, node: Map) -> list[Json]:
+def map_memo(run: Run, task: Task, node: Map) -> MapMemo:
     if task.memo is None:
         items = evaluate(run, task, node.items)
         if not isinstance(items, list):
             raise Violation(f"map needs a list, and {node.items.source} gave {type(items).__name__}")
-        task.memo = items
-    listed: list[Json] = task.memo
-    return listed
+        task.memo = MapMemo(items, {})
+    memo: MapMemo = task.memo
+    return memo
 
 
 def _look_up(run: Run, reader: Task, parent: Task | None, key: Key, name: str) -> Json:
@@ -90,7 +95,7 @@ def _look_up(run: Run, reader: Task, parent: Task | None, key: Key, name: str) -
                 return key
             if isinstance(node, Map):
                 if name == node.alias:
-                    return map_items(run, parent, node)[key]
+                    return map_memo(run, parent, node).items[key]
             elif name == "previous":
                 if key:
                     return run.output(run.child(parent, key - 1))

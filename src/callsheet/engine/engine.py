@@ -21,8 +21,7 @@ from callsheet.engine.reading.feed import EventFilter
 from callsheet.engine.reading.listing import page_of_runs
 from callsheet.engine.reading.stats import FlowStats, flow_stats
 from callsheet.engine.runtime import Runtime
-from callsheet.engine.scheduling.ledger import refuse_another_start
-from callsheet.engine.scheduling.second_starts import was_deleted
+from callsheet.engine.scheduling.second_starts import refuse_another_start, was_deleted
 from callsheet.engine.starts import check_name, start_request
 from callsheet.engine.views import EventView, RunSummary
 from callsheet.errors import NotFound, Refused, did_you_mean, missing_extra

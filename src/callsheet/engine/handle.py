@@ -195,7 +195,7 @@ class RunHandle(Deciding):
         return await engine.read(lambda store: forks.prepare(store, engine.catalog, fork, engine.clock()))
 
     async def _apply(self, given: inputs.Input, id: str | None = None) -> None:
-        await self._engine.submit(Request(self.id, given, id=id or uuid.uuid4().hex))
+        await self._engine.submit(Request(self.id, given, id=id or uuid.uuid4().hex, id_is_new=id is None))
 
 
 def _user(user: str | None) -> str | None:

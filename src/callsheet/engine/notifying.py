@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
 from typing import TYPE_CHECKING, Any
 
-from callsheet.core.run import Run
+from callsheet.core.run import Changes
 from callsheet.core.structure import walk
 from callsheet.engine.catalog import Catalog
 from callsheet.engine.operations.approvals import OpenApproval, open_approval
@@ -76,10 +76,10 @@ class Notices:
             self._on_commit(flow)
         return len(flows)
 
-    def observe(self, run: Run) -> None:
+    def observe(self, changes: Changes) -> None:
         """On the scheduler's thread, for each run that it has committed."""
-        if run.writes and any(table == "notices" for table, _ in run.writes):
-            self._call_on_loop(self._on_commit, run.head.flow)
+        if changes.writes and any(table == "notices" for table, _ in changes.writes):
+            self._call_on_loop(self._on_commit, changes.head.flow)
 
     def look(self) -> None:
         """From any thread: there may be new flows, or notices from another process."""

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from callsheet.core.inputs import Input
 from callsheet.core.run import RunHead
@@ -12,12 +13,12 @@ from callsheet.executors.runner import Attempt
 from callsheet.store.dialect import Dialect
 
 
-@dataclass(slots=True, eq=False)
-class Request:
+class Request(Struct, eq=False):
     run: str
     input: Input
     reply: asyncio.Future[None] | None = None
     id: str | None = None  # a receipt is stored under it, so that applying the input twice is harmless
+    id_is_new: bool = False  # made up for this request, so there is no receipt until a try has failed
     head: RunHead | None = None  # the run to create
     attempt: Attempt | None = None  # the attempt that is reporting
     needs_lock: bool = False  # what is in memory cannot be trusted to answer it

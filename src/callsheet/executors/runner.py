@@ -62,16 +62,18 @@ class Runner:
         tag_log_records()
 
     def launch(self, attempts: Iterable[Attempt]) -> None:
-        on_loop, shortest = [], math.inf
+        on_loop, in_threads, shortest = [], [], math.inf
         for attempt in attempts:
             self._running[attempt] = None
             shortest = min(shortest, attempt.command.timeout)
             executor = attempt.executor
             if type(executor) is FunctionExecutor and executor.needs_no_loop and attempt.command.cache is None:
-                self._threads.submit(partial(contextvars.Context().run, self._run_in_thread, attempt, executor))
+                in_threads.append(partial(contextvars.Context().run, self._run_in_thread, attempt, executor))
             else:
                 on_loop.append(attempt)
         self.next_deadline = min(self.next_deadline, time.monotonic() + shortest)
+        if in_threads:
+            self._threads.submit(*in_threads)
         if on_loop:
             self._loop.call_soon_threadsafe(self._spawn, on_loop)
 

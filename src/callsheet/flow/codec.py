@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import TypeAdapter
 from pydantic_core import ErrorDetails, PydanticSerializationError, ValidationError, to_json
@@ -25,6 +25,8 @@ from callsheet.flow.values import (
 
 _SCALAR_ERRORS = {"int_type", "float_type", "bool_type", "string_type"}
 _SHOWN_ERRORS = 5
+# Validating builds such values anew, so they cannot hold a type that they do not declare.
+_PLAIN = ("any", "none", "nullable", "bool", "int", "float", "str", "literal", "list", "dict", "typed-dict")
 
 
 class Codec:
@@ -35,17 +37,25 @@ class Codec:
         self.stored_type, self._serializer = as_stored(annotation, adapter)
         self._name = name
         self._validator = adapter.validator
-        self._trusts_instances = any(
-            part.get("type") in ("model", "dataclass") for part in parts_of(adapter.core_schema)
-        )
+        kinds = [part["type"] for part in parts_of(adapter.core_schema) if "type" in part]
+        self._trusts_instances = any(kind in ("model", "dataclass") for kind in kinds)
+        # Asking for errors takes a microsecond and gives up the GIL.
+        is_plain = all(kind in (*_PLAIN, "typed-dict-field") for kind in kinds)
+        self._on_mistyped: Literal["error", False] = False if is_plain else "error"
 
     def parse(self, data: bytes) -> Any:
-        return self._validate(self._validator.validate_json, data)
+        try:
+            return self._validator.validate_json(data, strict=True, by_name=True)
+        except ValidationError as error:
+            return self._validate_leniently(self._validator.validate_json, data, error)
 
     def dump(self, result: Any) -> bytes:
-        value = self._validate(self._validator.validate_python, result)
         try:
-            data = self._serializer.to_json(value, by_alias=True, warnings="error")
+            value = self._validator.validate_python(result, strict=True, by_name=True)
+        except ValidationError as error:
+            value = self._validate_leniently(self._validator.validate_python, result, error)
+        try:
+            data = self._serializer.to_json(value, by_alias=True, warnings=self._on_mistyped)
         except PydanticSerializationError:
             data = self._dump_mistyped(value)
         # Pydantic writes NaN as null, so each null is a suspect.
@@ -65,18 +75,15 @@ class Codec:
             raise Violation(self._find_unstorable(value) or f"{self._name} is not JSON: {error}") from None
         return encode(self._written_form.admit(plain, self._name), self._name)
 
-    def _validate(self, validate: Callable[..., Any], given: Any) -> Any:
-        """Strictly if possible. Then a change of form (tuple to list, 2.0 to 2) passes, but never "1" or True as 1."""
-        try:
-            return validate(given, strict=True, by_name=True)
-        except ValidationError as error:
-            coerced = [detail for detail in error.errors() if _changes_meaning(detail)]
+    def _validate_leniently(self, validate: Callable[..., Any], given: Any, strictly: ValidationError) -> Any:
+        """A change of form (tuple to list, 2.0 to 2) passes, but never "1" or True as 1."""
+        coerced = [detail for detail in strictly.errors() if _changes_meaning(detail)]
         try:
             value = validate(given, by_name=True)
         except ValidationError as error:
             raise Violation(self._describe(error.errors())) from None
         if coerced:
-            raise Violation(self._describe(coerced))
+            raise Violation(self._describe(coerced)) from None
         return value
 
     def _check_again(self, data: bytes) -> None:

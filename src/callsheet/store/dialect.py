@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol, TypeAlias
 
 from callsheet.errors import StoreError
 
 Row: TypeAlias = Sequence[Any]
+
+MOST_BLOB_BYTES = 2**26  # per statement, but for one row. Both databases refuse a parameter of a gigabyte
 
 
 class Conflict(Exception):
@@ -29,10 +32,37 @@ class Table:
     columns: dict[str, str]
     on_conflict: str = ""
 
+    @cached_property
+    def blobs(self) -> list[int]:
+        """The places of the blob columns."""
+        return [place for place, kind in enumerate(self.columns.values()) if kind == "blob"]
+
+
+Batches: TypeAlias = Sequence[tuple[Table, Sequence[Row]]]
+
+
+def portions(batches: Batches) -> list[Batches]:
+    """The same rows in the same order, as few statements' worth as their size allows."""
+    if sum([len(row[at] or b"") for table, rows in batches for at in table.blobs for row in rows]) <= MOST_BLOB_BYTES:
+        return [batches]
+    return [[(table, portion)] for table, rows in batches for portion in _portions(table, rows)]
+
+
+def _portions(table: Table, rows: Sequence[Row]) -> Iterator[list[Row]]:
+    portion, size = [], 0
+    for row in rows:
+        portion.append(row)
+        size += sum(len(row[place] or b"") for place in table.blobs)
+        if size > MOST_BLOB_BYTES:
+            yield portion
+            portion, size = [], 0
+    yield portion
+
 
 class Dialect(Protocol):
     """One connection, used by one thread at a time. SQL has `?` for its parameters."""
 
+    lock: AbstractContextManager[object]  # held for each statement and transaction; it may be taken twice
     types: dict[str, str]  # what the schema's {placeholders} stand for
     now: str  # the database's clock, in seconds
     for_update: str
@@ -48,10 +78,11 @@ class Dialect(Protocol):
     def transaction(self, *, write: bool) -> AbstractContextManager[None]:
         """Reads see one snapshot unless `write` is set."""
 
-    def insert(self, batches: Sequence[tuple[Table, Sequence[Row]]]) -> None:
+    def insert(self, batches: Batches) -> None:
         """All or nothing, and synced if no transaction is open. Raises Conflict if a row breaks a constraint.
 
         The first table's rows are locked first. No key may come twice in a table whose conflicts update.
+        Numbers must be finite.
         """
 
     def lock_schema(self) -> None:

@@ -10,8 +10,8 @@ import stat
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Collection, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -21,7 +21,7 @@ from psycopg.adapt import Transformer
 
 from callsheet.errors import NotFound, Refused, StoreError
 from callsheet.store import postgres_insert
-from callsheet.store.dialect import Conflict, Row, Table, Unavailable
+from callsheet.store.dialect import Batches, Conflict, Row, Unavailable, portions
 from callsheet.store.postgres_hints import CHANNEL, Coalescer, Listener
 from callsheet.store.postgres_insert import SCHEMA
 from callsheet.store.postgres_link import Link
@@ -48,8 +48,8 @@ class Postgres:
         self._link = Link(url)
         self._listener: Listener | None = None
         self._in_transaction = False
-        self._lock = threading.RLock()  # keeps a delayed hint out of statements and transactions
-        self._hints = Coalescer(self._notify, self._lock)
+        self.lock: AbstractContextManager[object] = threading.RLock()
+        self._hints = Coalescer(self._notify, self.lock)
         self._lease = self._patience = max(lease, 1.0)
         self._begin_read = f"begin isolation level repeatable read read only; {_SETTINGS}".encode()
         try:
@@ -70,7 +70,7 @@ class Postgres:
 
     def query(self, sql: str, *params: Any) -> list[Row]:
         # The settings and the statement can share a round trip only as a script, so psycopg quotes the values.
-        with self._lock:
+        with self.lock:
             adapt = Transformer(self._connection())
             first, *pieces = sql.encode().split(b"?")
             script = [b"" if self._in_transaction else _SETTINGS.encode(), first]
@@ -82,7 +82,7 @@ class Postgres:
 
     @contextmanager
     def transaction(self, *, write: bool) -> Iterator[None]:
-        with self._lock:
+        with self.lock:
             began = time.monotonic()
             try:
                 self._begin(_begin_write(self._patience) if write else self._begin_read)
@@ -116,13 +116,14 @@ class Postgres:
             raise Unavailable(f"The connection to the {self._link.name} was lost during a transaction.")
         return self._link.connection()
 
-    def insert(self, batches: Sequence[tuple[Table, Sequence[Row]]]) -> None:
-        if filled := [batch for batch in batches if batch[1]]:
-            statement, formats = postgres_insert.statement(tuple([table for table, _ in filled]))
-            params = postgres_insert.parameters(filled)
-            with self._lock:
-                self._connection()
-                self._link.run_bound(statement, params, formats)
+    def insert(self, batches: Batches) -> None:
+        parts = portions(batches)
+        with self.lock, nullcontext() if len(parts) == 1 or self._in_transaction else self.transaction(write=True):
+            for part in parts:
+                if filled := [batch for batch in part if batch[1]]:
+                    statement, formats = postgres_insert.statement(tuple([table for table, _ in filled]))
+                    self._connection()
+                    self._link.run_bound(statement, postgres_insert.parameters(filled), formats)
 
     def lock_schema(self) -> None:
         self.query("set local lock_timeout = 0; select pg_advisory_xact_lock(?)", MIGRATION_LOCK)
@@ -145,7 +146,7 @@ class Postgres:
         return self._listener.address
 
     def hint(self, *, but: str | None) -> None:
-        with self._lock:
+        with self.lock:
             self._hints.hint(but)
 
     def _notify(self, but: str | None) -> None:
@@ -158,7 +159,7 @@ class Postgres:
                 )
 
     def close(self) -> None:
-        with self._lock:
+        with self.lock:
             self._hints.flush()
             if self._listener is not None:
                 self._listener.close()

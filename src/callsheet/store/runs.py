@@ -15,7 +15,7 @@ from callsheet.core.run import Run, RunHead, TaskRow
 from callsheet.flow.values import JsonObject
 from callsheet.store import people
 from callsheet.store.approvals import AUDIT, NOTICES
-from callsheet.store.dialect import Dialect, Row, Table
+from callsheet.store.dialect import Batches, Dialect, Row, Table
 from callsheet.store.schema import EVENTS, IS_OPEN, PAYLOADS, RECEIPTS, RUNS, RUNS_IN_PLACE, TASKS
 from callsheet.store.step_tables import STEP_TABLES
 
@@ -26,41 +26,46 @@ _quickly = msgspec.json.Encoder().encode  # facts and events are plain values, w
 _BESIDE = STEP_TABLES | {table.name: table for table in (AUDIT, NOTICES)}  # the tables that Run.writes may name
 
 
+def rows_of(runs: Iterable[Run], receipts: Mapping[str, Iterable[str]]) -> Batches:
+    """What the runs have not yet committed: snapshot, log and payloads."""
+    heads: list[Row] = []
+    tasks: list[Row] = []
+    events: list[Row] = []
+    payloads: list[Row] = []
+    beside: dict[str, dict[str, Row]] = {}
+    relisted = False
+    for run in runs:
+        id = run.id
+        relisted |= run.relisted
+        for (table, key), row in run.writes.items():
+            beside.setdefault(table, {})[key] = row
+        heads.append(_head_row(run.head))
+        for path, task in run.changed.items():
+            tasks.append((id, path, task.state, task.reason, _quickly(task.__dict__).decode()))
+        for first in range(0, len(run.events), EVENTS_PER_ROW):
+            entries = run.events[first : first + EVENTS_PER_ROW]
+            events.append((id, *entries[-1][:2], _quickly(entries)))
+        for ref, body in run.new_payloads.items():
+            payloads.append((id, ref, body))
+    applied: list[Row] = [(run, id) for run, ids in receipts.items() for id in ids]
+    batches: list[tuple[Table, list[Row]]] = [
+        (RUNS if relisted else RUNS_IN_PLACE, heads),
+        (TASKS, tasks),
+        (EVENTS, events),
+        (PAYLOADS, payloads),
+        (RECEIPTS, applied),
+    ]
+    batches += [(_BESIDE[name], [rows[key] for key in sorted(rows)]) for name, rows in sorted(beside.items())]
+    return batches
+
+
 class RunStore:
     def __init__(self, db: Dialect) -> None:
         self.db = db
 
-    def write_if_unchanged(self, runs: Iterable[Run], receipts: Mapping[str, Iterable[str]]) -> None:
-        """Snapshot, log and payloads together. Each head's version must be one past the stored one."""
-        heads: list[Row] = []
-        tasks: list[Row] = []
-        events: list[Row] = []
-        payloads: list[Row] = []
-        beside: dict[str, dict[str, Row]] = {}
-        relisted = False
-        for run in runs:
-            id = run.id
-            relisted |= run.relisted
-            for (table, key), row in run.writes.items():
-                beside.setdefault(table, {})[key] = row
-            heads.append(_head_row(run.head))
-            for path, task in run.changed.items():
-                tasks.append((id, path, task.state, task.reason, _quickly(task.__dict__).decode()))
-            for first in range(0, len(run.events), EVENTS_PER_ROW):
-                entries = run.events[first : first + EVENTS_PER_ROW]
-                events.append((id, *entries[-1][:2], _quickly(entries)))
-            for ref, body in run.new_payloads.items():
-                payloads.append((id, ref, body))
-        applied: list[Row] = [(run, id) for run, ids in receipts.items() for id in ids]
-        batches: list[tuple[Table, list[Row]]] = [
-            (RUNS if relisted else RUNS_IN_PLACE, heads),
-            (TASKS, tasks),
-            (EVENTS, events),
-            (PAYLOADS, payloads),
-            (RECEIPTS, applied),
-        ]
-        batches += [(_BESIDE[name], [rows[key] for key in sorted(rows)]) for name, rows in sorted(beside.items())]
-        self.db.insert(batches)
+    def write_if_unchanged(self, rows: Batches) -> None:
+        """Of `rows_of`. Each head's version must be one past the stored one."""
+        self.db.insert(rows)
 
     def park(self, run: str, reason: str, now: float) -> None:
         self.db.query(
@@ -73,6 +78,18 @@ class RunStore:
         db = self.db
         sql = f"select {HEAD} from runs where id {db.among} order by id {db.for_update if lock else ''}"
         return {row[0]: RunHead(*row) for row in db.query(sql, db.listed(ids))}
+
+    def idle(self, ids: Collection[str]) -> dict[str, tuple[RunHead, list[TaskRow]]]:
+        """As `heads` and `open_tasks` in one statement, of those that are BLOCKED and have no owner."""
+        select = (
+            f"select {', '.join(f'runs.{column}' for column in RUNS.columns)}, path, tasks.state, facts "
+            f"from runs join tasks on run = id where id {self.db.among} "
+            "and runs.state = 'BLOCKED' and owner is null and parked is null"
+        )
+        found: dict[str, tuple[RunHead, list[TaskRow]]] = {}
+        for *head, path, state, facts in self.db.query(f"{select} and tasks.{IS_OPEN}", self.db.listed(ids)):
+            found.setdefault(head[0], (RunHead(*head), []))[1].append((path, state, from_json(facts)))
+        return found
 
     def open_tasks(self, ids: Collection[str]) -> dict[str, list[TaskRow]]:
         """Each run's unfinished tasks, and its root in any state."""

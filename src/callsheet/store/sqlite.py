@@ -6,10 +6,8 @@ import os
 import socket
 import threading
 import time
-from collections.abc import Callable, Collection, Generator, Iterator, Sequence
-from contextlib import contextmanager, nullcontext, suppress
-from functools import cache
-from itertools import chain
+from collections.abc import Callable, Collection, Generator, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,12 +15,11 @@ import apsw
 from pydantic_core import to_json
 
 from callsheet.errors import NotFound, Refused, StoreError
-from callsheet.store.dialect import Conflict, Row, Table, Unavailable
+from callsheet.store import sqlite_insert
+from callsheet.store.dialect import Batches, Conflict, Row, Unavailable, portions
 
 APPLICATION_ID = 0x43534854
 BUSY_SECONDS = 10.0
-# Each statement gives up the GIL, which can take 5 ms to get back, so rows go in few statements.
-MOST_ROWS = 64
 CHECKPOINT_SECONDS = 0.05  # for which emptying the WAL may hold writers up, waiting for a reader
 CHECKPOINT_TRIES = 5
 
@@ -40,6 +37,8 @@ class Sqlite:
     def __init__(self, path: Path, *, create: bool) -> None:
         self.types = {"text": "text", "int": "integer", "real": "real", "blob": "blob", "clustered": "without rowid"}
         self._path = path.expanduser().resolve()
+        self.lock: AbstractContextManager[object] = threading.RLock()
+        self._inserts: set[str] = set()  # whose views this connection has
         self._listener: socket.socket | None = None
         self._busy_since = 0.0
         self._patience = BUSY_SECONDS
@@ -79,7 +78,7 @@ class Sqlite:
                     raise
                 attempt += 1
         self.query("pragma synchronous = full; pragma fullfsync = on; pragma journal_size_limit = 67108864")
-        self.query("pragma temp_store = memory")  # or each multi-row insert journals to a temporary file
+        self.query("pragma temp_store = memory")  # or an insert journals to a temporary file
         # Always, and not only when pruning: an update or a page split would otherwise leave old copies behind.
         self.query("pragma secure_delete = on")
 
@@ -95,7 +94,8 @@ class Sqlite:
 
     def query(self, sql: str, *params: Any) -> list[Row]:
         try:
-            return list(self._db.execute(sql, params))
+            with self.lock:
+                return list(self._db.execute(sql, params))
         except apsw.Error as error:
             raise self._translate(error) from error
 
@@ -128,26 +128,26 @@ class Sqlite:
 
     @contextmanager
     def transaction(self, *, write: bool) -> Iterator[None]:
-        self.query("begin immediate" if write else "begin")
-        try:
-            yield
-            self.query("commit")
-        finally:
-            if self._db.in_transaction:
-                self.query("rollback")
-
-    def insert(self, batches: Sequence[tuple[Table, Sequence[Row]]]) -> None:
-        with nullcontext() if self._db.in_transaction else self.transaction(write=True):
+        with self.lock:
+            self.query("begin immediate" if write else "begin")
             try:
-                for table, rows in batches:
-                    done = 0
-                    while left := len(rows) - done:
-                        # Few sizes, so that the statements stay prepared.
-                        size = left if left <= 8 else min(MOST_ROWS, 1 << left.bit_length() - 1)
-                        self._db.execute(_insert_sql(table, size), list(chain.from_iterable(rows[done : done + size])))
-                        done += size
-            except apsw.Error as error:
-                raise self._translate(error) from error
+                yield
+                self.query("commit")
+            except BaseException:
+                self._inserts.clear()  # a rollback takes new views with it
+                if self._db.in_transaction:
+                    self.query("rollback")
+                raise
+
+    def insert(self, batches: Batches) -> None:
+        parts = portions(batches)
+        with self.lock, nullcontext() if len(parts) == 1 or self._db.in_transaction else self.transaction(write=True):
+            for part in parts:
+                preparation, insert = sqlite_insert.statements(tuple([table for table, _ in part]))
+                if insert not in self._inserts:
+                    self.query(preparation)
+                    self._inserts.add(insert)
+                self.query(insert, *sqlite_insert.parameters(part))
 
     def lock_schema(self) -> None:
         """The write transaction already holds the file."""
@@ -198,7 +198,8 @@ class Sqlite:
             port = listener.getsockname()[1]
             self._listener = None
             _ring(port)
-        self._db.close()
+        with self.lock:
+            self._db.close()
 
 
 def _create_privately(path: Path) -> None:
@@ -214,9 +215,3 @@ def _create_privately(path: Path) -> None:
 def _ring(port: int) -> None:
     with suppress(OSError), socket.socket(type=socket.SOCK_DGRAM) as sender:
         sender.sendto(b"", ("127.0.0.1", port))
-
-
-@cache
-def _insert_sql(table: Table, size: int) -> str:
-    row = f"({','.join('?' * len(table.columns))})"
-    return f"insert into {table.name} ({','.join(table.columns)}) values {','.join([row] * size)} {table.on_conflict}"

@@ -8,7 +8,8 @@ from typing import Any
 from callsheet.core import inputs
 from callsheet.engine.catalog import Catalog
 from callsheet.engine.requests import Request
-from callsheet.engine.scheduling.ledger import Batch, Ledger
+from callsheet.engine.scheduling.batch import Batch
+from callsheet.engine.scheduling.ledger import Ledger
 from callsheet.errors import StoreError
 from callsheet.store.runs import RunStore
 from callsheet.store.workers import WorkerStore
@@ -31,7 +32,7 @@ class SteppedProcess:
         self.pending += [Request(run, inputs.Tick(), needs_lock=True) for run, _ in self._due(now, _MOST_CLAIMS)]
 
     def has_work(self, now: float) -> bool:
-        return bool(self.pending) or self.ledger.has_work() or self.ledger.next_dispatch <= now
+        return bool(self.pending) or self.ledger.is_due(now)
 
     def next_wake(self) -> float:
         """When a timer or a limit next lets something move, or infinity."""

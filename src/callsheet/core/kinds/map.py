@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from callsheet.core import failure, scope
 from callsheet.core.states import CREATED, SKIPPED
-from callsheet.core.task import Task
+from callsheet.core.task import UNREAD, Task
 from callsheet.flow.nodes import Map
 from callsheet.flow.values import Violation
 
@@ -17,23 +17,26 @@ MAX_ITEMS = 1_000_000
 
 
 def enter(d: Decision, task: Task, node: Map) -> None:
-    count = len(scope.map_items(d.run, task, node))
+    memo = scope.map_memo(d.run, task, node)
+    count = len(memo.items)
     if count > MAX_ITEMS:
         raise Violation(f"map has {count:,} items; the limit is {MAX_ITEMS:,}. Map over batches of them")
     if task.reentered:
         excused = sum(item.state == SKIPPED and item.error is not None for item in d.run.children(task, range(count)))
         d.note(task, "recount", cursor=0, excused=excused)
-    _advance(d, task, node)
+    _advance(d, task, node, memo)
 
 
 def child_finished(d: Decision, task: Task, node: Map, child: Task) -> None:
-    _advance(d, task, node)
+    assert isinstance(child.key, int)
+    memo = scope.map_memo(d.run, task, node)
+    if child.value is not UNREAD:
+        memo.outputs[child.key] = child.value
+    _advance(d, task, node, memo)
 
 
-def _advance(d: Decision, task: Task, node: Map) -> None:
-    run = d.run
-    count = len(scope.map_items(run, task, node))
-    index = task.cursor
+def _advance(d: Decision, task: Task, node: Map, memo: scope.MapMemo) -> None:
+    run, count, index = d.run, len(memo.items), task.cursor
     while task.stop is None:
         # Inside the loop, because an item whose `when` cannot be evaluated fails as it is offered.
         if task.excused and node.min_success is not None and (count - task.excused) / count < node.min_success:
@@ -49,4 +52,7 @@ def _advance(d: Decision, task: Task, node: Map) -> None:
         elif index == count:
             d.note(task, "recount", cursor=count)  # or every later step would pass over the kept items again
     if index >= count and not task.open and task.stop is None:
-        d.complete(task, run.outputs(run.children(task, range(count))))
+        outputs = memo.outputs
+        unseen = [index for index in range(count) if index not in outputs]
+        outputs.update(zip(unseen, run.outputs(run.children(task, unseen)), strict=True))
+        d.complete(task, [outputs[index] for index in range(count)])

@@ -161,9 +161,9 @@ class ExecutorLedger(FleetLedger):
         batch.stamp(run, run.state, head.owner, wake_at)
         return True
 
-    def _write(self, batch: Batch, requests: Sequence[Request], lock: bool) -> None:
+    def _write(self, batch: Batch, lock: bool) -> None:
         self._calls_for_help = []
-        super()._write(batch, requests, lock)
+        super()._write(batch, lock)
 
     def _store_batch(self, batch: Batch, locked: bool) -> None:
         super()._store_batch(batch, locked)
@@ -172,8 +172,8 @@ class ExecutorLedger(FleetLedger):
         ended = (batch.runs.keys() & self.attempts.keys()).difference(held)
         self._fleet.note_claims(self.worker or "", held, ended)
 
-    def _accept(self, batch: Batch, requests: Sequence[Request]) -> None:
-        super()._accept(batch, requests)
+    def _accept(self, batch: Batch) -> None:
+        super()._accept(batch)
         for pointers in self._calls_for_help:
             self._publish(pointers, 0)
         if batch.started:

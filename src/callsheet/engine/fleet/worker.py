@@ -86,9 +86,13 @@ class FleetLedger(Ledger):
             return True
         return any(request.head is not None and self._uses_queues(request.head.flow_hash) for request in requests)
 
-    def _write(self, batch: Batch, requests: Sequence[Request], lock: bool) -> None:
+    def _write(self, batch: Batch, lock: bool) -> None:
         self._locked, self._to_publish = (), []
-        super()._write(batch, requests, lock)
+        super()._write(batch, lock)
+
+    def _load_idle(self, batch: Batch, ids: Collection[str]) -> bool:
+        """A run may have queues."""
+        return False
 
     def _load(self, batch: Batch, ids: Collection[str]) -> None:
         # A stale copy that the dispatcher picks would cost the whole batch a second try.
@@ -149,8 +153,8 @@ class FleetLedger(Ledger):
             self._fleet.add(new, batch.now)
         self._to_publish += [pointer for pointer, _ in new]
 
-    def _accept(self, batch: Batch, requests: Sequence[Request]) -> None:
-        super()._accept(batch, requests)
+    def _accept(self, batch: Batch) -> None:
+        super()._accept(batch)
         self._orphans.difference_update(self._locked)
         for id, run in batch.runs.items():
             if id in self._backlogs and self._backlogs[id].is_shared and self.dispatcher.has_queued(run):

@@ -51,20 +51,20 @@ class GlobalSwitch(Switch):
     def __init__(self, settings: GlobalBreaker) -> None:
         super().__init__(GLOBAL)
         self._settings = settings
-        self._calls = RecentCalls(settings)
+        self._recent = RecentCalls(settings)
 
     def observe(self, outcome: Outcome, now: float) -> None:
         failed = outcome.status in TRIPPING
-        self._calls.add(failed, now)
+        self._recent.calls.append((now, failed))
         if failed and self._settings.enabled:
-            self._check(self._calls, now)
+            self._check(self._recent, now)
 
     def publish(self, now: float) -> None:
         if self._alarm is not None and self.row.state == CLOSED:
             self.row.open(STOPPED, self._alarm, now)
 
     def _on_close(self, now: float) -> None:
-        self._calls = RecentCalls(self._settings)
+        self._recent = RecentCalls(self._settings)
 
 
 class ResourceSwitch(Switch):
@@ -93,7 +93,7 @@ class ResourceSwitch(Switch):
             if retry:
                 self._health.add_retry(failed, now)
             else:
-                self._health.add(failed, now)
+                self._health.calls.append((now, failed))
             if failed and self._settings.reset != "off":
                 self._check(self._health, now)
 

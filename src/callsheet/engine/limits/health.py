@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import deque
+from operator import itemgetter
 
 from callsheet.config import Breaker, GlobalBreaker
 
@@ -15,25 +16,17 @@ CALLS_PER_MIN_CALL = 5
 class RecentCalls:
     def __init__(self, settings: Breaker | GlobalBreaker) -> None:
         self._settings = settings
-        self._most = CALLS_PER_MIN_CALL * settings.min_calls
-        self._calls: deque[tuple[float, bool]] = deque()
-        self._failures = 0
-
-    def add(self, failed: bool, now: float) -> None:
-        calls = self._calls
-        calls.append((now, failed))
-        self._failures += failed
-        if len(calls) > self._most:
-            self._failures -= calls.popleft()[1]
+        self.calls: deque[tuple[float, bool]] = deque(maxlen=CALLS_PER_MIN_CALL * settings.min_calls)  # when; failed
 
     def alarm(self, now: float) -> str | None:
         """Why the breaker should open, if it should."""
-        calls, settings = self._calls, self._settings
+        calls, settings = self.calls, self._settings
         while calls and calls[0][0] < now - settings.window:
-            self._failures -= calls.popleft()[1]
-        if len(calls) < settings.min_calls or self._failures / len(calls) < settings.failure_rate:
+            calls.popleft()
+        failures = sum(map(itemgetter(1), calls))
+        if len(calls) < settings.min_calls or failures / len(calls) < settings.failure_rate:
             return None
-        return f"{self._failures} of the last {len(calls)} calls failed"
+        return f"{failures} of the last {len(calls)} calls failed"
 
 
 class ResourceHealth(RecentCalls):
@@ -45,7 +38,7 @@ class ResourceHealth(RecentCalls):
         """A task's failure counts once, so that a few bad items cannot pass for an outage."""
         self._retry_worked_at = -math.inf if failed else now
         if not failed:
-            self.add(False, now)
+            self.calls.append((now, False))
 
     def alarm(self, now: float) -> str | None:
         # While retries get through, the resource is up. In an outage the next one fails.

@@ -5,9 +5,10 @@ from __future__ import annotations
 import platform
 import re
 from collections.abc import Callable
-from dataclasses import asdict
 from functools import cache
 from importlib import metadata
+
+from msgspec.structs import asdict
 
 from callsheet.engine.for_steps.artifacts import reference
 from callsheet.engine.reading import inspection

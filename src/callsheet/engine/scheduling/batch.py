@@ -2,32 +2,39 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from collections.abc import Collection
+
+from msgspec import Struct, field
 
 from callsheet.core import attempts
-from callsheet.core.run import Run
+from callsheet.core.run import Changes, Run
 from callsheet.core.states import RUNNING
+from callsheet.engine.requests import Request
 from callsheet.executors.runner import Attempt
 
 PRIORITY_STEP = 1e7  # seconds by which each level of priority moves a run up the queue of due runs
 
 
-@dataclass(slots=True)
-class Batch:
+class Batch(Struct):
     now: float
+    worker: str | None
+    requests: list[Request] = field(default_factory=list)
     runs: dict[str, Run] = field(default_factory=dict)
     mine: set[str] = field(default_factory=set)  # owned, or being claimed
     receipts: dict[str, set[str]] = field(default_factory=dict)
     started: list[Attempt] = field(default_factory=list)
     interrupted: list[Attempt] = field(default_factory=list)
     written: list[Run] = field(default_factory=list)
+    changes: list[Changes] = field(default_factory=list)
+    interrupting: list[Run] = field(default_factory=list)  # may have attempts in flight that are no longer wanted
     gone: dict[str, bool] | None = None  # of each registered worker, once read
+    just_read: Collection[str] = ()  # without a lock
     caught_up: set[str] = field(default_factory=set)  # with what another process wrote
     deleted: set[str] = field(default_factory=set)  # ids that were asked for, and that deleted runs still hold
     tell_others: bool = False
     gates_changed: bool = False  # in a way that other workers should hear of
 
-    def seal(self, run: Run, worker: str | None, *, locked: bool, has_queued: bool) -> bool:
+    def seal(self, run: Run, *, locked: bool, has_queued: bool) -> bool:
         """Brings the run's row up to date. False if there is nothing to write."""
         head, now = run.head, self.now
         state, owner = run.state, head.owner
@@ -36,13 +43,14 @@ class Batch:
         wake_at = timer[0] if timer else None
         if run.id in self.mine:
             busy = state == RUNNING and (run.live or has_queued)
-            owner = worker if busy else None
+            owner = self.worker if busy else None
         elif not changed and head.parked is None:
             return False
         elif owner is not None or run.live or any(attempts.is_startable(run, task, now) for task in run.offered):
             wake_at = self.at_once(run)  # for its owner or the next worker to look at
-        # Without the lock, even a refusal needs the fence to confirm that it was decided on a current copy.
-        if locked and not changed and (owner, wake_at, None) == (head.owner, head.wake_at, head.parked):
+        # Even a refusal needs the fence, if it was decided on a copy that may be stale.
+        is_current = locked or run.id in self.just_read
+        if is_current and not changed and (owner, wake_at, None) == (head.owner, head.wake_at, head.parked):
             return False
         self.stamp(run, state, owner, wake_at)
         return True

@@ -61,6 +61,10 @@ class Dispatcher:
         return self._queued.get(run, 0)
 
     @property
+    def in_flight(self) -> int:
+        return len(self._in_flight)
+
+    @property
     def room(self) -> int:
         return self.capacity - len(self._in_flight)
 

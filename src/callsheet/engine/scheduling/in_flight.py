@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
 from callsheet.core import inputs
 from callsheet.core.decide import decide
 from callsheet.core.run import Run
 from callsheet.core.task import Task
-from callsheet.engine.requests import Request
 from callsheet.engine.scheduling.batch import Batch
 from callsheet.engine.scheduling.dispatcher import Dispatcher
 from callsheet.executors.runner import Attempt
@@ -44,22 +43,34 @@ class InFlight(dict[str, dict[int, Attempt]]):
             if task.worker == worker or batch.gone.get(task.worker or "", True):
                 decide(run, inputs.Lost(task.path, task.worker not in batch.gone, is_idempotent(run, task)), batch.now)
 
-    def committed(self, batch: Batch, requests: Iterable[Request]) -> None:
+    def committed(self, batch: Batch) -> None:
         self._maybe_committed.clear()
-        for request in requests:
-            if request.attempt is not None and (of_run := self.get(request.run)):
-                of_run.pop(request.attempt.command.ticket, None)
         for attempt in batch.started:
             self.setdefault(attempt.command.run, {})[attempt.command.ticket] = attempt
+        for request in batch.requests:
+            if request.attempt is not None:
+                self._forget(request.attempt)
+        for run in batch.interrupting:
+            self._interrupt_unwanted(batch, run)
 
-    def interrupt_unwanted(self, batch: Batch, run: Run) -> None:
+    def _interrupt_unwanted(self, batch: Batch, run: Run) -> None:
         """Stops attempts that were cancelled or taken over, unless their result could still settle a doubt."""
-        for ticket, attempt in list(self[run.id].items()):
+        for ticket, attempt in list(self.get(run.id, {}).items()):
             task = run.live.get(attempt.command.task)
             if attempt.command.idempotent and (task is None or ticket != task.ticket):
                 self.give_up(attempt)
-                batch.interrupted.append(attempt)
+                if attempt in batch.started:
+                    batch.started.remove(attempt)
+                else:
+                    batch.interrupted.append(attempt)
 
     def give_up(self, attempt: Attempt) -> None:
         self._dispatcher.release(attempt)
-        self.get(attempt.command.run, {}).pop(attempt.command.ticket, None)
+        self._forget(attempt)
+
+    def _forget(self, attempt: Attempt) -> None:
+        command = attempt.command
+        if (of_run := self.get(command.run)) and of_run.get(command.ticket) is attempt:
+            del of_run[command.ticket]
+            if not of_run:
+                del self[command.run]

@@ -1,65 +1,54 @@
 """Turns a batch of requests into one commit. Synchronous, and used by one thread.
 
-Runs that this worker owns stay in memory and are written without being read: the version fence fails the write
-if another process got there first. Any other batch, and the second try of one that failed, locks its runs.
+Runs that this worker owns stay in memory and are written without being read, and those that only wait are read
+without a lock: the version fence fails the write if another process got there first. Any other batch, and the second
+try of one that failed, locks its runs.
 """
 
 from __future__ import annotations
 
 import math
-from collections import Counter
 from collections.abc import Callable, Collection, Sequence
+from contextlib import nullcontext
+from operator import attrgetter
 from typing import Any
 
 from callsheet.core import attempts, inputs
 from callsheet.core.decide import decide
 from callsheet.core.decision import Decision
-from callsheet.core.run import Run, RunHead
+from callsheet.core.run import Changes, Run
 from callsheet.core.task import Task
 from callsheet.engine.catalog import Binding, Catalog, Unbound
 from callsheet.engine.requests import Request
 from callsheet.engine.scheduling.batch import Batch
-from callsheet.engine.scheduling.catch_up import catch_up
-from callsheet.engine.scheduling.claims import Claims
-from callsheet.engine.scheduling.dispatcher import Dispatcher
-from callsheet.engine.scheduling.in_flight import InFlight
+from callsheet.engine.scheduling.holdings import Holdings
 from callsheet.engine.scheduling.parking import Poisoned, park
 from callsheet.engine.scheduling.second_starts import refuse_another_start, was_deleted
 from callsheet.errors import NotFound, Refused, StoreError
 from callsheet.executors.runner import Attempt
-from callsheet.flow.nodes import Call, Work
-from callsheet.store.dialect import Conflict
-from callsheet.store.limits import HOLD_REASON, GateStore
+from callsheet.flow.nodes import Work
+from callsheet.store.dialect import Batches, Conflict
+from callsheet.store.limits import HOLD_REASON
 from callsheet.store.pruning import PruneStore
-from callsheet.store.runs import RunStore
-from callsheet.store.workers import Post, WorkerStore
+from callsheet.store.runs import RunStore, rows_of
+from callsheet.store.workers import Post
 
-__all__ = ["Batch", "Ledger", "refuse_another_start"]
-
-MOST_OWNED = 10_000  # runs of one flow in memory; further ones wait in the database
 _TICK = inputs.Tick()
+_needs_lock = attrgetter("needs_lock")
 
 
-class Ledger:
-    owns_runs = True
-
+class Ledger(Holdings):
     def __init__(self, store: RunStore, catalog: Catalog, deps: Any, only: Collection[str] | None = None) -> None:
-        self.store = store
-        self.catalog = catalog
-        self.only = only
-        self.claims = Claims(store, catalog)
-        self.dispatcher = Dispatcher(catalog, GateStore(store.db))
-        self.worker: str | None = None
-        self.may_start = False  # false for a client, while draining, and once the lease has lapsed
-        self.owned: dict[str, Run] = {}
-        self.attempts = InFlight(self.dispatcher, WorkerStore(store.db))
-        self.observers: list[Callable[[Run], None]] = []  # see each run just after a commit, and must not raise
+        super().__init__(store, catalog, only)
+        self.observers: list[Callable[[Changes], None]] = []  # called just after a commit, and must not raise
         self._deps = deps
-        self._owned_per_flow: Counter[str] = Counter()
-        self._dropped: set[str] = set()  # owned runs that a failed commit put out of memory
 
     def has_work(self) -> bool:
         return bool(self._dropped) or self.dispatcher.has_work(self.worker, self.may_start)
+
+    def is_due(self, now: float) -> bool:
+        """Whether a commit with no requests would do anything."""
+        return now >= self.next_dispatch or self.has_work()
 
     @property
     def next_dispatch(self) -> float:
@@ -81,119 +70,93 @@ class Ledger:
         """Work that no run's wake-up time announces. Only a fleet has any."""
         return []
 
-    def flows_with_room(self) -> list[str]:
-        return [name for name in self.catalog.names if self._owned_per_flow[name] < MOST_OWNED]
-
-    def serves(self, head: RunHead, now: float) -> bool:
-        if head.flow not in self.catalog.names or (self.only is not None and head.id not in self.only):
-            return False
-        return not self.claims.is_for_others(head.flow_hash, now)
-
     def commit(self, requests: Sequence[Request], now: float) -> Batch:
         """Sets `refusal` on the requests that were refused. After a StoreError, try the same requests again."""
         lock = self._needs_lock(requests)
         while True:
-            batch = Batch(now)
+            batch = Batch(now, self.worker, list(requests))
             try:
-                self._write(batch, requests, lock)
+                self._write(batch, lock)
             except Conflict:
-                self._discard(batch)
+                self._roll_back(batch)
             except Poisoned as poisoned:
-                self._discard(batch)
+                self._roll_back(batch)
                 if lock and poisoned.run in {request.run for request in requests} | self._dropped:
                     requests = self._park(poisoned, requests, now)
             except BaseException:
-                self._discard(batch)
-                self._dropped.update(batch.mine)
-                self.attempts.doubt(batch)
+                self.discard(batch, was_sent=True)
                 raise
             else:
-                self._accept(batch, requests)
+                self._accept(batch)
                 return batch
             lock = True
 
-    def _needs_lock(self, requests: Sequence[Request]) -> bool:
-        owned = self.owned
-        return bool(self._dropped) or any(r.needs_lock or (r.head is None and r.run not in owned) for r in requests)
-
-    def _write(self, batch: Batch, requests: Sequence[Request], lock: bool) -> None:
+    def may_decide_ahead(self, requests: Sequence[Request], now: float) -> bool:
+        """Whether a batch of these needs nothing of the database but one write."""
         for request in requests:
-            if request.head is not None:
-                self._keep_spec(request.head, batch.now)
-        gates = self.dispatcher.gates
-        names = self.dispatcher.begin(requests, self.worker, self.may_start, batch.now)
-        if lock or names or gates.hold_slots():
-            with self.store.db.transaction(write=True):
-                gates.lock(names, batch.now)
-                if lock:
-                    self._load(batch, {request.run for request in requests} | self._dropped)
-                    if new := [r.run for r in requests if r.needs_lock and r.head and r.run not in batch.runs]:
-                        batch.deleted = PruneStore(self.store.db).deleted(new)
-                self._decide_and_write(batch, requests, lock)
-        else:
-            self._decide_and_write(batch, requests, lock)
+            if request.head is None and (request.attempt is None or request.run not in self.owned):
+                return False
+        return not (self._needs_lock(requests) or self._gates_to_lock(requests, now) is not None)
 
-    def _keep_spec(self, head: RunHead, now: float) -> None:
-        version = self.catalog.version(head.flow_hash, self.store)
-        if not version.stored:
-            self.store.keep_spec(head.flow_hash, head.flow, self.catalog.flows[head.flow_hash].spec, now)
-            version.stored = True
+    def decide_ahead(self, batch: Batch, requests: Sequence[Request], now: float) -> None:
+        """Adds to a batch. It goes on through `seal_ahead`, a write and `settle`, or else to `discard`."""
+        batch.now = now
+        batch.requests += requests
+        self._keep_specs(requests, now)
+        self._decide(batch, requests, ())
 
-    def _load(self, batch: Batch, ids: Collection[str]) -> None:
-        heads = self.store.heads(ids, lock=True)
-        for id in sorted(ids):
-            if (run := self.owned.get(id)) is not None:
-                if id in heads and self._may_keep(heads[id]) and self._catch_up(batch, run, heads[id]):
-                    del heads[id]
-                    self._touch(batch, run)
-                else:
-                    self._dropped.add(id)
-                    self._evict(run)
-                    batch.runs.pop(id, None)
-                    batch.mine.discard(id)
-        rows = self.store.open_tasks(heads) if heads else {}
-        for id, head in heads.items():
-            with Poisoned.on_fault(id):
-                root = self.catalog.version(head.flow_hash, self.store).root
-                self._adopt(batch, Run(head, root, self.store, rows[id]))
+    def seal_ahead(self, batch: Batch) -> Batches:
+        """Leaves memory as if the rows had been written, ready for the next batch."""
+        rows = self._rows(batch, locked=False)
+        self._assume_written(batch)
+        return rows
 
-    def _may_keep(self, head: RunHead) -> bool:
-        return head.owner is not None and head.owner == self.worker
+    def settle(self, batch: Batch) -> None:
+        """The batch has landed."""
+        self._dropped.clear()
+        self.attempts.committed(batch)
+        for observer in self.observers:
+            for changes in batch.changes:
+                observer(changes)
+        batch.gates_changed = self.dispatcher.gates.committed(self.worker)
 
-    def _catch_up(self, batch: Batch, run: Run, head: RunHead) -> bool:
-        if head.version == run.head.version:
-            return True
-        self._touch(batch, run)  # so that it is dropped if this fails half-way
-        batch.caught_up.add(run.id)
-        try:
-            return catch_up(run, head, self.store)
-        except (StoreError, Conflict):
-            raise
-        except Exception:
-            return False  # loading it afresh parks it, if the fault is the run's
+    def discard(self, batch: Batch, *, was_sent: bool) -> None:
+        """One that was sent may have landed."""
+        self._roll_back(batch)
+        self._dropped.update(batch.mine)
+        if was_sent:
+            self.attempts.doubt(batch)
 
-    def _touch(self, batch: Batch, run: Run) -> None:
-        batch.runs[run.id] = run
-        batch.mine.add(run.id)
+    def _needs_lock(self, requests: Sequence[Request]) -> bool:
+        return bool(self._dropped) or any(map(_needs_lock, requests))
 
-    def _adopt(self, batch: Batch, run: Run) -> None:
-        batch.runs[run.id] = run
-        if self._takes(run.head, batch.now):
-            batch.mine.add(run.id)
-            if run.live:
-                self.attempts.recover(batch, run, self.worker, self._is_idempotent)
+    def _gates_to_lock(self, requests: Sequence[Request], now: float) -> set[str] | None:
+        """None if the gates need no transaction."""
+        names = self.dispatcher.begin(requests, self.worker, self.may_start, now)
+        return names if names or self.dispatcher.gates.hold_slots() else None
 
-    def _takes(self, head: RunHead, now: float) -> bool:
-        if head.owner is not None:
-            return head.owner == self.worker
-        return self.may_start and self.serves(head, now) and self._owned_per_flow[head.flow] < MOST_OWNED
+    def _write(self, batch: Batch, lock: bool) -> None:
+        requests = batch.requests
+        self._keep_specs(requests, batch.now)
+        gates = self._gates_to_lock(requests, batch.now)
+        if not lock and (absent := {r.run for r in requests if r.head is None and r.run not in self.owned}):
+            lock = gates is not None or not self._load_idle(batch, absent)
+        with self.store.db.transaction(write=True) if lock or gates is not None else nullcontext():
+            self.dispatcher.gates.lock(gates or (), batch.now)
+            if lock:
+                self._load(batch, {request.run for request in requests} | self._dropped)
+                if new := [r.run for r in requests if r.needs_lock and r.head and r.run not in batch.runs]:
+                    batch.deleted = PruneStore(self.store.db).deleted(new)
+            self._decide(batch, requests, sorted(batch.mine))
+            self._store_batch(batch, lock)
 
-    def _is_idempotent(self, run: Run, task: Task) -> bool:
-        """As far as this process's code knows."""
-        binding = self.catalog.bind(run.head, task.node) if isinstance(task.node, Call) else None
-        return not isinstance(binding, Binding) or binding.idempotent
+    def _keep_specs(self, requests: Sequence[Request], now: float) -> None:
+        for request in requests:
+            if (head := request.head) and not (version := self.catalog.version(head.flow_hash, self.store)).stored:
+                self.store.keep_spec(head.flow_hash, head.flow, self.catalog.flows[head.flow_hash].spec, now)
+                version.stored = True
 
-    def _decide_and_write(self, batch: Batch, requests: Sequence[Request], locked: bool) -> None:
+    def _decide(self, batch: Batch, requests: Sequence[Request], loaded: Sequence[str]) -> None:
         id = ""
         try:
             for request in requests:
@@ -201,7 +164,7 @@ class Ledger:
                 self._apply(batch, request)
             for id in sorted(self._dropped & batch.runs.keys()):
                 decide(batch.runs[id], _TICK, batch.now)
-            for id in sorted(batch.mine):
+            for id in sorted(batch.mine.intersection([request.run for request in requests]).union(loaded)):
                 self._enqueue(batch, batch.runs[id])
             self.dispatcher.catch_up(self.may_start)
             for run, task, breaker in self.dispatcher.stopped():
@@ -218,16 +181,19 @@ class Ledger:
             raise
         except Exception as error:
             raise Poisoned(id) from error
-        self._store_batch(batch, locked)
 
     def _seal(self, batch: Batch, run: Run, locked: bool) -> bool:
-        return batch.seal(run, self.worker, locked=locked, has_queued=self.dispatcher.has_queued(run))
+        return batch.seal(run, locked=locked, has_queued=self.dispatcher.has_queued(run))
 
-    def _store_batch(self, batch: Batch, locked: bool) -> None:
+    def _rows(self, batch: Batch, *, locked: bool) -> Batches:
         # In one order, so that two writers cannot deadlock.
         batch.written = [run for _, run in sorted(batch.runs.items()) if self._seal(batch, run, locked)]
+        return rows_of(batch.written, batch.receipts)
+
+    def _store_batch(self, batch: Batch, locked: bool) -> None:
+        rows = self._rows(batch, locked=locked)
         if batch.written:
-            self.store.write_if_unchanged(batch.written, batch.receipts)
+            self.store.write_if_unchanged(rows)
         if self.worker is not None:
             self.dispatcher.leave_queues(self.worker, self.may_start)
             self.dispatcher.gates.save(self.worker, batch.runs)
@@ -258,7 +224,7 @@ class Ledger:
                 assert isinstance(given, inputs.Start)
                 refuse_another_start(run.head, request.head, given.input, self.store, run.new_payloads)
                 given = _TICK
-            if request.id is not None and self._was_applied(batch, request.run, request.id):
+            if request.id is not None and self._was_applied(batch, request, request.id):
                 return
             decide(run, given, batch.now)
             if request.id is not None:
@@ -266,8 +232,10 @@ class Ledger:
         except Refused as refusal:
             request.refusal = refusal
 
-    def _was_applied(self, batch: Batch, run: str, id: str) -> bool:
-        return id in batch.receipts.get(run, ()) or self.store.has_receipt(run, id)
+    def _was_applied(self, batch: Batch, request: Request, id: str) -> bool:
+        if request.id_is_new and not request.needs_lock:
+            return False
+        return id in batch.receipts.get(request.run, ()) or self.store.has_receipt(request.run, id)
 
     def _enqueue(self, batch: Batch, run: Run) -> None:
         while run.offered:
@@ -300,29 +268,24 @@ class Ledger:
             self.dispatcher.admit(attempt, task)
             batch.started.append(attempt)
 
-    def _accept(self, batch: Batch, requests: Sequence[Request]) -> None:
-        self._dropped.clear()
-        launched = self.attempts
-        launched.committed(batch, requests)
+    def _accept(self, batch: Batch) -> None:
+        self._assume_written(batch)
+        self.settle(batch)
+
+    def _assume_written(self, batch: Batch) -> None:
         for id, run in batch.runs.items():
-            of_run = launched.get(id)
-            if of_run and (run.cancelled_work or self.owned.get(id) is not run or id in batch.caught_up):
-                launched.interrupt_unwanted(batch, run)
+            is_kept = self.owned.get(id) is run
             if run.cancelled_work:
                 batch.tell_others = True  # an executor may be running it
-            if of_run is not None and not of_run:
-                del launched[id]
-            for observer in self.observers:
-                observer(run)
-            run.committed()
+            if run.cancelled_work or id in batch.caught_up or (not is_kept and id in self.attempts):
+                batch.interrupting.append(run)
+            batch.changes.append(run.committed())
             if not self._may_keep(run.head):
                 self._evict(run)
-            elif id not in self.owned:
-                self.owned[id] = run
-                self._owned_per_flow[run.head.flow] += 1
-        batch.gates_changed = self.dispatcher.gates.committed(self.worker)
+            elif not is_kept:
+                self._keep(run)
 
-    def _discard(self, batch: Batch) -> None:
+    def _roll_back(self, batch: Batch) -> None:
         self.dispatcher.gates.roll_back()
         for attempt in batch.started:
             self.dispatcher.release(attempt)
@@ -330,12 +293,6 @@ class Ledger:
             if id in self.owned or id in self.attempts:
                 self._dropped.add(id)
             self._evict(run)
-
-    def _evict(self, run: Run) -> None:
-        self.dispatcher.forget(run)
-        if self.owned.get(run.id) is run:
-            del self.owned[run.id]
-            self._owned_per_flow[run.head.flow] -= 1
 
     def _park(self, poisoned: Poisoned, requests: Sequence[Request], now: float) -> list[Request]:
         refusal = park(self.store, poisoned, self.catalog.config.redact, now)
@@ -345,6 +302,4 @@ class Ledger:
                 request.refusal = refusal
                 if request.attempt is not None:
                     self.attempts.give_up(request.attempt)
-        if not self.attempts.get(poisoned.run, True):
-            del self.attempts[poisoned.run]
         return [request for request in requests if request.run != poisoned.run]

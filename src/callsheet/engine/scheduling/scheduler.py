@@ -20,16 +20,17 @@ from callsheet.engine.catalog import HOLD_REASONS
 from callsheet.engine.requests import Request
 from callsheet.engine.scheduling.batch import Batch
 from callsheet.engine.scheduling.ledger import Ledger
+from callsheet.engine.scheduling.pipeline import MOST_REQUESTS, Pipeline
 from callsheet.engine.scheduling.presence import Presence
 from callsheet.engine.scheduling.watchers import Answer, Watch, Watchers
 from callsheet.errors import StoreError
 from callsheet.executors.runner import Attempt, Runner
 from callsheet.executors.threads import Threads
 from callsheet.store.dialect import Conflict, Unavailable
+from callsheet.store.writer import Writer
 
 log = logging.getLogger("callsheet")
 
-MOST_REQUESTS = 1024  # per commit
 MOST_CLAIMS = 256  # per sweep
 SWEEP_SECONDS = 5.0  # the backstop for a lost hint
 BACKLOG_SWEEP_SECONDS = 0.1
@@ -51,6 +52,9 @@ class Scheduler:
         self._pending: list[Request] = []
         self._answers: list[Answer] = []
         self._watchers = Watchers(ledger.store, ledger.owned if ledger.owns_runs else {})
+        self._writer = Writer(ledger.store, self.wake)
+        self._pipeline = Pipeline(ledger, self._writer, self._act_on, self._launch)
+        self._unlaunched: list[Batch] = []
         self._next_sweep = 0.0
         self._release_held = True
         self._drain_until: float | None = None  # on the monotonic clock
@@ -102,7 +106,9 @@ class Scheduler:
         except Exception as error:
             log.critical("The scheduler stopped", exc_info=True)
             fault = error
-        self._answers += [(request.reply, fault or _closed()) for request in self._pending if request.reply]
+        self._writer.close()
+        unanswered = self._pipeline.requests() + self._pending
+        self._answers += [(request.reply, fault or _closed()) for request in unanswered if request.reply]
         self._watchers.abandon(fault or _closed(), self._answers)
         with suppress(RuntimeError):  # the loop has closed
             self._loop.call_soon_threadsafe(self._finish, fault)
@@ -121,9 +127,8 @@ class Scheduler:
                 self._sweep(now)
             if now >= ledger.next_look():
                 self._pending += ledger.look_around(now)
-            if self._pending or ledger.has_work() or now >= ledger.next_dispatch:
-                self._act_on(ledger.commit(self._pending, now))
-            self._watchers.poll(self._answers)
+            self._pipeline.advance(self._pending, now)
+            self._watchers.poll(self._answers, self._pipeline.being_written)
             self._outage = 0.0
         except (StoreError, Conflict) as error:
             self._endure(error)
@@ -138,7 +143,7 @@ class Scheduler:
         if self._outage:
             time.sleep(self._outage)
             return 0.0
-        if self.ledger.has_work():
+        if not self._inbox.empty() or self.ledger.has_work():
             return 0.0
         soonest = min(self.runner.next_deadline, self._watchers.next_poll, self._drain_until or math.inf)
         due = min(self._next_sweep, self.ledger.next_dispatch, self.ledger.next_look())
@@ -147,9 +152,9 @@ class Scheduler:
     def _receive(self, wait: float) -> None:
         """Never waits to fill a batch: load makes the batches."""
         inbox, pending = self._inbox, self._pending
-        with suppress(Empty):
-            message = inbox.get(timeout=wait) if wait > 0 else inbox.get_nowait()
-            while True:
+        try:
+            while wait > 0 or not inbox.empty():
+                message, wait = inbox.get(timeout=wait) if wait > 0 else inbox.get(), 0.0
                 if isinstance(message, Request):
                     pending.append(message)
                     if len(pending) >= MOST_REQUESTS and not self._outage:
@@ -158,7 +163,8 @@ class Scheduler:
                     self._watchers.add(message)
                 else:
                     message()
-                message = inbox.get_nowait()
+        except Empty:
+            return
 
     def _sweep(self, now: float) -> None:
         """Finds due timers, new runs, and owned runs that another process has changed."""
@@ -184,15 +190,8 @@ class Scheduler:
         ledger = self.ledger
         for attempt in batch.interrupted:
             self.runner.interrupt(attempt)
-        self._answers += [(request.reply, request.refusal) for request in self._pending if request.reply]
-        if batch.started:
-            self._answer()  # first, so that a caller who streams straight after `start` misses no token
-            if self.presence is not None and self.presence.holds_lease() and self.presence.id == ledger.worker:
-                self.runner.launch(batch.started)
-            else:  # frozen since the commit, so the runs may have another owner by now
-                for attempt in batch.started:
-                    self._report(attempt, Outcome("unstarted"))
-        self._pending = []
+        self._answers += [(request.reply, request.refusal) for request in batch.requests if request.reply]
+        self._unlaunched.append(batch)
         others_have_work = batch.gates_changed or batch.tell_others
         for run in batch.written:
             self._watchers.on_commit(run, self._answers)
@@ -206,6 +205,16 @@ class Scheduler:
                 self._next_sweep = min(self._next_sweep, batch.now + BACKLOG_SWEEP_SECONDS)
         if others_have_work:
             ledger.store.db.hint(but=ledger.worker)
+
+    def _launch(self) -> None:
+        self._answer()  # first, so that a caller who streams straight after `start` misses no token
+        while self._unlaunched:
+            batch, presence = self._unlaunched.pop(0), self.presence
+            if presence is not None and presence.holds_lease() and presence.id == batch.worker:
+                self.runner.launch(batch.started)
+            else:  # frozen since the commit, so the runs may have another owner by now
+                for attempt in batch.started:
+                    self._report(attempt, Outcome("unstarted"))
 
     def _endure(self, error: Exception) -> None:
         """Outcomes are held until they are stored. Callers are told once waiting looks hopeless."""
@@ -234,7 +243,8 @@ class Scheduler:
                 for attempt in attempts.values():
                     self._give_up_on(attempt)
         # A database that stays away cannot keep the process from leaving: its runs are recovered as after a crash.
-        return overdue > 2.0 or not (self._pending or self.ledger.attempts or not self._inbox.empty())
+        is_idle = self._pipeline.is_empty and self._inbox.empty() and not (self._pending or self.ledger.attempts)
+        return overdue > 2.0 or is_idle
 
     def _give_up_on(self, attempt: Attempt) -> None:
         if not attempt.command.idempotent:

@@ -6,9 +6,9 @@ import asyncio
 import math
 import time
 from collections.abc import Container
-from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+from msgspec import Struct
 from pydantic_core import to_json
 
 from callsheet.core.run import Run
@@ -22,8 +22,7 @@ FIRST_POLL = 0.005
 SLOWEST_POLL = 0.25
 
 
-@dataclass(slots=True)
-class Watch:
+class Watch(Struct):
     """Answered with the run's state and the bytes of its output."""
 
     run: str
@@ -54,10 +53,10 @@ class Watchers:
         if state != RUNNING and run.id in self._watches:
             self._answer(run.id, state, to_json(run.output(run.root)) if state == SUCCEEDED else None, answers)
 
-    def poll(self, answers: list[Answer]) -> None:
+    def poll(self, answers: list[Answer], being_written: Container[str]) -> None:
         began = time.monotonic()
         if began >= self.next_poll:
-            self._unchecked.update(run for run in self._watches if run not in self._owned)
+            self._unchecked.update(run for run in self._watches if run not in self._owned and run not in being_written)
             self._interval = min(self._interval * 1.5, SLOWEST_POLL)
             self.next_poll = began + self._interval + 1e-4 * len(self._unchecked) if self._watches else math.inf
         if not self._unchecked:

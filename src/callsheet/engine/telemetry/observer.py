@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from queue import SimpleQueue
 
 from callsheet.core.events import Entry
-from callsheet.core.run import Run, RunHead
+from callsheet.core.run import Changes, RunHead
 from callsheet.core.states import FINISHED
 from callsheet.engine.reading.intervals import Ended, Fold, Spent, Stretch
 from callsheet.flow.nodes import Node
@@ -40,15 +40,13 @@ class Observer:
         self.consumers: list[Callable[[Commit], None]] = []
         self._pool = pool
         self._folds: OrderedDict[str, Fold] = OrderedDict()
-        self._inbox: SimpleQueue[tuple[RunHead, Node, list[Entry], dict[str, bytes]] | threading.Event | None]
-        self._inbox = SimpleQueue()
+        self._inbox: SimpleQueue[Changes | threading.Event | None] = SimpleQueue()
         self._thread = threading.Thread(target=self._serve, name="callsheet-telemetry", daemon=True)
         self._thread.start()
 
-    def __call__(self, run: Run) -> None:
-        """The run lets go of this list and dict after a commit, and the used parts of its head never change."""
-        if run.events and self._inbox.qsize() < MOST_WAITING:
-            self._inbox.put((run.head, run.root.node, run.events, run.new_payloads))
+    def __call__(self, changes: Changes) -> None:
+        if changes.events and self._inbox.qsize() < MOST_WAITING:
+            self._inbox.put(changes)
 
     def catch_up(self, timeout: float) -> None:
         """Waits until what has been committed so far is seen."""
@@ -66,9 +64,9 @@ class Observer:
                 message.set()
                 continue
             try:
-                self._observe(*message)
+                self._observe(message.head, message.flow, message.events, message.payloads)
             except Exception as error:
-                log.warning("Telemetry of run %s is incomplete: %s", message[0].id, type(error).__name__)
+                log.warning("Telemetry of run %s is incomplete: %s", message.head.id, type(error).__name__)
 
     def _observe(self, head: RunHead, root: Node, events: list[Entry], payloads: dict[str, bytes]) -> None:
         key = head.span_id + head.id  # a deleted run's id may be used again

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from callsheet.core import paths
 from callsheet.core.run import Run
-from callsheet.core.scope import map_items
+from callsheet.core.scope import map_memo
 from callsheet.engine.engine import Engine
 from callsheet.engine.reading import inspection
 from callsheet.engine.views import RunView, TaskDetail, TaskView
@@ -72,6 +72,6 @@ def _subjects(
     run = Run(store.heads([id])[id], flow, store, store.tasks(id, [""]))
     items: list[Json] = []
     with suppress(ExpressionError, Violation):  # the map's own error says why
-        items = map_items(run, run.at(path), node)
+        items = map_memo(run, run.at(path), node).items
     keys = {child.path: paths.split(child.path)[-1] for child in children}
     return {path: brief(items[key], 80) for path, key in keys.items() if isinstance(key, int) and key < len(items)}

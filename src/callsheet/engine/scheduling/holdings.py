@@ -1,0 +1,127 @@
+"""The runs that a process keeps in memory: which it takes on, loading them, and letting them go."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection
+
+from callsheet.core.run import Run, RunHead, TaskRow
+from callsheet.core.task import Task
+from callsheet.engine.catalog import Binding, Catalog
+from callsheet.engine.scheduling.batch import Batch
+from callsheet.engine.scheduling.catch_up import catch_up
+from callsheet.engine.scheduling.claims import Claims
+from callsheet.engine.scheduling.dispatcher import Dispatcher
+from callsheet.engine.scheduling.in_flight import InFlight
+from callsheet.engine.scheduling.parking import Poisoned
+from callsheet.errors import StoreError
+from callsheet.flow.nodes import Call
+from callsheet.store.dialect import Conflict
+from callsheet.store.limits import GateStore
+from callsheet.store.runs import RunStore
+from callsheet.store.workers import WorkerStore
+
+MOST_OWNED = 10_000  # runs of one flow in memory; further ones wait in the database
+
+
+class Holdings:
+    """See `Ledger`, which adds the deciding and committing."""
+
+    owns_runs = True
+
+    def __init__(self, store: RunStore, catalog: Catalog, only: Collection[str] | None) -> None:
+        self.store = store
+        self.catalog = catalog
+        self.only = only
+        self.claims = Claims(store, catalog)
+        self.dispatcher = Dispatcher(catalog, GateStore(store.db))
+        self.worker: str | None = None
+        self.may_start = False  # false for a client, while draining, and once the lease has lapsed
+        self.owned: dict[str, Run] = {}
+        self.attempts = InFlight(self.dispatcher, WorkerStore(store.db))
+        self._owned_per_flow: Counter[str] = Counter()
+        self._dropped: set[str] = set()  # owned runs that a failed commit put out of memory
+
+    def flows_with_room(self) -> list[str]:
+        return [name for name in self.catalog.names if self._owned_per_flow[name] < MOST_OWNED]
+
+    def serves(self, head: RunHead, now: float) -> bool:
+        if head.flow not in self.catalog.names or (self.only is not None and head.id not in self.only):
+            return False
+        return not self.claims.is_for_others(head.flow_hash, now)
+
+    def _load_idle(self, batch: Batch, ids: Collection[str]) -> bool:
+        """Without a lock, since nobody else is likely to write a run that only waits. False if any does more."""
+        found = self.store.idle(ids)
+        if len(found) < len(ids):
+            return False
+        for _, (head, rows) in sorted(found.items()):
+            self._restore(batch, head, rows)
+        batch.just_read = ids
+        return True
+
+    def _load(self, batch: Batch, ids: Collection[str]) -> None:
+        heads = self.store.heads(ids, lock=True)
+        for id in sorted(ids):
+            if (run := self.owned.get(id)) is not None:
+                if id in heads and self._may_keep(heads[id]) and self._catch_up(batch, run, heads[id]):
+                    del heads[id]
+                    self._touch(batch, run)
+                else:
+                    self._dropped.add(id)
+                    self._evict(run)
+                    batch.runs.pop(id, None)
+                    batch.mine.discard(id)
+        rows = self.store.open_tasks(heads) if heads else {}
+        for id, head in heads.items():
+            self._restore(batch, head, rows[id])
+
+    def _restore(self, batch: Batch, head: RunHead, rows: list[TaskRow]) -> None:
+        with Poisoned.on_fault(head.id):
+            self._adopt(batch, Run(head, self.catalog.version(head.flow_hash, self.store).root, self.store, rows))
+
+    def _may_keep(self, head: RunHead) -> bool:
+        return head.owner is not None and head.owner == self.worker
+
+    def _catch_up(self, batch: Batch, run: Run, head: RunHead) -> bool:
+        if head.version == run.head.version:
+            return True
+        self._touch(batch, run)  # so that it is dropped if this fails half-way
+        batch.caught_up.add(run.id)
+        try:
+            return catch_up(run, head, self.store)
+        except (StoreError, Conflict):
+            raise
+        except Exception:
+            return False  # loading it afresh parks it, if the fault is the run's
+
+    def _touch(self, batch: Batch, run: Run) -> None:
+        batch.runs[run.id] = run
+        batch.mine.add(run.id)
+
+    def _adopt(self, batch: Batch, run: Run) -> None:
+        batch.runs[run.id] = run
+        if self._takes(run.head, batch.now):
+            batch.mine.add(run.id)
+            if run.live:
+                self.attempts.recover(batch, run, self.worker, self._is_idempotent)
+
+    def _takes(self, head: RunHead, now: float) -> bool:
+        if head.owner is not None:
+            return head.owner == self.worker
+        return self.may_start and self.serves(head, now) and self._owned_per_flow[head.flow] < MOST_OWNED
+
+    def _is_idempotent(self, run: Run, task: Task) -> bool:
+        """As far as this process's code knows."""
+        binding = self.catalog.bind(run.head, task.node) if isinstance(task.node, Call) else None
+        return not isinstance(binding, Binding) or binding.idempotent
+
+    def _keep(self, run: Run) -> None:
+        self.owned[run.id] = run
+        self._owned_per_flow[run.head.flow] += 1
+
+    def _evict(self, run: Run) -> None:
+        self.dispatcher.forget(run)
+        if self.owned.get(run.id) is run:
+            del self.owned[run.id]
+            self._owned_per_flow[run.head.flow] -= 1

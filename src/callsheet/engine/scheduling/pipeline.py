@@ -1,0 +1,138 @@
+"""Decides the next batch while the last is being written.
+
+Only starts, and outcomes for runs in memory, go this way. A batch is sent once the one before it has landed, and
+nothing follows from it until it has landed too. If a write fails, whatever was decided on top of it is thrown away.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Container
+from contextlib import suppress
+from typing import Protocol
+
+from callsheet.engine.requests import Request
+from callsheet.engine.scheduling.batch import Batch
+from callsheet.engine.scheduling.ledger import Ledger
+from callsheet.engine.scheduling.parking import Poisoned
+from callsheet.errors import StoreError
+from callsheet.store.dialect import Batches, Conflict
+
+MOST_REQUESTS = 1024  # per commit
+STRIDE = 16  # requests decided between looks at the writer; half of a map's default concurrency
+
+
+class Writes(Protocol):
+    """See `store.writer.Writer`."""
+
+    quickest: float
+
+    def begin(self, rows: Batches) -> None: ...
+
+    def has_ended(self) -> bool: ...
+
+    def finish(self) -> None: ...
+
+
+class Pipeline:
+    """`landed` sees each committed batch, in order. `launch` follows it once the writer has been given more to do."""
+
+    def __init__(
+        self, ledger: Ledger, writer: Writes, landed: Callable[[Batch], None], launch: Callable[[], None]
+    ) -> None:
+        self.stride = STRIDE
+        self._ledger = ledger
+        self._writer = writer
+        self._landed = landed
+        self._launch = launch
+        self._sent: Batch | None = None
+        self._open: Batch | None = None
+        self._opened = 0.0
+        self._failed: Batch | None = None
+
+    @property
+    def is_empty(self) -> bool:
+        return self._sent is None and self._open is None
+
+    @property
+    def being_written(self) -> Container[str]:
+        return () if self._sent is None else self._sent.runs
+
+    def requests(self) -> list[Request]:
+        return [request for batch in (self._sent, self._open) if batch for request in batch.requests]
+
+    def advance(self, pending: list[Request], now: float) -> None:
+        """Takes the requests out of `pending`. After a StoreError, all that have not landed are in it again."""
+        ledger = self._ledger
+        try:
+            self._move_on(has_more=bool(pending))
+            if not (pending or ledger.is_due(now)) or self._decide_ahead(pending, now):
+                return
+            while not self.is_empty:
+                self._move_on(wait=True)
+        except (Conflict, Poisoned):
+            self._take_back(pending)
+        except BaseException:
+            self._take_back(pending)
+            raise
+        batch = ledger.commit(pending, now)
+        pending.clear()
+        self._landed(batch)
+        self._launch()
+
+    def _decide_ahead(self, pending: list[Request], now: float) -> bool:
+        """False if what is left needs the database to itself, or has nothing to overlap with."""
+        ledger, stride = self._ledger, self.stride
+        if self.is_empty and max(len(pending), ledger.dispatcher.in_flight) <= stride:
+            return False
+        if len(pending) > stride and not ledger.may_decide_ahead(pending, now):
+            return False
+        while ledger.may_decide_ahead(requests := pending[:stride], now):
+            if self._open is None:
+                self._open, self._opened = Batch(now, ledger.worker), time.monotonic()
+            elif self._open.worker != ledger.worker:
+                break
+            del pending[:stride]
+            ledger.decide_ahead(self._open, requests, now)
+            is_full = len(self._open.requests) >= MOST_REQUESTS
+            self._move_on(has_more=bool(pending) and not is_full, wait=is_full)
+            if not pending:
+                return True
+        return False
+
+    def _move_on(self, *, has_more: bool = False, wait: bool = False) -> None:
+        if self._sent is not None:
+            if not (wait or self._writer.has_ended()):
+                return
+            self._land(self._sent)
+        # Splitting what is waiting costs a commit, which pays only if there is as much deciding to do beside it.
+        if self._open is not None and not (has_more and time.monotonic() - self._opened < self._writer.quickest):
+            self._send(self._open)
+        self._launch()
+
+    def _send(self, batch: Batch) -> None:
+        rows = self._ledger.seal_ahead(batch)
+        self._sent, self._open = batch, None
+        self._writer.begin(rows)
+        if batch.interrupting:  # which attempts to stop is read from the runs, so they must stay as they are
+            self._launch()
+            self._land(batch)
+
+    def _land(self, batch: Batch) -> None:
+        self._sent, self._failed = None, batch
+        self._writer.finish()
+        self._failed = None
+        self._ledger.settle(batch)
+        self._landed(batch)
+
+    def _take_back(self, pending: list[Request]) -> None:
+        if self._sent is not None:
+            with suppress(StoreError, Conflict):  # a fault that lasts comes up again on the second try
+                self._land(self._sent)
+        for batch in filter(None, (self._open, self._failed)):
+            self._ledger.discard(batch, was_sent=batch is self._failed)
+            for request in batch.requests:
+                request.needs_lock = True
+            pending[:0] = batch.requests
+        self._open = self._failed = None
+        self._launch()
