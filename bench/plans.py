@@ -41,6 +41,8 @@ def hot_queries(db: Dialect) -> dict[str, Callable[[], object]]:
     paths = ["m[1]", "m[500]", "m[77]"]
     return {
         "lock runs": lambda: runs.heads(ids, lock=True),
+        "a glance": lambda: runs.glance(ids),
+        "all tasks": lambda: runs.all_tasks(OPEN_RUNS[:3]),
         "open tasks": lambda: runs.open_tasks(ids),
         "tasks by path": lambda: runs.tasks(BIG_RUN, paths),
         "tasks below one": lambda: runs.tasks_below(BIG_RUN, "m[77]"),
@@ -120,8 +122,10 @@ def _work(db: Dialect, sql: str, params: Row) -> tuple[int, str | None]:
         db._db.set_progress_handler(None)
         plan = "; ".join(row[-1] for row in db.query(f"explain query plan {sql}", *params))
         return len(steps), plan if len(steps) > MOST_INSTRUCTIONS else None
-    rows = _rows_read(db.query(f"explain (analyze, format json) {sql}", *params)[0][0][0]["Plan"])
-    return rows, "\n".join(row[0] for row in db.query(f"explain {sql}", *params)) if rows > MOST_ROWS else None
+    settings, _, sql = sql.rpartition(";")
+    rows = _rows_read(db.query(f"{settings}; explain (analyze, format json) {sql}", *params)[0][0][0]["Plan"])
+    plan = db.query(f"{settings}; explain {sql}", *params) if rows > MOST_ROWS else []
+    return rows, "\n".join(line for (line,) in plan) or None
 
 
 def _median_ms(query: Callable[[], object]) -> float:

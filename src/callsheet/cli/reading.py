@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import replace
 from datetime import datetime
 from typing import TYPE_CHECKING, Annotated
@@ -27,7 +27,7 @@ Since = Annotated[str | None, typer.Option(metavar="WHEN", help=f"From {_WHEN}."
 
 
 @command()
-async def ls(
+def ls(
     session: Session,
     flow: Flow = None,
     state: Annotated[str | None, typer.Option("--state", metavar="STATE", help="Only runs in this state.")] = None,
@@ -35,17 +35,21 @@ async def ls(
 ) -> None:
     """List runs, newest first."""
     from callsheet.cli.report import local_time
+    from callsheet.config import Config
     from callsheet.core.states import RUN_STATES
-    from callsheet.engine.starts import check_name
+    from callsheet.engine.names import check_name
+    from callsheet.engine.reading.listing import page_of_runs
+    from callsheet.store.connect import connect
+    from callsheet.store.runs import RunStore
 
     if state is not None and state.upper() not in RUN_STATES:
         raise Refused(f"--state is one of {', '.join(RUN_STATES)}.{did_you_mean(state.upper(), RUN_STATES)}")
     if flow is not None:
         check_name(flow, "A flow's name")
     found = []
-    with suppress(NotFound):  # no database yet
-        async with session.client() as engine:
-            found = await engine.runs(flow, state, limit + 1)
+    # With no engine, whose import would take a third of the time. NotFound is a database that is not there yet.
+    with suppress(NotFound), closing(connect(Config.load().database(session.db), create=False)) as db:
+        found = page_of_runs(RunStore(db), flow=flow, state=state, limit=limit + 1).runs
     runs = found[:limit]
     rows = [(run.id, run.flow, run.state, local_time(run.created), local_time(run.updated)) for run in runs]
     table = columns([("RUN", "FLOW", "STATE", "STARTED", "UPDATED"), *rows]) if rows else []

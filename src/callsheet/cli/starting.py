@@ -12,7 +12,8 @@ from dataclasses import dataclass
 from callsheet.cli.arguments import parse_json, read_bytes
 from callsheet.cli.terminal import counted
 from callsheet.engine.engine import Engine
-from callsheet.engine.starts import check_name, start_request
+from callsheet.engine.names import check_name
+from callsheet.engine.starts import start_request
 from callsheet.errors import Refused
 from callsheet.flow.definition import Definition
 from callsheet.flow.faults import MAX_FAULTS, SAVE_AS_UTF8

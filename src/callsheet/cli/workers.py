@@ -19,7 +19,7 @@ async def workers(
     with_gone: Annotated[bool, typer.Option("--all", help="Also those that left in the last week.")] = False,
 ) -> None:
     """List the workers, with their flows and how many runs each is driving."""
-    from callsheet.engine.reading.listing import describe_workers
+    from callsheet.engine.reading.workers import describe_workers
 
     found = []
     with suppress(NotFound):  # no database yet

@@ -46,7 +46,7 @@ def start(d: Decision, task: Task, worker: str, *, idempotent: bool, rates: Rate
     assert isinstance(node, Work)
     try:
         memory = namespaces_of(run, task)
-        inputs = encode(scope.evaluate(run, task, node.args), "input")
+        inputs = encode(scope.evaluate(run, task, node.args), "input", trusted=type(node) is Call)
     except (ExpressionError, Violation) as error:
         d.move(task, "start")
         failure.fail(d, task, failure.describe(d, task, error))

@@ -22,7 +22,7 @@ Status: TypeAlias = Literal[
 ]
 
 
-class Command(Struct):
+class Command(Struct, gc=False):
     """One attempt. `ticket` is the seq of the event that started it, and so is unique within the run."""
 
     run: str
@@ -60,7 +60,7 @@ class Command(Struct):
         return f"00-{self.trace_id}-{self.span_id}-01"
 
 
-class Outcome(Struct):
+class Outcome(Struct, gc=False):
     """`error` has `type`, `message` and perhaps `traceback`. `usage` has counters that add up.
 
     `over` is false while the attempt may still be running, as a thread past its deadline does.

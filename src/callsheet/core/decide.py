@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from callsheet.core import attempts, budgets, failure, fork, inputs, rerun, resolution
+from callsheet.core import attempts, budgets, failure, fork, inputs, rerun, resolution, scope
 from callsheet.core.approvals import votes
 from callsheet.core.decision import Decision
 from callsheet.core.kinds import KINDS, wait
@@ -50,6 +50,7 @@ def _start(d: Decision, given: inputs.Start) -> None:
         mailbox = [[event, d.run.keep(data)] for event, data in given.mailbox]
         d.note(d.run.root, "fork", forked_from=given.parent, mailbox=mailbox)
         fork.inherit(d, given.heirlooms)
+    scope.block_memo(d.run.root).given = given.input  # or a first step that has to queue would read it back
     d.begin(d.run.root)
 
 

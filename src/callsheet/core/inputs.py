@@ -28,7 +28,7 @@ class Heirloom(Struct):
     level: int | None = None  # of an approval that is kept: where it was decided
 
 
-class Start(Struct):
+class Start(Struct, gc=False):
     """The last four are a fork's."""
 
     input: bytes
@@ -39,7 +39,7 @@ class Start(Struct):
     starters: Sequence[str] = ()
 
 
-class Report(Struct):
+class Report(Struct, gc=False):
     task: str
     ticket: int
     outcome: Outcome

@@ -37,7 +37,7 @@ class History(Protocol):
         """A group's people, or just `name` if it is no group."""
 
 
-class RunHead(Struct):
+class RunHead(Struct, gc=False):
     """A run's row. `version` counts its commits, and so fences stale copies."""
 
     id: str
@@ -59,7 +59,7 @@ class RunHead(Struct):
     version: int = 0
 
 
-class Changes(Struct):
+class Changes(Struct, gc=False):
     """What one commit added to a run. The head's identity holds still, but its state moves on."""
 
     head: RunHead
@@ -70,7 +70,10 @@ class Changes(Struct):
 
 
 class Run:
-    def __init__(self, head: RunHead, flow: FlowBlock, history: History, rows: Sequence[TaskRow] = ()) -> None:
+    def __init__(
+        self, head: RunHead, flow: FlowBlock, history: History, rows: Sequence[TaskRow] = (), *, is_whole: bool = False
+    ) -> None:
+        """`is_whole` says that `rows` are all of the run's tasks."""
         self.head = head
         self.id = head.id
         self.history = history
@@ -91,7 +94,7 @@ class Run:
         self.relisted = True  # its state, owner or wake-up time has changed, and so its place in the store's indexes
         self.cancelled_work = False  # an attempt in flight is no longer wanted
         if rows:
-            self._restore(rows)
+            self._restore(rows, self.root if is_whole else None)
 
     @property
     def state(self) -> str:

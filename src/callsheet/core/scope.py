@@ -14,15 +14,16 @@ from callsheet.core.teams.arguments import arguments
 from callsheet.flow.nodes import Block, FlowBlock, Loop, Map
 from callsheet.flow.teams import ARGS, BRIEFING, Gate, Team
 from callsheet.flow.template import ExpressionError, Template
-from callsheet.flow.values import Json, JsonObject, Violation
+from callsheet.flow.values import Json, JsonObject, Violation, decode
 
 
-class BlockMemo(Struct):
+class BlockMemo(Struct, gc=False):
     unfinished: set[str] | None = None
+    given: bytes | None = None  # a new run's input, until it is needed
     constants: JsonObject | None = None
 
 
-class MapMemo(Struct):
+class MapMemo(Struct, gc=False):
     items: list[Json]
     outputs: dict[int, Json]  # of the items that were seen to finish, whose tasks need not stay in memory
 
@@ -55,7 +56,8 @@ def flow_constants(run: Run, task: Task, node: FlowBlock) -> JsonObject:
     memo = block_memo(task)
     if memo.constants is None:
         if node.args is None:
-            given = run.read(task.input)
+            given = decode(memo.given) if memo.given else run.read(task.input)
+            memo.given = None
         else:
             given = node.input.admit(evaluate(run, task, node.args), "input", extra="refuse")
         memo.constants = {"input": given, "shared": node.shared.evaluate({"input": given}.__getitem__)}

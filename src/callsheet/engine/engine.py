@@ -11,6 +11,7 @@ from callsheet.core import inputs
 from callsheet.engine.budgets import refuse_unpriced
 from callsheet.engine.for_steps.memory import named_memory
 from callsheet.engine.handle import RunHandle
+from callsheet.engine.names import check_name
 from callsheet.engine.operations import approvals, breakers, bulk, keeping
 from callsheet.engine.operations.people import People
 from callsheet.engine.operations.publishing import Publications
@@ -22,7 +23,7 @@ from callsheet.engine.reading.listing import page_of_runs
 from callsheet.engine.reading.stats import FlowStats, flow_stats
 from callsheet.engine.runtime import Runtime
 from callsheet.engine.scheduling.second_starts import refuse_another_start, was_deleted
-from callsheet.engine.starts import check_name, start_request
+from callsheet.engine.starts import start_request
 from callsheet.engine.views import EventView, RunSummary
 from callsheet.errors import NotFound, Refused, did_you_mean, missing_extra
 from callsheet.executors.memory import Memory
@@ -126,7 +127,7 @@ class Engine(Runtime):
 
     async def runs(self, flow: str | None = None, state: str | None = None, limit: int = 50) -> list[RunSummary]:
         """Newest first."""
-        return (await page_of_runs(self, flow=flow, state=state, limit=limit)).runs
+        return await self.read(lambda store: page_of_runs(store, flow=flow, state=state, limit=limit).runs)
 
     async def stats(
         self, flow: str | None = None, *, since: float | None = None, sample: int | None = None

@@ -11,6 +11,7 @@ from callsheet.core import inputs
 from callsheet.core.states import SUCCEEDED
 from callsheet.engine.budgets import wanted_limits
 from callsheet.engine.for_steps.streams import Token
+from callsheet.engine.names import check_name, check_path
 from callsheet.engine.operations import approvals, forks
 from callsheet.engine.operations.deciding import UNEDITED, Deciding
 from callsheet.engine.reading import inspection
@@ -18,7 +19,7 @@ from callsheet.engine.reading.feed_events import event_views
 from callsheet.engine.reading.stats import FlowStats, run_stats
 from callsheet.engine.reading.timeline import Timeline, timeline
 from callsheet.engine.requests import Request
-from callsheet.engine.starts import as_json, check_name, check_path
+from callsheet.engine.starts import as_json
 from callsheet.engine.views import EventView, ForkPlan, RunView, TaskDetail, TaskView
 from callsheet.errors import Refused, RunFailed
 from callsheet.flow.definition import Definition

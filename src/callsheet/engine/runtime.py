@@ -15,6 +15,7 @@ from callsheet.engine.catalog import Catalog
 from callsheet.engine.fleet.joining import CONCURRENCY, Role
 from callsheet.engine.for_steps.services import StoreServices
 from callsheet.engine.for_steps.streams import Streams
+from callsheet.engine.garbage import fewer_full_collections
 from callsheet.engine.notifying import Notices
 from callsheet.engine.requests import Request
 from callsheet.engine.resources import refuse_missing_resources
@@ -96,6 +97,7 @@ class Runtime:
             scheduler = Scheduler(ledger, asyncio.get_running_loop(), self._threads, self.clock)
             presence, on_hint = None, self._on_hint(scheduler.look_for_work)
             if self._is_worker:
+                stack.enter_context(fewer_full_collections())
                 await asyncio.to_thread(self.catalog.prepare)
                 presence = await asyncio.to_thread(
                     lambda: Presence(

@@ -7,12 +7,12 @@ import re
 
 from callsheet.core import inputs
 from callsheet.core.run import RunHead
+from callsheet.engine.names import check_name
 from callsheet.engine.requests import Request
 from callsheet.errors import Refused
 from callsheet.flow.definition import Definition
 from callsheet.flow.values import Json, Violation, decode, digest, encode
 
-MAX_NAME = 200
 MAX_PRIORITY = 100
 _TRACEPARENT = re.compile(r"[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-(?!0{16})([0-9a-f]{16})-[0-9a-f]{2}")
 
@@ -56,17 +56,3 @@ def as_json(value: object, name: str) -> Json:
         return decode(encode(value, name))
     except Violation as violation:
         raise Refused(str(violation)) from None
-
-
-def check_name(name: object, subject: str) -> str:
-    if not isinstance(name, str) or not 0 < len(name) <= MAX_NAME or not name.isprintable() or name != name.strip():
-        raise Refused(
-            f"{subject} is 1 to {MAX_NAME} printable characters with no space at either end, not {name!r:.220}."
-        )
-    return name
-
-
-def check_path(path: str) -> str:
-    if not isinstance(path, str) or not path.isprintable():
-        raise Refused(f"{path!r:.220} is not a task's path.")
-    return path

@@ -26,8 +26,11 @@ class TooLarge(Violation):
     """Trying again would not make it fit."""
 
 
-def encode(value: Json, name: str = "value") -> bytes:
-    """The bytes that are stored for `value`, which is certain to decode again."""
+def encode(value: Json, name: str = "value", *, trusted: bool = False) -> bytes:
+    """The bytes that are stored for `value`, which is certain to decode again.
+
+    That takes a decode to prove. A `trusted` value has been proved in parts, or its reader will report it.
+    """
     try:
         data = to_json(value)
     except (PydanticSerializationError, ValueError) as error:
@@ -35,7 +38,7 @@ def encode(value: Json, name: str = "value") -> bytes:
     if len(data) > MAX_VALUE_BYTES:
         size = f"{name} is {len(data) / 2**20:.0f} MiB; the limit is {MAX_VALUE_BYTES // 2**20} MiB"
         raise TooLarge(f"{size}. Pass bulk data as a cs.Artifact")
-    if len(data) > _SHORT or may_be_non_finite(data):
+    if (len(data) > _SHORT and not trusted) or may_be_non_finite(data):
         try:
             from_json(data, allow_inf_nan=False)
         except ValueError as error:

@@ -14,7 +14,7 @@ from fastapi import HTTPException, Request
 from starlette.concurrency import run_in_threadpool
 
 from callsheet.engine.engine import Engine
-from callsheet.engine.starts import check_name
+from callsheet.engine.names import check_name
 from callsheet.errors import NotFound
 from callsheet.server.access import Principal
 

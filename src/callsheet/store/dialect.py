@@ -75,6 +75,9 @@ class Dialect(Protocol):
 
     def query(self, sql: str, *params: Any) -> list[Row]: ...
 
+    def query_by_key(self, sql: str, *params: Any) -> list[Row]:
+        """For a frequent query that has only one sensible plan, whatever the tables hold. The plan is kept."""
+
     def transaction(self, *, write: bool) -> AbstractContextManager[None]:
         """Reads see one snapshot unless `write` is set."""
 

@@ -1,6 +1,6 @@
 """PostgreSQL: a schema of its own, and no setting that outlives a transaction, so that a pooler may sit in between.
 
-Reads are never prepared. Each is planned for its values and for the tables as they are now.
+But for `query_by_key`, each read is planned for its values and for the tables as they are now.
 """
 
 from __future__ import annotations
@@ -79,6 +79,14 @@ class Postgres:
             result = self._link.run(b"".join(script))
             adapt.set_pgresult(result)
             return adapt.load_rows(0, result.ntuples, tuple)
+
+    def query_by_key(self, sql: str, *params: Any) -> list[Row]:
+        with self.lock:
+            self._connection()
+            if self._link.direct:
+                name = self._link.prepared(_numbered(sql), within=_SETTINGS.encode()).decode()
+                sql = f'set local plan_cache_mode = force_generic_plan; execute "{name}"({",".join("?" * len(params))})'
+            return self.query(sql, *params)
 
     @contextmanager
     def transaction(self, *, write: bool) -> Iterator[None]:
@@ -164,6 +172,12 @@ class Postgres:
             if self._listener is not None:
                 self._listener.close()
             self._link.close()
+
+
+@cache
+def _numbered(sql: str) -> bytes:
+    first, *pieces = sql.split("?")
+    return "".join([first, *(f"${number}{piece}" for number, piece in enumerate(pieces, 1))]).encode()
 
 
 @cache

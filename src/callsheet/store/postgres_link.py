@@ -81,7 +81,7 @@ class Link:
         if not self.direct:
             self._checked(lambda pgconn: pgconn.exec_params(statement, params, None, formats))
             return
-        name = self._prepared.get(statement) or self._prepare(statement)
+        name = self.prepared(statement)
         self._checked(lambda pgconn: pgconn.exec_prepared(name, params, formats))
 
     def close(self) -> None:
@@ -89,11 +89,13 @@ class Link:
             self._connection.close()
             self._connection = None
 
-    def _prepare(self, statement: bytes) -> bytes:
-        name = sha256(statement).hexdigest()[:32].encode()
-        self._checked(lambda pgconn: pgconn.prepare(name, statement))
-        self._prepared[statement] = name
-        return name
+    def prepared(self, statement: bytes, *, within: bytes = b"") -> bytes:
+        """Its name in this session, which must be `direct`. `within` are the settings under which it is read."""
+        if statement not in self._prepared:
+            name = sha256(statement).hexdigest()[:32].encode()
+            self.run(b'%b prepare "%b" as %b' % (within, name, statement))
+            self._prepared[statement] = name
+        return self._prepared[statement]
 
     def _checked(self, call: Callable[[PGconn], PGresult]) -> PGresult:
         connection = self.connection()

@@ -22,6 +22,7 @@ from callsheet.store.step_tables import STEP_TABLES
 HEAD = ", ".join(RUNS.columns)
 _head_row = attrgetter(*RUNS.columns)
 EVENTS_PER_ROW = 256
+FEW_TASKS = 24  # of a run
 _quickly = msgspec.json.Encoder().encode  # facts and events are plain values, which it writes in half the time
 _BESIDE = STEP_TABLES | {table.name: table for table in (AUDIT, NOTICES)}  # the tables that Run.writes may name
 
@@ -59,6 +60,13 @@ def rows_of(runs: Iterable[Run], receipts: Mapping[str, Iterable[str]]) -> Batch
     return batches
 
 
+def _by_run(rows: Iterable[Row]) -> dict[str, list[TaskRow]]:
+    tasks: dict[str, list[TaskRow]] = defaultdict(list)
+    for run, path, state, facts in rows:
+        tasks[run].append((path, state, from_json(facts)))
+    return tasks
+
+
 class RunStore:
     def __init__(self, db: Dialect) -> None:
         self.db = db
@@ -79,28 +87,29 @@ class RunStore:
         sql = f"select {HEAD} from runs where id {db.among} order by id {db.for_update if lock else ''}"
         return {row[0]: RunHead(*row) for row in db.query(sql, db.listed(ids))}
 
-    def idle(self, ids: Collection[str]) -> dict[str, tuple[RunHead, list[TaskRow]]]:
-        """As `heads` and `open_tasks` in one statement, of those that are BLOCKED and have no owner."""
-        select = (
-            f"select {', '.join(f'runs.{column}' for column in RUNS.columns)}, path, tasks.state, facts "
-            f"from runs join tasks on run = id where id {self.db.among} "
-            "and runs.state = 'BLOCKED' and owner is null and parked is null"
+    def glance(self, ids: Collection[str]) -> tuple[dict[str, RunHead], dict[str, list[TaskRow]] | None]:
+        """The heads and, unless there are many, all the tasks: one statement for what a signal usually needs."""
+        db, listed, most = self.db, self.db.listed(ids), FEW_TASKS * len(ids)
+        rows = db.query_by_key(
+            f"select {HEAD} from runs where id {db.among} union all select *{', null' * (len(RUNS.columns) - 4)} "
+            f"from (select run, path, state, facts from tasks where run {db.among} limit ?) as first",
+            *(listed, listed, most + 1),
         )
-        found: dict[str, tuple[RunHead, list[TaskRow]]] = {}
-        for *head, path, state, facts in self.db.query(f"{select} and tasks.{IS_OPEN}", self.db.listed(ids)):
-            found.setdefault(head[0], (RunHead(*head), []))[1].append((path, state, from_json(facts)))
-        return found
+        heads = {row[0]: RunHead(*row) for row in rows if row[-1] is not None}
+        if len(rows) - len(heads) > most:
+            return heads, None
+        return heads, _by_run(row[:4] for row in rows if row[-1] is None)
 
     def open_tasks(self, ids: Collection[str]) -> dict[str, list[TaskRow]]:
         """Each run's unfinished tasks, and its root in any state."""
         db, listed = self.db, self.db.listed(ids)
         select = f"select run, path, state, facts from tasks where run {db.among}"
-        rows: dict[str, list[TaskRow]] = defaultdict(list)
-        for run, path, state, facts in db.query(
-            f"{select} and path = '' union all {select} and {IS_OPEN} and path <> ''", listed, listed
-        ):
-            rows[run].append((path, state, from_json(facts)))
-        return rows
+        sql = f"{select} and path = '' union all {select} and {IS_OPEN} and path <> ''"
+        return _by_run(db.query(sql, listed, listed))
+
+    def all_tasks(self, ids: Collection[str]) -> dict[str, list[TaskRow]]:
+        sql = f"select run, path, state, facts from tasks where run {self.db.among}"
+        return _by_run(self.db.query(sql, self.db.listed(ids)))
 
     def tasks(self, run: str, paths: Collection[str]) -> list[TaskRow]:
         rows = self._by_key("tasks", "path", "state || ' ' || facts", run, paths)

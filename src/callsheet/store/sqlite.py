@@ -20,6 +20,7 @@ from callsheet.store.dialect import Batches, Conflict, Row, Unavailable, portion
 
 APPLICATION_ID = 0x43534854
 BUSY_SECONDS = 10.0
+CHECKPOINT_PAGES = 400  # a checkpoint is part of a commit, which SQLite's 1,000 pages hold up for about 10 ms
 CHECKPOINT_SECONDS = 0.05  # for which emptying the WAL may hold writers up, waiting for a reader
 CHECKPOINT_TRIES = 5
 
@@ -78,6 +79,7 @@ class Sqlite:
                     raise
                 attempt += 1
         self.query("pragma synchronous = full; pragma fullfsync = on; pragma journal_size_limit = 67108864")
+        self.query(f"pragma wal_autocheckpoint = {CHECKPOINT_PAGES}")
         self.query("pragma temp_store = memory")  # or an insert journals to a temporary file
         # Always, and not only when pruning: an update or a page split would otherwise leave old copies behind.
         self.query("pragma secure_delete = on")
@@ -98,6 +100,9 @@ class Sqlite:
                 return list(self._db.execute(sql, params))
         except apsw.Error as error:
             raise self._translate(error) from error
+
+    def query_by_key(self, sql: str, *params: Any) -> list[Row]:
+        return self.query(sql, *params)
 
     def stream(self, sql: str) -> Generator[Row, None, None]:
         try:

@@ -10,7 +10,8 @@ from typing import Literal
 from callsheet.config import ConfigError
 from callsheet.config.triggers import WebhookConfig
 from callsheet.engine.engine import Engine
-from callsheet.engine.starts import check_name, start_request
+from callsheet.engine.names import check_name
+from callsheet.engine.starts import start_request
 from callsheet.engine.views import View
 from callsheet.errors import Refused
 from callsheet.flow.assignable import mismatch

@@ -8,7 +8,7 @@ from callsheet.core import failure, scope
 from callsheet.core.states import CREATED, SKIPPED
 from callsheet.core.task import UNREAD, Task
 from callsheet.flow.nodes import Map
-from callsheet.flow.values import Violation
+from callsheet.flow.values import Json, Violation, encode
 
 if TYPE_CHECKING:
     from callsheet.core.decision import Decision
@@ -31,7 +31,7 @@ def child_finished(d: Decision, task: Task, node: Map, child: Task) -> None:
     assert isinstance(child.key, int)
     memo = scope.map_memo(d.run, task, node)
     if child.value is not UNREAD:
-        memo.outputs[child.key] = child.value
+        _gather(memo, child.key, child.value)
     _advance(d, task, node, memo)
 
 
@@ -52,7 +52,13 @@ def _advance(d: Decision, task: Task, node: Map, memo: scope.MapMemo) -> None:
         elif index == count:
             d.note(task, "recount", cursor=count)  # or every later step would pass over the kept items again
     if index >= count and not task.open and task.stop is None:
-        outputs = memo.outputs
-        unseen = [index for index in range(count) if index not in outputs]
-        outputs.update(zip(unseen, run.outputs(run.children(task, unseen)), strict=True))
-        d.complete(task, [outputs[index] for index in range(count)])
+        unseen = [index for index in range(count) if index not in memo.outputs]
+        for index, output in zip(unseen, run.outputs(run.children(task, unseen)), strict=True):
+            _gather(memo, index, output)
+        outputs = [memo.outputs[index] for index in range(count)]
+        d.complete(task, outputs, encode(outputs, "output", trusted=True))
+
+
+def _gather(memo: scope.MapMemo, index: int, output: Json) -> None:
+    encode([output], "output")  # that it fits one level deeper; proving that of all at once would hold up other runs
+    memo.outputs[index] = output

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 from callsheet.engine.catalog import Catalog
 from callsheet.engine.fleet.executor import ExecutorLedger
 from callsheet.engine.fleet.worker import FleetLedger
+from callsheet.engine.names import check_name
 from callsheet.engine.scheduling.ledger import Ledger
 from callsheet.engine.scheduling.scheduler import Scheduler
-from callsheet.engine.starts import check_name
 from callsheet.errors import Refused, missing_extra
 from callsheet.store.runs import RunStore
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from callsheet.core import inputs
+from callsheet.engine.names import check_name
 from callsheet.engine.requests import Request
-from callsheet.engine.starts import check_name
 from callsheet.engine.views import View
 from callsheet.errors import NotFound, Refused, did_you_mean
 from callsheet.store.connect import connect

@@ -6,7 +6,8 @@ from abc import ABC, abstractmethod
 from typing import Any, Final, TypedDict, Unpack, get_args
 
 from callsheet.core import inputs
-from callsheet.engine.starts import as_json, check_name, check_path
+from callsheet.engine.names import check_name, check_path
+from callsheet.engine.starts import as_json
 from callsheet.errors import Refused
 from callsheet.flow.values import Json, digest, encode
 

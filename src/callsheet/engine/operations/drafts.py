@@ -9,8 +9,8 @@ from typing import Any
 
 from callsheet.config import Config
 from callsheet.core.structure import walk
+from callsheet.engine.names import check_name
 from callsheet.engine.resources import missing_resources
-from callsheet.engine.starts import check_name
 from callsheet.errors import Refused, did_you_mean
 from callsheet.flow.definition import Definition, define
 from callsheet.flow.documents import MAX_FILE_BYTES, parse_document

@@ -13,7 +13,7 @@ from functools import partial
 from itertools import accumulate
 from typing import TYPE_CHECKING, TypeVar
 
-from callsheet.engine.starts import check_name
+from callsheet.engine.names import check_name
 from callsheet.engine.views import View
 from callsheet.errors import NotFound, Refused, did_you_mean
 from callsheet.flow.durations import seconds

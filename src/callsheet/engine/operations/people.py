@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeVar
 
-from callsheet.engine.starts import check_name
+from callsheet.engine.names import check_name
 from callsheet.engine.views import View
 from callsheet.errors import Clash, NotFound, Refused, did_you_mean
 from callsheet.store import people as store

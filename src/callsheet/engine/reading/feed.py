@@ -15,8 +15,8 @@ from typing import TYPE_CHECKING
 from pydantic_core import to_json
 
 from callsheet.core.states import FINISHED, TRANSITIONS
+from callsheet.engine.names import check_name
 from callsheet.engine.reading.feed_events import event_views
-from callsheet.engine.starts import check_name
 from callsheet.engine.views import EventView
 from callsheet.errors import Refused, did_you_mean
 from callsheet.store.feed import FeedStore

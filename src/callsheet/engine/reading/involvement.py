@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from callsheet.core.approvals.ballot import Ballot
 from callsheet.core.paths import REVIEW
-from callsheet.engine.starts import check_name, check_path
+from callsheet.engine.names import check_name, check_path
 
 if TYPE_CHECKING:
     from callsheet.engine.engine import Engine

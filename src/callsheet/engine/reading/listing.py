@@ -1,24 +1,16 @@
-"""Lists of runs, a page at a time, and of workers."""
+"""Lists of runs, a page at a time."""
 
 from __future__ import annotations
 
 from base64 import urlsafe_b64decode, urlsafe_b64encode
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from callsheet.core.states import RUN_STATES
-from callsheet.engine.scheduling.presence import LEASE
-from callsheet.engine.starts import check_name
+from callsheet.engine.names import check_name
 from callsheet.engine.views import RunSummary, View
 from callsheet.errors import Refused, did_you_mean
-from callsheet.flow.values import JsonObject
 from callsheet.store import listing
 from callsheet.store.runs import RunStore
-from callsheet.store.worker_locks import WorkerLocks
-from callsheet.store.workers import WorkerStore
-
-if TYPE_CHECKING:
-    from callsheet.engine.engine import Engine
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,8 +21,8 @@ class RunPage(View):
     next: str | None
 
 
-async def page_of_runs(
-    engine: Engine,
+def page_of_runs(
+    store: RunStore,
     *,
     flow: str | None = None,
     state: str | None = None,
@@ -48,7 +40,7 @@ async def page_of_runs(
             check_name(name, subject)
     wanted = listing.Wanted(flow, state, id, since, until, None if cursor is None else position(cursor))
     limit = max(limit, 0)
-    heads = await engine.read(lambda store: listing.newest(store.db, wanted, limit + 1))
+    heads = listing.newest(store.db, wanted, limit + 1)
     runs = [RunSummary.of(head) for head in heads[:limit]]
     return RunPage(runs, cursor_at(runs[-1].created, runs[-1].id) if 0 < limit < len(heads) else None)
 
@@ -65,25 +57,3 @@ def position(cursor: str) -> tuple[float, str]:
     except ValueError:
         pass
     raise Refused("The cursor is not one that a page gave. Pass the page's `next` unchanged.")
-
-
-def describe_workers(store: RunStore) -> list[JsonObject]:
-    register, locks = WorkerStore(store.db), WorkerLocks(store.db.lock_folder())
-    runs, described = register.run_counts(), []
-    for worker in sorted(register.all(), key=lambda worker: worker.started):
-        state = "live" if worker.silence < LEASE else "silent"
-        described.append(
-            {
-                "id": worker.id,
-                "state": "gone" if worker.gone else "dead" if locks.has_died(worker.id) else state,
-                "queues": list(worker.post.queues) if worker.post else [],
-                "taking_runs": worker.taking and not worker.gone,
-                "host": worker.host,
-                "pid": worker.pid,
-                "started": worker.started,
-                "seconds_since_seen": round(worker.silence, 3),
-                "runs": runs.get(worker.id, 0),
-                "flows": [{"name": name, "version": version} for version, name in worker.flows.items()],
-            }
-        )
-    return described

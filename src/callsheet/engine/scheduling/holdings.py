@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Collection
 
 from callsheet.core.run import Run, RunHead, TaskRow
+from callsheet.core.states import BLOCKED
 from callsheet.core.task import Task
 from callsheet.engine.catalog import Binding, Catalog
 from callsheet.engine.scheduling.batch import Batch
@@ -22,6 +23,7 @@ from callsheet.store.runs import RunStore
 from callsheet.store.workers import WorkerStore
 
 MOST_OWNED = 10_000  # runs of one flow in memory; further ones wait in the database
+SHORT_RUN = 64  # events
 
 
 class Holdings:
@@ -52,11 +54,12 @@ class Holdings:
 
     def _load_idle(self, batch: Batch, ids: Collection[str]) -> bool:
         """Without a lock, since nobody else is likely to write a run that only waits. False if any does more."""
-        found = self.store.idle(ids)
-        if len(found) < len(ids):
+        heads, whole = self.store.glance(ids)
+        if len(heads) < len(ids) or any(h.state != BLOCKED or h.owner or h.parked for h in heads.values()):
             return False
-        for _, (head, rows) in sorted(found.items()):
-            self._restore(batch, head, rows)
+        rows = whole or self.store.open_tasks(ids)
+        for id in sorted(ids):
+            self._restore(batch, heads[id], rows[id], is_whole=bool(whole))
         batch.just_read = ids
         return True
 
@@ -72,13 +75,18 @@ class Holdings:
                     self._evict(run)
                     batch.runs.pop(id, None)
                     batch.mine.discard(id)
-        rows = self.store.open_tasks(heads) if heads else {}
+        # Reading a short run whole saves the queries for its finished tasks, one run at a time.
+        short = {id for id, head in heads.items() if head.seq <= SHORT_RUN}
+        rows = self.store.all_tasks(short) if short else {}
+        if long := heads.keys() - short:
+            rows |= self.store.open_tasks(long)
         for id, head in heads.items():
-            self._restore(batch, head, rows[id])
+            self._restore(batch, head, rows.get(id, []), is_whole=id in short)
 
-    def _restore(self, batch: Batch, head: RunHead, rows: list[TaskRow]) -> None:
+    def _restore(self, batch: Batch, head: RunHead, rows: list[TaskRow], *, is_whole: bool = False) -> None:
         with Poisoned.on_fault(head.id):
-            self._adopt(batch, Run(head, self.catalog.version(head.flow_hash, self.store).root, self.store, rows))
+            root = self.catalog.version(head.flow_hash, self.store).root
+            self._adopt(batch, Run(head, root, self.store, rows, is_whole=is_whole))
 
     def _may_keep(self, head: RunHead) -> bool:
         return head.owner is not None and head.owner == self.worker

@@ -52,8 +52,10 @@ def next_turn(command: Command, brief: JsonObject) -> Question:
 
 def _past(history: list[JsonObject], instructions: str) -> Iterator[ModelMessage]:
     ids: set[str] = set()
+    kept = iter(ModelMessagesTypeAdapter.validate_json(encode([t["message"] for t in history if "message" in t])))
     for number, turn in enumerate(history):
-        response = _response(turn)
+        response = next(kept) if "message" in turn else _made_up(turn)
+        assert isinstance(response, ModelResponse)
         replies = turn["replies"] or [{"error": turn["problem"]}] * len(response.tool_calls)
         returns: list[ModelRequestPart] = []
         for index, (call, reply) in enumerate(zip(response.tool_calls, replies, strict=True)):
@@ -67,11 +69,8 @@ def _past(history: list[JsonObject], instructions: str) -> Iterator[ModelMessage
         yield ModelRequest(returns or [UserPromptPart(correction(turn["problem"]))], instructions=instructions)
 
 
-def _response(turn: JsonObject) -> ModelResponse:
-    if "message" in turn:
-        [response] = ModelMessagesTypeAdapter.validate_json(encode([turn["message"]]))
-        assert isinstance(response, ModelResponse)
-        return response
+def _made_up(turn: JsonObject) -> ModelResponse:
+    """For a turn that a person or a fallback gave."""
     calls = [ToolCallPart(call["name"], as_text(call.get("args", {})), "given") for call in turn["calls"]]
     return ModelResponse(calls) if calls else ModelResponse([TextPart(as_text(turn.get("answer")))])
 

@@ -7,7 +7,7 @@ import asyncio
 from fastapi import APIRouter, Request
 from pydantic import Field
 
-from callsheet.engine.reading.listing import describe_workers
+from callsheet.engine.reading.workers import describe_workers
 from callsheet.errors import StoreError
 from callsheet.server.access import PUBLIC, Operator, Viewer
 from callsheet.server.wire import Body, Reply, api_router, engine_of

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from datetime import datetime
+from functools import partial
 from typing import Annotated, Any
 
 from fastapi import Query, Request
 from pydantic import Field
 
+from callsheet.engine.names import check_name
 from callsheet.engine.reading.listing import page_of_runs
-from callsheet.engine.starts import MAX_PRIORITY, check_name
+from callsheet.engine.starts import MAX_PRIORITY
 from callsheet.errors import NotFound
 from callsheet.flow.values import digest
 from callsheet.server.access import Operator, Viewer
@@ -95,16 +97,10 @@ async def list_runs(
     limit: Annotated[int, Query(ge=1, le=1000)] = 50,
 ) -> Reply:
     """Newest first."""
-    page = await page_of_runs(
-        engine_of(request),
-        flow=flow,
-        state=state,
-        id=id,
-        since=epoch(since),
-        until=epoch(until),
-        cursor=cursor,
-        limit=limit,
+    query = partial(
+        page_of_runs, flow=flow, state=state, id=id, since=epoch(since), until=epoch(until), cursor=cursor, limit=limit
     )
+    page = await engine_of(request).read(query)
     return Reply(page.to_json())
 
 

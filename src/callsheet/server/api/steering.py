@@ -9,9 +9,9 @@ from pydantic import Field
 
 from callsheet.core.inputs import Resolution
 from callsheet.engine.handle import RunHandle
+from callsheet.engine.names import check_name
 from callsheet.engine.operations.bulk import BlockedTask
 from callsheet.engine.operations.deciding import UNEDITED
-from callsheet.engine.starts import check_name
 from callsheet.server.access import Operator, Viewer
 from callsheet.server.wire import LARGEST, Body, Reply, Segment, api_router, engine_of
 

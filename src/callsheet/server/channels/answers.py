@@ -9,9 +9,9 @@ from callsheet.channels.tickets import Forged, Ticket
 from callsheet.core import inputs
 from callsheet.engine.engine import Engine
 from callsheet.engine.handle import RunHandle
+from callsheet.engine.names import check_name
 from callsheet.engine.notifying import approval_of
 from callsheet.engine.operations.approvals import OpenApproval
-from callsheet.engine.starts import check_name
 from callsheet.errors import Refused
 from callsheet.server.access import Principal
 from callsheet.store import people

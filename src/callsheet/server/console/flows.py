@@ -10,9 +10,9 @@ from typing import Literal
 from fastapi import Request, Response
 
 from callsheet.engine.engine import Engine
+from callsheet.engine.names import check_name
 from callsheet.engine.operations import drafts
 from callsheet.engine.reading.stats import FlowStats, flow_stats
-from callsheet.engine.starts import check_name
 from callsheet.errors import NotFound, Refused
 from callsheet.flow.definition import Definition
 from callsheet.flow.export import to_yaml

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from fastapi import Request, Response
 
-from callsheet.engine.reading.listing import describe_workers
+from callsheet.engine.reading.workers import describe_workers
 from callsheet.server.access import Operator, Viewer
 from callsheet.server.console.pages import page_router, redirect, render
 from callsheet.server.console.reading import has_no_worker

@@ -6,7 +6,7 @@ from callsheet.core.run import RunHead
 from callsheet.core.states import CREATED
 from callsheet.engine.engine import Engine
 from callsheet.engine.reading import inspection
-from callsheet.engine.reading.listing import describe_workers
+from callsheet.engine.reading.workers import describe_workers
 from callsheet.flow.nodes import FlowBlock
 from callsheet.store import overview
 from callsheet.store.runs import RunStore

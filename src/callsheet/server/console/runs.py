@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from dataclasses import asdict, dataclass
+from functools import partial
 from typing import Annotated, Literal
 
 from fastapi import Depends, Query, Request, Response
@@ -50,14 +51,16 @@ class Filters:
         return engine.clock() - PERIODS[self.period] if self.period else None
 
     async def page(self, engine: Engine, limit: int, *, state: str = "", cursor: str | None = None) -> RunPage:
-        return await page_of_runs(
-            engine,
-            flow=self.flow or None,
-            state=state or self.state or None,
-            id=self.q.strip() or None,
-            since=self.since(engine),
-            cursor=cursor,
-            limit=limit,
+        return await engine.read(
+            partial(
+                page_of_runs,
+                flow=self.flow or None,
+                state=state or self.state or None,
+                id=self.q.strip() or None,
+                since=self.since(engine),
+                cursor=cursor,
+                limit=limit,
+            )
         )
 
 
@@ -105,7 +108,7 @@ async def bulk_page(
     """With no run ticked, it takes all that match the filters."""
     engine, states = engine_of(request), APPLIES_TO[command]
     if run:
-        pages = [await page_of_runs(engine, id=id, limit=1) for id in list(dict.fromkeys(run))[:PAGE]]
+        pages = [await engine.read(partial(page_of_runs, id=id, limit=1)) for id in list(dict.fromkeys(run))[:PAGE]]
     else:
         wanted = [state for state in states if filters.state.upper() in ("", state)]
         pages = [await filters.page(engine, MOST_AT_ONCE + 1, state=state) for state in wanted]
