@@ -60,12 +60,13 @@ def start(d: Decision, task: Task, worker: str, *, idempotent: bool, rates: Rate
     if task.state == BLOCKED:
         d.move(task, "wake", probe=ticket, probed_at=d.now, worker=worker)
     else:
-        seen = digest(inputs, 8)
-        safe = idempotent and node.idempotent
-        more = {} if safe else {"deadline": d.now + node.timeout}
+        seen, safe, attempts = digest(inputs, 8), idempotent and node.idempotent, task.attempts + 1
+        facts = {"ticket": ticket, "attempts": attempts, "worker": worker, "safe": safe, "inputs": seen}
+        if not safe:
+            facts["deadline"] = d.now + node.timeout
         if task.round > 1 and seen != task.inputs:
-            more["epoch"] = task.epoch + 1
-        d.move(task, "start", ticket=ticket, attempts=task.attempts + 1, worker=worker, safe=safe, inputs=seen, **more)
+            facts["epoch"] = task.epoch + 1
+        d.move_with(task, "start", facts)
     head = run.head
     command = Command(
         run.id,

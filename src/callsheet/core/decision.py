@@ -15,7 +15,7 @@ from callsheet.core.states import CREATED, PASSED, READY, RUNNING, TRANSITIONS, 
 from callsheet.core.task import Task
 from callsheet.flow.nodes import Approval
 from callsheet.flow.template import ExpressionError
-from callsheet.flow.values import Json, Violation, encode
+from callsheet.flow.values import Json, JsonObject, Violation, encode
 
 # Of one run in one commit. The rest waits for the next, so that a huge map of rule nodes holds up no other run.
 MOST_EVENTS = 6000
@@ -33,6 +33,10 @@ class Decision:
         self._agenda: deque[tuple[Callable[[Decision, Task], None], Task]] = deque()
 
     def move(self, task: Task, trigger: str, /, **facts: Any) -> None:
+        self.move_with(task, trigger, facts)
+
+    def move_with(self, task: Task, trigger: str, facts: JsonObject) -> None:
+        """For the moves that every step makes: keywords would be copied into another dict."""
         run, source = self.run, task.state
         try:
             target = TRANSITIONS[source][trigger]
@@ -80,7 +84,7 @@ class Decision:
             self.move(task, "start")
             failure.fail(self, task, failure.describe(self, task, error), fatal=isinstance(node, Approval))
             return
-        self.move(task, "ready")
+        self.move_with(task, "ready", {})
         if task.phase or not task.is_work:
             self.later(Decision.begin, task)
 
@@ -127,7 +131,7 @@ class Decision:
             return
         review_if = task.node.review_if
         if review_if is None or not self._wants_review(task, value):
-            self.move(task, "succeed", **facts)
+            self.move_with(task, "succeed", facts)
             self.finished(task)
             return
         self.note(task, "review", **facts, phase=REVIEW)

@@ -19,7 +19,7 @@ from callsheet.flow.nodes import FlowBlock, Node
 from callsheet.flow.values import Json, JsonObject, decode, digest
 
 SMALL_PAYLOAD = 128
-_KEPT = {"map": 0, "loop": 2}  # how many of the latest finished items or rounds are still read
+_KEPT = {"map": 0, "loop": 1}  # how many of the latest finished items or rounds are still read
 
 TaskRow: TypeAlias = tuple[str, str, JsonObject]  # path, state, facts
 
@@ -186,7 +186,9 @@ class Run:
         """Forgets what the store now holds and no open task needs."""
         if not self._compensating:
             for task in self.changed.values():
-                if task.children and task.state in FINISHED:
+                if task.state not in FINISHED:
+                    continue
+                if task.children:
                     task.children, task.known, task.memo = {}, False, None
                 if type(task.key) is int and (parent := task.parent) and (kept := _KEPT.get(parent.node.kind, -1)) >= 0:
                     spent = parent.children.get(task.key - kept)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, Protocol, TypeAlias
 
@@ -43,7 +44,11 @@ Batches: TypeAlias = Sequence[tuple[Table, Sequence[Row]]]
 
 def portions(batches: Batches) -> list[Batches]:
     """The same rows in the same order, as few statements' worth as their size allows."""
-    if sum([len(row[at] or b"") for table, rows in batches for at in table.blobs for row in rows]) <= MOST_BLOB_BYTES:
+    size = 0
+    for table, rows in batches:
+        for place in table.blobs:
+            size += sum(map(len, filter(None, map(itemgetter(place), rows))))
+    if size <= MOST_BLOB_BYTES:
         return [batches]
     return [[(table, portion)] for table, rows in batches for portion in _portions(table, rows)]
 

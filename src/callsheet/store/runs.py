@@ -36,18 +36,21 @@ def rows_of(runs: Iterable[Run], receipts: Mapping[str, Iterable[str]]) -> Batch
     beside: dict[str, dict[str, Row]] = {}
     relisted = False
     for run in runs:
-        id = run.id
+        id, entries = run.id, run.events
         relisted |= run.relisted
-        for (table, key), row in run.writes.items():
-            beside.setdefault(table, {})[key] = row
         heads.append(_head_row(run.head))
         for path, task in run.changed.items():
             tasks.append((id, path, task.state, task.reason, _quickly(task.__dict__).decode()))
-        for first in range(0, len(run.events), EVENTS_PER_ROW):
-            entries = run.events[first : first + EVENTS_PER_ROW]
-            events.append((id, *entries[-1][:2], _quickly(entries)))
+        if len(entries) > EVENTS_PER_ROW:
+            parts = (entries[first : first + EVENTS_PER_ROW] for first in range(0, len(entries), EVENTS_PER_ROW))
+            events += [(id, part[-1][0], part[-1][1], _quickly(part)) for part in parts]
+        elif entries:
+            events.append((id, entries[-1][0], entries[-1][1], _quickly(entries)))
         for ref, body in run.new_payloads.items():
             payloads.append((id, ref, body))
+        if run.writes:
+            for (table, key), row in run.writes.items():
+                beside.setdefault(table, {})[key] = row
     applied: list[Row] = [(run, id) for run, ids in receipts.items() for id in ids]
     batches: list[tuple[Table, list[Row]]] = [
         (RUNS if relisted else RUNS_IN_PLACE, heads),

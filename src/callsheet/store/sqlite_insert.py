@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import cache
 from itertools import accumulate
+from operator import length_hint
 from typing import Any
 
 import msgspec.json
@@ -49,9 +50,11 @@ def parameters(batches: Batches) -> list[bytes | str]:
         if rows and table.blobs:
             columns: list[Sequence[Any]] = list(zip(*rows, strict=True))
             for place in table.blobs:
-                blobs += filter(None, columns[place])
-                columns.append(sizes := [None if value is None else len(value) for value in columns[place]])
-                *columns[place], start = accumulate([size or 0 for size in sizes], initial=start)
+                values = columns[place]
+                blobs += filter(None, values)
+                sizes = list(map(length_hint, values))  # 0 for None
+                columns.append([None if v is None else len(v) for v in values] if None in values else sizes)
+                *columns[place], start = accumulate(sizes, initial=start)
             rows = list(zip(*columns, strict=True))
         texts.append(_encode(rows).decode())
     return [b"".join(blobs), *texts]

@@ -29,7 +29,7 @@ class Turns(dict[int, OrderedDict[Run, deque[Task]]]):
     def take(self, run: Run | None = None) -> tuple[Run, Task]:
         priority = max(self) if run is None else run.head.priority
         turns = self[priority]
-        run, tasks = turns.popitem(last=False) if run is None else (run, turns.pop(run))
+        run, tasks = turns.popitem(False) if run is None else (run, turns.pop(run))
         task = tasks.popleft()
         if tasks:
             turns[run] = tasks

@@ -20,6 +20,7 @@ from callsheet.executors.runner import Attempt
 from callsheet.flow.nodes import Work
 from callsheet.store.limits import GLOBAL, OPEN, STOPPED, GateStore
 
+SUSPECT = MAX_CRASHES - 1
 SUSPECTS_WAIT = 5.0  # seconds for which work that one more crash would block lets other work go first
 
 
@@ -31,7 +32,7 @@ class Dispatcher:
         self._lanes: dict[str, Lane] = {}
         self._waiting: dict[str, Lane] = {}  # the lanes that may have work
         self._queued: dict[Run, int] = {}
-        self._in_flight: dict[tuple[str, int], Attempt] = {}
+        self._in_flight: set[Attempt] = set()
         # Work that one more crash would block runs one at a time, and alone if that comes about soon: the blame then
         # falls on the step that crashes, and not on one that was in flight each time the worker was killed.
         self._suspects_due = math.inf
@@ -43,7 +44,7 @@ class Dispatcher:
         if lane is None:
             gate = self.gates.open(node.resource, self._now, in_threads=binding.in_thread, unsafe=not node.idempotent)
             lane = self._lanes[node.resource] = Lane(gate)
-        if task.crashes >= MAX_CRASHES - 1:
+        if task.crashes >= SUSPECT:
             self._suspects.append((run, task, lane))
             self._suspects_due = min(self._suspects_due, self._now + SUSPECTS_WAIT)
         else:
@@ -163,7 +164,7 @@ class Dispatcher:
                     if len(self._in_flight) >= self.capacity or (taken := take(now)) is None:
                         break
                     run, task = taken
-                    if self._suspect is not None and task.crashes >= MAX_CRASHES - 1:
+                    if self._suspect is not None and task.crashes >= SUSPECT:
                         self._suspects.append((run, task, lane))
                         continue
                     self._queued[run] -= 1
@@ -185,20 +186,20 @@ class Dispatcher:
                 gate.switch.row.queue.pop(worker, None)
 
     def admit(self, attempt: Attempt, task: Task) -> None:
-        self._in_flight[attempt.command.run, attempt.command.ticket] = attempt
+        self._in_flight.add(attempt)
         gate = self._lanes[attempt.resource].gate
-        gate.in_flight[attempt] = task.failures > 0, self._now
-        if task.failures:
+        is_retry = task.failures > 0
+        gate.in_flight[attempt] = is_retry, self._now
+        if is_retry:
             gate.budget.spend(self._now)
-        if task.crashes >= MAX_CRASHES - 1:
+        if task.crashes >= SUSPECT:
             self._suspect = attempt
 
     def release(self, attempt: Attempt, report: inputs.Input | None = None) -> None:
         """Frees the attempt's slot, and tells the breakers how it ended. Harmless if it is free already."""
-        key = attempt.command.run, attempt.command.ticket
-        if self._in_flight.get(key) is not attempt:
+        if attempt not in self._in_flight:
             return
-        del self._in_flight[key]
+        self._in_flight.remove(attempt)
         outcome: Outcome | None = None
         if type(report) is inputs.Report and report.outcome.status != "unstarted" and not report.outcome.cached_by:
             outcome = report.outcome

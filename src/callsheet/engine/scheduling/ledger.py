@@ -173,8 +173,8 @@ class Ledger(Holdings):
                 if task is not None:
                     attempts.hold(Decision(run, batch.now), task, HOLD_REASON, breaker)
             for run, task in self.dispatcher.choose(self.worker, batch.now) if self.worker and self.may_start else ():
-                id = run.id
-                self._touch(batch, run)
+                if (id := run.id) not in batch.runs:
+                    self._touch(batch, run)
                 if task is not None:
                     self._start(batch, run, task)
         except (StoreError, Conflict):
