@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 from callsheet.adapters.mcp_sessions import Sessions
@@ -48,6 +48,7 @@ class Version:
     root: FlowBlock
     stored: bool
     bindings: dict[Work, Binding | Unbound] = field(default_factory=dict)
+    steps: dict[str, Binding | Unbound] = field(default_factory=dict)  # by name, for all the nodes that call one
 
 
 class Catalog:
@@ -67,11 +68,12 @@ class Catalog:
         self.flows = {**self.flows, flow.hash: flow}
         self.names |= {flow.name}
         for version in list(self._versions.values()):
-            version.bindings = {}
+            version.steps, version.bindings = {}, {}
 
     def prepare(self) -> None:
         """Does at start-up what the first run of each flow would otherwise wait for."""
         for flow in self.flows.values():
+            flow.root.input.compile()
             for node in walk(flow.root):
                 if isinstance(node, Call) and (step := flow.steps.get(node.step.name)):
                     step.prepare()
@@ -85,12 +87,16 @@ class Catalog:
         return version
 
     def bind(self, head: RunHead, node: Work) -> Binding | Unbound:
-        bindings = self._versions[head.flow_hash].bindings
+        version = self._versions[head.flow_hash]
+        bindings, steps = version.bindings, version.steps
         binding = bindings.get(node)
         if binding is None:
-            binding = self._bind_step(head, node.step) if isinstance(node, Call) else Binding(self._executor(node))
-            if isinstance(node, Agent) and type(binding) is Binding and self._versions[head.flow_hash].root.has_budget:
-                binding = replace(binding, rates=rates_of(self.config, node.model))
+            if isinstance(node, Call):
+                binding = steps[node.step.name] = steps.get(node.step.name) or self._bind_step(head, node.step)
+            else:
+                binding = Binding(self._executor(node))
+            if isinstance(node, Agent) and version.root.has_budget:
+                binding = Binding(self._executor(node), rates=rates_of(self.config, node.model))
             bindings[node] = binding
         return binding
 

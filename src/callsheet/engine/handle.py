@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-import uuid
+import os
 from collections.abc import AsyncIterator, Collection
 from typing import TYPE_CHECKING, get_args
 
@@ -196,7 +196,7 @@ class RunHandle(Deciding):
         return await engine.read(lambda store: forks.prepare(store, engine.catalog, fork, engine.clock()))
 
     async def _apply(self, given: inputs.Input, id: str | None = None) -> None:
-        await self._engine.submit(Request(self.id, given, id=id or uuid.uuid4().hex, id_is_new=id is None))
+        await self._engine.submit(Request(self.id, given, id=id or os.urandom(16).hex(), id_is_new=id is None))
 
 
 def _user(user: str | None) -> str | None:

@@ -85,8 +85,8 @@ class Pipeline:
         ledger, stride = self._ledger, self.stride
         if self.is_empty and max(len(pending), ledger.dispatcher.in_flight) <= stride:
             return False
-        if len(pending) > stride and not ledger.may_decide_ahead(pending, now):
-            return False
+        if len(pending) > stride and not ledger.may_decide_ahead(pending[: 4 * stride], now):
+            return False  # so few would not pay for a commit of their own
         while ledger.may_decide_ahead(requests := pending[:stride], now):
             if self._open is None:
                 self._open, self._opened = Batch(now, ledger.worker), time.monotonic()
