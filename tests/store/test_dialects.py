@@ -4,13 +4,16 @@ import asyncio
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from random import Random
 
 import pytest
 
 import callsheet as cs
 from callsheet.errors import NotFound, Refused
+from callsheet.store import dialect
 from callsheet.store.connect import connect
 from callsheet.store.dialect import Conflict, Table
+from callsheet.store.runs import RunStore
 from callsheet.store.schema import MIGRATIONS, RECEIPTS, RUNS
 from callsheet.store.workers import WorkerStore
 from tests.support.flows import call, flow, safe
@@ -38,6 +41,49 @@ def test_values_come_back_exactly_by_either_way_in(db, opened, texts):
     found = store.query(f"select distinct t from things where t {store.among} order by t", store.listed(texts))
     assert [text for (text,) in found] == sorted(texts, key=str.encode)
     assert store.query("select 1-?, sum(n) from things where n < 3", -1) == [(2, 6)]
+
+
+def with_things(store):
+    store.query("create table things (n {int} primary key, t {text}, r {real}, b {blob})".format_map(store.types))
+    return store
+
+
+def test_every_finite_number_comes_back_exactly(db, opened):
+    store, random = with_things(opened(db)), Random(0)
+    rows = [(n, "", random.uniform(-1, 1) * 10.0 ** random.randint(-300, 300), b"") for n in range(2000)]
+    store.insert([(THINGS, rows)])
+    assert store.query("select * from things order by n") == rows
+
+
+def test_rows_too_large_for_one_statement_are_still_all_or_nothing(db, opened, monkeypatch):
+    monkeypatch.setattr(dialect, "MOST_BLOB_BYTES", 100)
+    store, rows = with_things(opened(db)), [(n, "", 0.0, bytes([n]) * 60) for n in range(7)]
+    with pytest.raises(Conflict):
+        store.insert([(RECEIPTS, [("r", "x")]), (THINGS, [*rows, rows[0]])])
+    assert store.query("select * from receipts") == store.query("select * from things") == []
+    batches = [(RECEIPTS, [("r", "x")]), (THINGS, rows)]
+    store.insert(batches)
+    assert len(dialect.portions(batches)) == 5 and store.query("select * from things order by n") == rows
+
+
+def test_a_first_insert_that_is_rolled_back_can_be_made_again(db, opened):
+    store = opened(db)
+    with pytest.raises(KeyError), store.transaction(write=True):
+        store.insert([(RECEIPTS, [("r", "undone")])])
+        raise KeyError
+    store.insert([(RECEIPTS, [("r", "kept")])])
+    assert store.query("select id from receipts") == [("kept",)]
+
+
+def test_a_long_list_of_runs_to_claim_passes_over_the_others(db, opened):
+    store, owner, wake_at = opened(db), *map(list(RUNS.columns).index, ("owner", "wake_at"))
+    rows = [head(f"r{n}", 1) for n in range(20)]
+    for number, row in enumerate(rows):
+        row[owner], row[wake_at] = "w", float(number)
+    store.insert([(RUNS, rows)])
+    for first in (0, 10):
+        only = {f"r{n}" for n in range(first, 1000)}
+        assert [id for id, _ in RunStore(store).due("w", [], only, 100.0, 2)] == [f"r{first}", f"r{first + 1}"]
 
 
 @pytest.mark.parametrize("stale", [1, 3])

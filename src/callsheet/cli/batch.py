@@ -9,6 +9,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 
 from callsheet.cli.report import outcome_lines
 from callsheet.cli.session import Session
@@ -18,10 +19,14 @@ from callsheet.cli.terminal import counted, one_line
 from callsheet.cli.tree import tally
 from callsheet.core.states import BLOCKED, FAILED, SUCCEEDED
 from callsheet.engine.engine import Engine
+from callsheet.engine.reading.inspection import run_view
+from callsheet.engine.views import RunView
 from callsheet.flow.definition import Definition
 from callsheet.store.pruning import PruneStore
+from callsheet.store.runs import RunStore
 
 MOST_EXAMPLES = 3
+VIEWS_PER_READ = 32
 PLAIN_PROGRESS_SECONDS = 2.0
 
 
@@ -84,8 +89,13 @@ async def _settle(session: Session, engine: Engine, lines: list[Line]) -> list[s
 
 
 async def _answer_each(session: Session, engine: Engine, lines: list[Line]) -> None:
-    for line in lines:
-        session.answer({"line": line.number, **session.localize(await engine.run(line.id).show()).to_json()})
+    def views(store: RunStore, page: list[Line]) -> list[RunView]:
+        return [run_view(store, engine.catalog, line.id, None, engine.clock()) for line in page]
+
+    for first in range(0, len(lines), VIEWS_PER_READ):
+        page = lines[first : first + VIEWS_PER_READ]
+        for line, view in zip(page, await engine.read(partial(views, page=page)), strict=True):
+            session.answer({"line": line.number, **session.localize(view).to_json()})
 
 
 async def _explain(session: Session, engine: Engine, flow: Definition, state: str, lines: list[Line]) -> None:

@@ -22,6 +22,7 @@ from callsheet.store.step_tables import STEP_TABLES
 HEAD = ", ".join(RUNS.columns)
 _head_row = attrgetter(*RUNS.columns)
 EVENTS_PER_ROW = 256
+MOST_LISTED = 256
 FEW_TASKS = 24  # of a run
 _quickly = msgspec.json.Encoder().encode  # facts and events are plain values, which it writes in half the time
 _BESIDE = STEP_TABLES | {table.name: table for table in (AUDIT, NOTICES)}  # the tables that Run.writes may name
@@ -172,6 +173,11 @@ class RunStore:
         limit: int,
     ) -> list[Row]:
         """As `due`, with each run's time of change, owner, flow and version too."""
+        if only is not None and len(only) > MOST_LISTED:
+            # Sending every id each time would make a large batch quadratic, and its runs are usually all that is due.
+            rows = self.claimable(worker, flows, but_versions, None, before, limit)
+            if all(row[0] in only for row in rows):
+                return rows
         db = self.db
         chosen = () if only is None else (db.listed(only),)
         return db.query(

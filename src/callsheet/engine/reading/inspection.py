@@ -42,9 +42,7 @@ def load(store: RunStore, catalog: Catalog, id: str, at: int | None = None) -> R
     head = head_of(store, id)
     flow = catalog.version(head.flow_hash, store).root
     if at is None:
-        run = Run(head, flow, store, store.open_tasks([id])[id])
-        run.below(run.root)
-        return run
+        return Run(head, flow, store, store.all_tasks([id])[id], is_whole=True)
     if not 1 <= at <= head.seq:
         raise Refused(f"Run {id} has events 1 to {head.seq}, so there is none numbered {at}.")
     return replayed(store, flow, head, at)
