@@ -3,17 +3,19 @@
 The scripted model answers at once, from another process, so the figures are this process's own CPU time.
 """
 
-import argparse
 import asyncio
 import json
 import multiprocessing
-import tempfile
 import time
 from contextlib import contextmanager
 
 from pydantic_ai import Agent, UsageLimits
 
 import callsheet as cs
+from bench.compare import arguments, report
+from bench.compare.stores import SqliteFiles
+from bench.compare.trial import check
+from bench.verdicts import Verdict, show
 from callsheet.executors.agents.models import build_model
 from tests.support.model_server import ModelServer, calls
 
@@ -58,10 +60,10 @@ def looking(turns: int) -> str:
 
 
 async def measure(run, runs, turns):
-    """Milliseconds of CPU a turn, and seconds in all."""
-    cpu, wall = time.process_time(), time.perf_counter()
-    assert await asyncio.gather(*(run(turns) for _ in range(runs))) == ["Done"] * runs
-    return 1000 * (time.process_time() - cpu) / (runs * turns), time.perf_counter() - wall
+    """Milliseconds of CPU a turn."""
+    cpu = time.process_time()
+    check(await asyncio.gather(*(run(turns) for _ in range(runs))), ["Done"] * runs)
+    return 1000 * (time.process_time() - cpu) / (runs * turns)
 
 
 async def compare(config, db, cases):
@@ -76,19 +78,21 @@ async def compare(config, db, cases):
             return await (await engine.start(looking, {"turns": turns})).result()
 
         await asyncio.gather(bare(2), durable(2))
-        print("Runs at once  Turns  Callsheet ms (wall s)  Pydantic AI ms (wall s)  Difference ms")
+        verdicts = []
         for runs, turns in cases:
-            (ours, our_wall), (theirs, their_wall) = [await measure(run, runs, turns) for run in (durable, bare)]
-            times = f"{ours:>13.2f} ({our_wall:6.1f})  {theirs:>14.2f} ({their_wall:6.1f})  {ours - theirs:>+13.2f}"
-            print(f"{runs:>12,}  {turns:>5}  {times}", flush=True)
+            ours, theirs = [await measure(run, runs, turns) for run in (durable, bare)]
+            what = f"CPU for an agent's turn, {runs:,} at once of {turns} turns"
+            verdicts.append(Verdict(what, f"Callsheet {ours:.1f} ms, bare Pydantic AI {theirs:.1f} ms"))
+        return verdicts
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = arguments.plain_parser("bench.agent_turns", __doc__)
     parser.add_argument("cases", nargs="*", metavar="RUNSxTURNS", default=["1x20", "1x50", "1x200", "1000x3"])
-    cases = [tuple(map(int, case.split("x"))) for case in parser.parse_args().cases]
-    with model_config() as config, tempfile.TemporaryDirectory() as folder:
-        asyncio.run(compare(config, f"sqlite:///{folder}/runs.db", cases))
+    args, store = parser.parse_args(), SqliteFiles()
+    cases, facts = [tuple(map(int, case.split("x"))) for case in args.cases], report.conditions(store)
+    with model_config() as config, store.fresh() as db:
+        show(asyncio.run(compare(config, db, cases)), facts, args.json)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,5 @@
-"""Starts and signals a second over HTTP, and list pages among many runs: python -m bench.api"""
+"""Starts and signals a second over HTTP, and list pages among many runs."""
 
-import argparse
 import asyncio
 import json
 import statistics
@@ -11,10 +10,17 @@ import time
 from contextlib import closing
 from pathlib import Path
 
+from bench.compare import arguments, report
+from bench.compare.stores import SqliteFiles, open_store
+from bench.compare.trial import check
+from bench.verdicts import Verdict, show
 from callsheet.store import listing
 from callsheet.store.connect import connect
+from callsheet.store.runs import RunStore
 
 FLOW = "flow: f\nnodes: {a: {wait: go}}\noutput: ${a}"
+LEAST_RATE = 1000
+LARGE = "x" * 100_000
 PAGES = {
     "all": {},
     "middle page": {"after": (5e5, "")},
@@ -47,18 +53,29 @@ async def per_second(said, requests, connections):
     return round(len(requests) / (time.perf_counter() - began))
 
 
-def writes(folder, count, connections):
+def writes(folder, db, count):
     (folder / "flow.yaml").write_text(FLOW)
-    command = [sys.executable, "-m", "callsheet", "serve", "flow.yaml", "--port=0", "--json", "--db=sqlite:///api.db"]
+    command = [sys.executable, "-m", "callsheet", "serve", "flow.yaml", "--port=0", "--json", f"--db={db}"]
     with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE) as server:
         try:
             said = json.loads(server.stdout.readline())
-            starts = [("/api/runs", {"flow": "f", "id": f"r{n}"}) for n in range(count)]
-            signals = [(f"/api/runs/r{n}/signal", {"event": "go", "data": n}) for n in range(count)]
-            for name, requests in ("starts", starts), ("signals", signals):
-                print(f"{name}: {asyncio.run(per_second(said, requests, connections)):,} a second")
+            yield from _start_and_signal(said, db, "64 connections", count, 64, "", LEAST_RATE)
+            yield from _start_and_signal(said, db, "1 connection", count // 5, 1, "", None)
+            yield from _start_and_signal(said, db, "64 connections, 100 kB each", count // 5, 64, LARGE, None)
         finally:
             server.terminate()
+
+
+def _start_and_signal(said, db, how, count, connections, text, least):
+    data = {f"r{connections}-{len(text)}-{n}": [n, text] for n in range(count)}
+    starts = [("/api/runs", {"flow": "f", "id": id, "input": text}) for id in data]
+    signals = [(f"/api/runs/{id}/signal", {"event": "go", "data": value}) for id, value in data.items()]
+    for name, requests in ("Starts", starts), ("Signals that each finish a run", signals):
+        rate = asyncio.run(per_second(said, requests, connections))
+        target = (f"at least {least:,}", rate >= least) if least else ()
+        yield Verdict(f"{name} over HTTP, {how}", f"{rate:,} a second", *target)
+    with closing(connect(db)) as store:
+        check({id: json.loads(output) for id, _, output in RunStore(store).statuses(data)}, data)
 
 
 def pages(folder, runs):
@@ -77,15 +94,21 @@ def pages(folder, runs):
                 began = time.perf_counter()
                 assert listing.newest(db, listing.Wanted(**filters), 50)
                 times.append(time.perf_counter() - began)
-            print(f"page, {name}: {1000 * statistics.median(times):.1f} ms")
+            yield Verdict(f"Query for a page among {runs:,} runs: {name}", f"{1000 * statistics.median(times):.1f} ms")
+
+
+def main():
+    parser = arguments.parser("bench.api", __doc__)
+    parser.add_argument("--requests", type=arguments.positive, default=5000)
+    parser.add_argument("--runs", type=arguments.positive, default=1_000_000, help="to list, on SQLite")
+    args = parser.parse_args()
+    with open_store(args.store, args.url) as store, store.fresh() as db, tempfile.TemporaryDirectory() as folder:
+        facts = report.conditions(store)
+        verdicts = list(writes(Path(folder), db, max(args.requests, 5)))
+        if isinstance(store, SqliteFiles):
+            verdicts += pages(Path(folder), args.runs)
+    show(verdicts, facts, args.json)
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--requests", type=int, default=5000)
-    parser.add_argument("--connections", type=int, default=64)
-    parser.add_argument("--runs", type=int, default=1_000_000)
-    options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        writes(Path(folder), options.requests, options.connections)
-        pages(Path(folder), options.runs)
+    main()

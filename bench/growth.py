@@ -1,51 +1,33 @@
 """Time and peak memory at one size and at ten times that, and what a million finished runs cost new ones."""
 
 import argparse
-import asyncio
-import json
 import resource
 import statistics
 import sys
 import time
-from collections.abc import AsyncIterator, Iterable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from contextlib import asynccontextmanager
 from dataclasses import astuple, dataclass
-from typing import Any, NamedTuple
+from functools import partial
 
 import callsheet as cs
 from bench.compare import arguments, report
-from bench.compare.bodies import MANY_STEPS, Count
-from bench.compare.on_callsheet import _fanout, _line, increment, total
 from bench.compare.stores import Store, open_store
-from bench.compare.trial import check
 from bench.compare.workloads import WORKLOADS
-from bench.parked import _in_new_process
+from bench.verdicts import Verdict, show
+from bench.work import Work, in_new_process, warm_engine, work
 
 CASES = {
     "map": ("map items", 100_000),
     "loop": ("loop rounds", 10_000),
     "chain": ("nodes in a row", 5_000),
     "wide": ("nodes side by side", 5_000),
+    "turns": ("agent turns", 200),
     "runs": ("concurrent runs", 20_000),
 }
 MOST_GROWTH = 12
 MOST_MAP_MB = 300
 MOST_SLOWING = 1.25
-
-
-class Verdict(NamedTuple):
-    what: str
-    figure: str
-    target: str = ""
-    holds: bool | None = None
-
-
-def show(verdicts: Iterable[Verdict], facts: dict[str, str], as_json: bool = False) -> None:
-    if as_json:
-        print(json.dumps({"conditions": facts, "rows": [each._asdict() for each in verdicts]}, indent=2))
-    else:
-        rows = [(*words, {True: "yes", False: "**no**", None: ""}[holds]) for *words, holds in verdicts]
-        print(report.markdown(["What", "Measured", "Target", "Holds"], rows, facts))
 
 
 @dataclass(frozen=True)
@@ -55,53 +37,25 @@ class Cost:
     peak_mb: float
 
 
-@dataclass(frozen=True)
-class Work:
-    flow: cs.Flow[..., Any]
-    input: dict[str, Any]
-    output: object
-    runs: int = 1
-
-    async def once(self, engine: cs.Engine) -> None:
-        check(await (await engine.start(self.flow, self.input)).result(), self.output)
-
-    async def all_at_once(self, engine: cs.Engine) -> None:
-        await asyncio.gather(*(self.once(engine) for _ in range(self.runs)))
-
-
-def work(case: str, n: int) -> Work:
-    def loop() -> Count:
-        return cs.loop(lambda last: increment(last["v"]), start={"v": 0}, until=lambda last: last["v"] == n, max=n)
-
-    def wide() -> Count:
-        return total([increment(number) for number in range(n)])
-
-    summed = {"v": n * (n + 1) // 2}
-    match case:
-        case "map":
-            return Work(_fanout(None), {"numbers": list(range(n))}, summed)
-        case "loop":
-            return Work(cs.flow(loop), {}, {"v": n})
-        case "chain":
-            return Work(_line("chain", increment, n), {"v": 0}, {"v": n})
-        case "wide":
-            return Work(cs.flow(wide), {}, summed)
-    return Work(_line("many", increment, MANY_STEPS), {"v": 0}, {"v": MANY_STEPS}, runs=n)
-
-
 @asynccontextmanager
-async def warm_engine(db: str) -> AsyncIterator[cs.Engine]:
-    """With default settings, whatever the folder holds, and after one run of `many`."""
-    async with cs.Engine(db, config=cs.Config.parse({})) as engine:
-        await work("runs", 1).once(engine)
-        yield engine
+async def _prepared(db: str, case: str) -> AsyncIterator[tuple[cs.Engine, Callable[[int], Work]]]:
+    if case != "turns":
+        async with warm_engine(db) as engine:
+            yield engine, partial(work, case)
+        return
+    from bench.agent_turns import looking, model_config  # here, so that no other case holds Pydantic AI
+
+    with model_config() as config:
+        async with warm_engine(db, config) as engine:
+            await Work(looking, {"turns": 2}, "Done").once(engine)
+            yield engine, lambda turns: Work(looking, {"turns": turns}, "Done")
 
 
 async def _cost(db: str, case: str, n: int) -> Cost:
     """Building and checking the flow are inside the timing, since they grow with it."""
-    async with warm_engine(db) as engine:
+    async with _prepared(db, case) as (engine, work_of):
         began, cpu = time.perf_counter(), time.process_time()
-        await work(case, n).all_at_once(engine)
+        await work_of(n).all_at_once(engine)
         seconds, cpu = time.perf_counter() - began, time.process_time() - cpu
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return Cost(seconds, cpu, peak * (1 if sys.platform == "darwin" else 1024) / 1e6)
@@ -121,10 +75,10 @@ def _compared(what: str, before: Cost, after: Cost, most: float) -> Iterator[Ver
 def _growth(store: Store, case: str, args: argparse.Namespace) -> Iterator[Verdict]:
     def trial(n: int) -> Cost:
         with store.fresh() as db:
-            return _in_new_process(_cost, db, case, n)
+            return in_new_process(_cost, db, case, n)
 
     name, most = CASES[case]
-    n = max(1, most // 10 // args.shrink)
+    n = max(2, most // 10 // args.shrink)
     small, large = map(_median, zip(*((trial(n), trial(10 * n)) for _ in range(args.repeat)), strict=True))
     yield from _compared(f"{n:,} to {10 * n:,} {name}", small, large, MOST_GROWTH)
     if case == "map":
@@ -143,11 +97,11 @@ async def _fill(db: str, runs: int) -> None:
 def _history(store: Store, args: argparse.Namespace) -> Iterator[Verdict]:
     finished, (n,) = 1_000_000 // args.shrink, WORKLOADS["many"].sizes
     with store.fresh() as full:
-        _in_new_process(_fill, full, finished)
+        in_new_process(_fill, full, finished)
         pairs = []
         for _ in range(3 * args.repeat):  # short trials, beside the time that filling takes
             with store.fresh() as empty:
-                pairs.append([_in_new_process(_cost, db, "runs", n) for db in (empty, full)])
+                pairs.append([in_new_process(_cost, db, "runs", n) for db in (empty, full)])
     before, after = map(_median, zip(*pairs, strict=True))
     yield from _compared(f"`many` after 1 and {finished:,} finished runs", before, after, MOST_SLOWING)
 

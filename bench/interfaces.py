@@ -1,4 +1,4 @@
-"""Times the import, `callsheet ls`, the checker, `run --inputs` and approvals."""
+"""Times the import, `callsheet ls` and `stats`, the checker, `run --inputs` and approvals."""
 
 import asyncio
 import json
@@ -15,11 +15,12 @@ import callsheet as cs
 from bench.compare import arguments, report
 from bench.compare.stores import Store, open_store
 from bench.compare.trial import check
-from bench.growth import Verdict, show, warm_engine
-from bench.parked import _in_new_process
+from bench.verdicts import Verdict, show
+from bench.work import in_new_process, warm_engine
 
 REPEAT = 5
 NODES = 1_000
+SMALL_FLOW = 10
 SMALL_BATCH = 10
 STEPS = """import callsheet as cs
 
@@ -70,12 +71,12 @@ def _python(folder: Path, *words: str) -> tuple[float, str]:
     return time.perf_counter() - began, done.stdout
 
 
-def _under(limit: float, what: str, folder: Path, *words: str, prints: str) -> Verdict:
+def _under(limit: float | None, what: str, folder: Path, *words: str, prints: str) -> Verdict:
     _, *trials = (_python(folder, *words) for _ in range(1 + REPEAT))  # the first one fills the cache
     for _, output in trials:
         check(prints if prints in output else output, prints)
     seconds = statistics.median(seconds for seconds, _ in trials)
-    return Verdict(what, f"{seconds:.3f} s", f"under {limit} s", seconds < limit)
+    return Verdict(what, f"{seconds:.3f} s", *((f"under {limit} s", seconds < limit) if limit else ()))
 
 
 def _write_flow(folder: Path, nodes: int) -> str:
@@ -97,8 +98,9 @@ def _batch(folder: Path, db: str, lines: int) -> Verdict:
 
 def _commands(store: Store, folder: Path, lines: int) -> Iterator[Verdict]:
     yield _under(0.25, "`import callsheet`", folder, "-c", "import callsheet; print('done')", prints="done")
-    checking = ("-m", "callsheet", "check", _write_flow(folder, NODES), "--json")
-    yield _under(1, f"`callsheet check`, {NODES:,} nodes in YAML", folder, *checking, prints="true")
+    for nodes, limit in (SMALL_FLOW, None), (NODES, 1):
+        checking = ("-m", "callsheet", "check", _write_flow(folder, nodes), "--json")
+        yield _under(limit, f"`callsheet check`, {nodes:,} nodes in YAML", folder, *checking, prints="true")
     with store.fresh() as db:
         _batch(folder, db, 1)  # fills the cache
     for size in (SMALL_BATCH, lines):
@@ -106,6 +108,8 @@ def _commands(store: Store, folder: Path, lines: int) -> Iterator[Verdict]:
             yield _batch(folder, db, size)
             listing = ("-m", "callsheet", "ls", "--db", db)
             yield _under(0.4, f"`callsheet ls`, {size:,} runs stored", folder, *listing, prints="adding")
+            counting = ("-m", "callsheet", "stats", "--db", db)
+            yield _under(None, f"`callsheet stats`, {size:,} runs stored", folder, *counting, prints="adding")
 
 
 def main() -> None:
@@ -114,11 +118,11 @@ def main() -> None:
     parser.add_argument("--approvals", type=arguments.positive, default=2_000, help="default: 2,000")
     args = parser.parse_args()
     with open_store(args.store, args.url) as store, tempfile.TemporaryDirectory() as folder:
-        facts = report.conditions(store) | {"Commands": f"from launch to exit; median of {REPEAT} if there is a target"}
+        facts = report.conditions(store) | {"Commands": f"from launch to exit; median of {REPEAT}, but `run` once"}
         verdicts = list(_commands(store, Path(folder), args.lines))
         for together in (1, 64):
             with store.fresh() as db:
-                rate = _in_new_process(_approvals, db, args.approvals, together)
+                rate = in_new_process(_approvals, db, args.approvals, together)
             verdicts.append(Verdict(f"Approvals to the run's result, {together} at a time", f"{rate:,.0f} a second"))
     show(verdicts, facts, args.json)
 

@@ -10,11 +10,11 @@ from typing import Any
 import callsheet as cs
 from bench.compare import arguments, report
 from bench.compare.bodies import MANY_STEPS, Count
-from bench.compare.on_callsheet import _line
+from bench.compare.on_callsheet import in_a_row
 from bench.compare.stores import open_store
 from bench.compare.trial import check
-from bench.growth import Verdict, Work, show, warm_engine, work
-from bench.parked import _in_new_process
+from bench.verdicts import Verdict, show
+from bench.work import Work, in_new_process, warm_engine, work
 
 MOST_P99_MS = 20
 BURST = 300  # runs at once, as in `many`
@@ -33,7 +33,7 @@ async def timed(v: int) -> Count:
     return {"v": v + 1}
 
 
-TIMED = Work(_line("timed", timed, MANY_STEPS), {"v": 0}, {"v": MANY_STEPS}, runs=BURST)
+TIMED = Work(in_a_row("timed", timed, MANY_STEPS), {"v": 0}, {"v": MANY_STEPS}, runs=BURST)
 
 
 async def arrive(one: Callable[[int], Coroutine[Any, Any, None]], rate: float, until: asyncio.Future[Any]) -> int:
@@ -85,11 +85,11 @@ def main() -> None:
     with open_store(args.store, args.url) as store:
         facts = report.conditions(store)
         with store.fresh() as db:
-            top = _in_new_process(_top_rate, db)
+            top = in_new_process(_top_rate, db)
         verdicts = [Verdict(f"Top rate, in bursts of {BURST} runs of {MANY_STEPS} steps", f"{top:,.0f} runs a second")]
         for items in (0, args.items):
             with store.fresh() as db:
-                verdicts += _in_new_process(_steady, db, top / 2, args.seconds, items)
+                verdicts += in_new_process(_steady, db, top / 2, args.seconds, items)
     show(verdicts, facts, args.json)
 
 

@@ -2,17 +2,15 @@
 
 import asyncio
 import json
-import multiprocessing
 import random
 import sys
 import tempfile
 import time
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
-from concurrent.futures import ProcessPoolExecutor
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 from unittest.mock import patch
 
 import apsw
@@ -23,8 +21,7 @@ from bench.compare import arguments, report
 from bench.compare.on_callsheet import signal, waiting
 from bench.compare.stores import Store, open_store
 from bench.compare.trial import SIGNALS, check, signal_delay
-
-T = TypeVar("T")
+from bench.work import in_new_process
 
 BATCH = 5_000
 SETTLE_SECONDS = 1.0
@@ -106,16 +103,7 @@ async def _signal_without_a_worker(db: str, runs: list[int]) -> float:
 async def _signal(db: str, from_here: list[int], from_elsewhere: list[int]) -> tuple[float, float]:
     async with _engine(db) as engine:
         here = await signal_delay(lambda number: signal(engine, number), from_here)
-        return here, await asyncio.to_thread(_in_new_process, _signal_without_a_worker, db, from_elsewhere)
-
-
-def _run(work: Callable[..., Coroutine[Any, Any, T]], *args: object) -> T:
-    return asyncio.run(work(*args))
-
-
-def _in_new_process(work: Callable[..., Coroutine[Any, Any, T]], *args: object) -> T:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        return process.submit(_run, work, *args).result()
+        return here, await asyncio.to_thread(in_new_process, _signal_without_a_worker, db, from_elsewhere)
 
 
 def measure(store: Store, runs: int, seconds: int) -> Figures:
@@ -123,9 +111,9 @@ def measure(store: Store, runs: int, seconds: int) -> Figures:
     woken = random.Random(0).sample(range(runs), min(2 * SIGNALS, runs))
     with store.fresh() as db:
         print(f"Starting {runs:,} runs, then watching an idle worker for {seconds} s", file=sys.stderr)
-        _in_new_process(_park, db, runs)
-        idle = _in_new_process(_idle, db, seconds)
-        return Figures(runs, *idle, *_in_new_process(_signal, db, woken[::2], woken[1::2]))
+        in_new_process(_park, db, runs)
+        idle = in_new_process(_idle, db, seconds)
+        return Figures(runs, *idle, *in_new_process(_signal, db, woken[::2], woken[1::2]))
 
 
 def main() -> None:

@@ -1,21 +1,22 @@
-"""Prunes many runs from another process, while a worker's latency is watched.
+"""Prunes many runs from another process, while a worker's latency is watched."""
 
-python -m bench.pruning [--runs 100000] [--store postgres]
-"""
-
-import argparse
 import asyncio
 import json
+import statistics
 import sys
-import tempfile
 import time
-from contextlib import ExitStack, closing
+from contextlib import closing
 
 import callsheet as cs
+from bench.compare import arguments, report
+from bench.compare.stores import open_store
+from bench.compare.trial import check
+from bench.verdicts import Verdict, show
 from callsheet.store.connect import connect
 from callsheet.store.schema import EVENTS, PAYLOADS, RUNS, TASKS
 from tests.support.flows import call, flow, safe
-from tests.support.servers import Postgres
+
+FEW = 100
 
 
 def three_steps(name):
@@ -50,19 +51,22 @@ async def measure(url, runs):
             await run.result()
             await asyncio.sleep(0.02)
         took, pruned = time.monotonic() - began, json.loads(await pruner.stdout.read())["runs"]
-    waits.sort()
-    print(f"{pruned:,} runs pruned in {took:.1f} s. Of {len(waits)} starts beside it, the median took ", end="")
-    print(f"{1000 * waits[len(waits) // 2]:.0f} ms and the slowest {1000 * waits[-1]:.0f} ms.")
+    check(pruned, runs)
+    starts = f"{1000 * statistics.median(waits):.0f} and {1000 * max(waits):.0f} ms"
+    return Verdict(f"`prune`, {runs:,} runs; median and slowest start beside it", f"{took:.1f} s; {starts}")
+
+
+def main():
+    parser = arguments.parser("bench.pruning", __doc__)
+    parser.add_argument("--runs", type=arguments.positive, default=100_000)
+    args, verdicts = parser.parse_args(), []
+    with open_store(args.store, args.url) as store:
+        facts = report.conditions(store)
+        for runs in (FEW, args.runs):
+            with store.fresh() as db:
+                verdicts.append(asyncio.run(measure(db, runs)))
+    show(verdicts, facts, args.json)
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=100_000)
-    parser.add_argument("--store", choices=["sqlite", "postgres"], default="sqlite")
-    options = parser.parse_args()
-    with ExitStack() as stack:
-        if options.store == "postgres":
-            database = stack.enter_context(Postgres(durable=True)).create_database()
-        else:
-            database = f"sqlite:///{stack.enter_context(tempfile.TemporaryDirectory())}/runs.db"
-        asyncio.run(measure(database, options.runs))
+    main()

@@ -1,21 +1,21 @@
-"""How long the views, stats and event searches take on a large database.
+"""How long the views, stats and event searches take on a small database and a large one."""
 
-python -m bench.reading [--runs 100000] [--tasks 10000]
-"""
-
-import argparse
 import asyncio
 import statistics
-import tempfile
 import time
 from contextlib import closing
 
 import callsheet as cs
+from bench.compare import arguments, report
+from bench.compare.stores import SqliteFiles
+from bench.compare.trial import check
+from bench.verdicts import Verdict, show
 from callsheet.flow.definition import define
 from callsheet.store.connect import connect
 from callsheet.store.schema import EVENTS, RUNS, TASKS
 
 REAL_RUNS = 1000
+SMALL = 100  # runs, and tasks in the large one
 
 
 @cs.step(idempotent=True)
@@ -42,14 +42,16 @@ def multiply(url, copies):
 
 
 async def measure(url, runs, tasks):
+    medians, real = {}, min(runs, REAL_RUNS)
     async with cs.Engine(url, config=cs.Config()) as engine:
-        small = await engine.start_many(mapping("small", 5), {f"r{number}": None for number in range(REAL_RUNS)})
+        small = await engine.start_many(mapping("small", 5), {f"r{number}": None for number in range(real)})
         big = await engine.start(mapping("big", tasks), id="big")
         await asyncio.gather(*(run.result() for run in (*small, big)))
-    multiply(url, runs // REAL_RUNS - 1)
+    multiply(url, runs // real - 1)
     async with cs.Engine(url, config=cs.Config(), worker=False) as engine:
         big = engine.run("big")
         last = (await big.show(folded=True)).seq
+        check((await big.show()).usage.model_calls, tasks)
         queries = {
             "run.show()": big.show,
             "run.show(folded=True)": lambda: big.show(folded=True),
@@ -68,13 +70,21 @@ async def measure(url, runs, tasks):
                 began = time.perf_counter()
                 await query()
                 took.append(time.perf_counter() - began)
-            print(f"{name:30} median {statistics.median(took) * 1000:6.1f} ms, slowest {max(took) * 1000:6.1f} ms")
+            medians[name] = 1000 * statistics.median(took)
+    return medians
+
+
+def main():
+    parser = arguments.plain_parser("bench.reading", __doc__)
+    parser.add_argument("--runs", type=arguments.positive, default=100_000)
+    parser.add_argument("--tasks", type=arguments.positive, default=10_000)
+    args, store = parser.parse_args(), SqliteFiles()
+    sizes = f"{SMALL} runs and one of {SMALL} tasks, then {args.runs:,} and one of {args.tasks:,}; medians of 5"
+    facts = report.conditions(store) | {"Figures": sizes}
+    with store.fresh() as first, store.fresh() as second:
+        small, large = asyncio.run(measure(first, SMALL, SMALL)), asyncio.run(measure(second, args.runs, args.tasks))
+    show([Verdict(f"`{name}`", f"{small[name]:.1f} and {large[name]:.1f} ms") for name in small], facts, args.json)
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=100_000)
-    parser.add_argument("--tasks", type=int, default=10_000)
-    options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        asyncio.run(measure(f"sqlite:///{folder}/runs.db", options.runs, options.tasks))
+    main()

@@ -11,13 +11,13 @@ import psutil
 import callsheet as cs
 from bench.compare import arguments, report
 from bench.compare.bodies import AGENT_STEPS, AGENT_TEXT
-from bench.compare.on_callsheet import _line, increment_sync, signal, think, waiting
+from bench.compare.on_callsheet import in_a_row, increment_sync, signal, think, waiting
 from bench.compare.stores import PostgresServer, open_store
 from bench.compare.trial import check
-from bench.growth import Verdict, Work, show, warm_engine, work
 from bench.interfaces import approve, ask
 from bench.load import arrive
-from bench.parked import _in_new_process
+from bench.verdicts import Verdict, show
+from bench.work import Work, in_new_process, warm_engine, work
 
 SAMPLES = 120
 MOST_RISE = 1.05
@@ -27,14 +27,14 @@ SQLITE_WAL_BYTES = 64 * 2**20
 def _wal_bytes(db: str) -> int:
     if db.startswith("sqlite"):
         return os.path.getsize(f"{db.removeprefix('sqlite:///')}-wal")
-    return int(PostgresServer(db)._ask("select sum(size) from pg_ls_waldir()"))
+    return int(PostgresServer(db).ask("select sum(size) from pg_ls_waldir()"))
 
 
 def _wal_bound(db: str) -> int:
     if db.startswith("sqlite"):
         return SQLITE_WAL_BYTES
     # Twice the setting, which is a soft limit.
-    return 2 * int(PostgresServer(db)._ask("select pg_size_bytes(current_setting('max_wal_size'))"))
+    return 2 * int(PostgresServer(db).ask("select pg_size_bytes(current_setting('max_wal_size'))"))
 
 
 async def _sample(db: str, minutes: float) -> list[tuple[float, float]]:
@@ -61,8 +61,8 @@ async def _one(engine: cs.Engine, plain: list[Work], number: int) -> None:
 
 async def _soak(db: str, minutes: float, rate: int) -> list[Verdict]:
     plain = [work("runs", 1), work("map", 20), work("loop", 5)]
-    plain.append(Work(_line("sync", increment_sync, 3), {"v": 0}, {"v": 3}))
-    plain.append(Work(_line("slow", think, AGENT_STEPS), {"v": 0}, {"v": AGENT_STEPS, "text": AGENT_TEXT}))
+    plain.append(Work(in_a_row("sync", increment_sync, 3), {"v": 0}, {"v": 3}))
+    plain.append(Work(in_a_row("slow", think, AGENT_STEPS), {"v": 0}, {"v": AGENT_STEPS, "text": AGENT_TEXT}))
     async with warm_engine(db) as engine:
         sampling = asyncio.create_task(_sample(db, minutes))
         runs = await arrive(partial(_one, engine, plain), rate, sampling)
@@ -88,7 +88,7 @@ def main() -> None:
         parser.error("--minutes must be above 0")
     with open_store(args.store, args.url) as store, store.fresh() as db:
         facts = report.conditions(store) | {"Load": "async, sync and slow steps, maps, loops, signals and approvals"}
-        verdicts = _in_new_process(_soak, db, args.minutes, args.rate)
+        verdicts = in_new_process(_soak, db, args.minutes, args.rate)
     show(verdicts, facts, args.json)
 
 

@@ -1,4 +1,4 @@
-"""The command-line options that the comparison and the waiting-runs benchmark share."""
+"""The command-line options that the benchmarks share."""
 
 import argparse
 
@@ -15,11 +15,16 @@ def _postgres_url(text: str) -> str:
     return f"postgresql://{text.partition('://')[2]}"
 
 
-def parser(program: str, description: str | None) -> argparse.ArgumentParser:
+def plain_parser(program: str, description: str | None) -> argparse.ArgumentParser:
     options = argparse.ArgumentParser(f"python -m {program}", description=description)
+    options.add_argument("--json", action="store_true", help="print JSON in place of Markdown")
+    return options
+
+
+def parser(program: str, description: str | None) -> argparse.ArgumentParser:
+    options = plain_parser(program, description)
     options.add_argument("--store", choices=["sqlite", "postgres"], help="default: sqlite, or postgres with --url")
     options.add_argument(
         "--url", type=_postgres_url, help="a PostgreSQL server on which to create databases (default: a private one)"
     )
-    options.add_argument("--json", action="store_true", help="print JSON in place of Markdown")
     return options

@@ -53,7 +53,7 @@ def waiting() -> Woken:
     return wake(cs.wait("go", returns=Count)["v"])
 
 
-def _line(name: str, each: Callable[[int], Any], length: int) -> cs.Flow[..., Any]:
+def in_a_row(name: str, each: Callable[[int], Any], length: int) -> cs.Flow[..., Any]:
     @cs.flow(name=name)
     def line(v: int) -> Any:
         for _ in range(length):
@@ -64,7 +64,7 @@ def _line(name: str, each: Callable[[int], Any], length: int) -> cs.Flow[..., An
     return line
 
 
-def _fanout(concurrency: int | None) -> cs.Flow[..., Count]:
+def fan_out(concurrency: int | None) -> cs.Flow[..., Count]:
     @cs.flow
     def fanout(numbers: list[int]) -> Count:
         return total(cs.map(numbers, increment, concurrency=concurrency))
@@ -86,13 +86,13 @@ def _book(length: int) -> cs.Flow[..., str]:
 def _flow_and_input(trial: Trial, count: Callable[[int], Count]) -> tuple[cs.Flow[..., Any], dict[str, Any]]:
     match trial.workload:
         case "chain":
-            return _line("chain", count, trial.n), {"v": 0}
+            return in_a_row("chain", count, trial.n), {"v": 0}
         case "many":
-            return _line("many", count, bodies.MANY_STEPS), {"v": 0}
+            return in_a_row("many", count, bodies.MANY_STEPS), {"v": 0}
         case "fanout":
-            return _fanout(trial.n if trial.settings.get("unbounded") else None), {"numbers": list(range(trial.n))}
+            return fan_out(trial.n if trial.settings.get("unbounded") else None), {"numbers": list(range(trial.n))}
         case "agents":
-            return _line("agents", think, bodies.AGENT_STEPS), {"v": 0}
+            return in_a_row("agents", think, bodies.AGENT_STEPS), {"v": 0}
         case "bytes":
             return _book(trial.n), {}
     return waiting, {}
@@ -108,7 +108,7 @@ async def signal(engine: cs.Engine, number: int) -> Woken:
 @asynccontextmanager
 async def prepare(trial: Trial) -> AsyncIterator[Subject]:
     count = increment_sync if trial.settings.get("sync") else increment
-    short = _line("warm_up", count, WARM_UP_STEPS)
+    short = in_a_row("warm_up", count, WARM_UP_STEPS)
     flow, given = _flow_and_input(trial, count)
 
     async def warm_up() -> Any:

@@ -10,6 +10,8 @@ from urllib.parse import urlsplit
 
 import apsw
 
+LOG_FILES = 32  # of 16 MB: as many as the default settings write without a checkpoint
+
 
 class Store(Protocol):
     def describe(self) -> str: ...
@@ -34,25 +36,33 @@ class PostgresServer:
 
     def describe(self) -> str:
         version, fsync, commit = (
-            self._ask(f"show {name}") for name in ("server_version", "fsync", "synchronous_commit")
+            self.ask(f"show {name}") for name in ("server_version", "fsync", "synchronous_commit")
         )
         return f"PostgreSQL {version}, fsync {fsync}, synchronous_commit {commit}"
 
     @contextmanager
     def fresh(self) -> Iterator[str]:
         name, parts = f"callsheet_bench_{uuid.uuid4().hex[:12]}", urlsplit(self._url)
-        self._ask(f"create database {name}")
+        self.ask(f"create database {name}")
         try:
             yield f"postgresql://{parts.netloc}/{name}?{parts.query}".removesuffix("?")
         finally:
-            self._ask(f"drop database {name} with (force)")
+            self.ask(f"drop database {name} with (force)")
 
-    def _ask(self, sql: str) -> object:
+    def ask(self, sql: str) -> object:
         import psycopg
 
         with psycopg.connect(self._url, autocommit=True) as connection:
             cursor = connection.execute(sql)
             return cursor.fetchall()[0][0] if cursor.description else None
+
+
+def _broken_in(server: PostgresServer) -> PostgresServer:
+    """A server that has been in use recycles its log files. A new one stops to fill each with zeros."""
+    for _ in range(LOG_FILES):
+        server.ask("select pg_logical_emit_message(true, '', ''), pg_switch_wal()")
+    server.ask("checkpoint")
+    return server
 
 
 @contextmanager
@@ -66,7 +76,7 @@ def open_store(kind: str | None, url: str | None) -> Iterator[Store]:
 
         try:
             with Postgres(durable=True) as server:
-                yield PostgresServer(server.url())
+                yield _broken_in(PostgresServer(server.url()))
         except MissingServer as missing:
             raise SystemExit(f"{missing} Or name a server with --url.") from None
     else:
