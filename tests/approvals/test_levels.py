@@ -54,7 +54,7 @@ async def test_earlier_signers_fill_only_the_seats_that_nobody_else_can(engine):
     levels = [{"approvers": ["a", "b"], "need": 2}, {"approvers": ["a", "b", "c"], "need": 2}]
     run = await waiting(engine, lone(levels=levels))
     for user in "aba":
-        await run.approve("review", user=user)
+        await run.approve("review", user=user, seen=(await run.approval("review")).seen)
     assert await turn(run) == ["c"]
 
 
@@ -121,3 +121,26 @@ async def test_an_expired_approval_is_closed_although_no_worker_runs(db, clock, 
         clock.skip(7200)
         assert await client.inbox("a") == []
         await refused(client.run("r").approve("review", user="a"), "has expired")
+
+
+async def test_a_bare_answer_sent_twice_signs_one_level(engine):
+    run = await waiting(engine, lone(levels=[{"approvers": "ann"}] * 3))
+    await run.approve("review", user="ann")
+    await refused(run.approve("review", user="ann"), "may be a repeat")
+    await refused(run.approve("review", user="ann", round=1), "may be a repeat")
+    second = await run.approval("review")
+    assert second.level == 2
+    await run.approve("review", user="ann", seen=second.seen)
+    await run.approve("review", user="ann", id="third")
+    assert (await run.result())["approved"]
+
+
+@pytest.mark.parametrize("action", ["approve", "reject"])
+async def test_advice_sent_twice_does_not_decide_what_is_open_to_anyone(engine, action):
+    run = await waiting(engine, lone(need="any"))
+    await run.delegate("review", user="ann", to="bob")
+    await getattr(run, action)("review", user="bob")
+    await refused(getattr(run, action)("review", user="bob"), "given their advice")
+    assert await engine.inbox("bob") == []
+    await run.approve("review", user="ann")
+    assert (await run.result())["by"] == ["ann"]

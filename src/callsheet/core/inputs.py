@@ -82,6 +82,7 @@ class Vote(Struct):
     position: Position = "beside"
     channel: str = "python"
     holder: str | None = None  # whose seat is reassigned
+    has_id: bool = False  # so a repeat of it is dropped before it is decided
 
 
 class Resolve(Struct):

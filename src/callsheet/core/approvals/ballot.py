@@ -25,6 +25,7 @@ class Ballot:
     signed: list[str] = field(default_factory=list)
     added: dict[str, list[str]] = field(default_factory=dict)  # each one's position, and who added them
     delegates: dict[str, str] = field(default_factory=dict)  # each one's owner
+    advisers: list[str] = field(default_factory=list)  # former delegates, who have answered
     escalated: list[str] = field(default_factory=list)  # each may stand in for one missing signature
     nudged_at: float | None = None
     met: list[int] = field(default_factory=list)  # the levels before this one, in the order that they were asked
@@ -74,6 +75,8 @@ class Ballot:
             position, adder = self.added[user]
             is_early = position == "after" and (self.needed > 0 or adder in self.added)
             return "they sign after the others" if is_early and not self._has_seat(user) else None
+        if self.pool is None and user in self.advisers and user not in self.escalated:
+            return "they have given their advice"  # which, sent again, would pass for anyone's decision
         if user in self.escalated or self._is_in_pool(user):
             return None
         return "they have signed at an earlier level" if user in self.earlier else "they are not asked"

@@ -42,6 +42,11 @@ def cast(d: Decision, task: Task, vote: Vote) -> None:
         asked = f" It waits for: {', '.join(task.approvers)}." if task.approvers else ""
         signed = f" Signed: {', '.join([*ballot.earlier, *ballot.signed])}." if ballot.earlier or ballot.signed else ""
         raise Refused(f"'{vote.user}' may not decide '{task.path}': {why_not}.{asked}{signed}")
+    if vote.action == "approve" and vote.user in ballot.earlier and vote.seen is None and not vote.has_id:
+        raise Refused(
+            f"'{vote.user}' has signed '{task.path}' at an earlier level, so this may be a repeat. To approve level "
+            f"{ballot.level + 1} too, give the inbox's fingerprint of it, with --seen or `seen`."
+        )
     act = _advise if vote.user in ballot.delegates else _ACTIONS[vote.action]
     act(d, task, node, ballot, vote)
 
@@ -146,6 +151,8 @@ def _advise(d: Decision, task: Task, node: Approval, ballot: Ballot, vote: Vote)
     owner = ballot.delegates.pop(vote.user)
     if vote.action not in ("approve", "reject") or vote.edited:
         raise Refused(f"'{vote.user}' is {owner}'s delegate, and can only advise to approve or to reject.")
+    if vote.user not in ballot.advisers:
+        ballot.advisers.append(vote.user)
     records.audit(d, task, f"advise_{vote.action}", ballot.level, vote)
     levels.post(d, task, ballot)
     records.notify(d, task, node, "returned", [owner])
