@@ -62,6 +62,7 @@ def openai_agent(shop, client=None, name="helper", **settings):
 
 class Chat(BaseChatModel):
     client: object
+    model: str = "scripted"
     _llm_type = "chat-completions"
 
     def _generate(self, messages, **_):

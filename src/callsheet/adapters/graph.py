@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from typing import Any, get_type_hints
+from uuid import UUID
 
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.outputs import LLMResult
@@ -46,9 +47,13 @@ class Graph(Adapter):
         self.optional = frozenset(self.inputs)
 
     async def advance(self, inputs: dict[str, Any], state: Json, answers: Sequence[Answer]) -> Done | Pause:
-        watch = _Watch()
-        with watch.effects.guarding():
-            return await self._run(inputs, state, answers, merge_configs(self._config(state), {"callbacks": [watch]}))
+        watch, usage = _Watch(), _Usage()
+        config = merge_configs(self._config(state), {"callbacks": [usage, watch]})
+        try:
+            with watch.effects.guarding():
+                return await self._run(inputs, state, answers, config)
+        finally:
+            model_calls.report(usage.calls)
 
     async def _run(self, inputs: dict[str, Any], state: Json, answers: Sequence[Answer], config: Any) -> Done | Pause:
         # LangGraph counts from the start of each invocation. Failing a turn later keeps a retry off the last step.
@@ -81,7 +86,6 @@ class Graph(Adapter):
             {"configurable": {"thread_id": attempt.request_id if attempt else "direct"}},
             own,
             self._options.get("config"),
-            {"callbacks": [_Usage()]},
         )
         if state is not None:
             config["configurable"]["thread_id"] = state["thread"]
@@ -132,10 +136,18 @@ class _Watch(BaseCallbackHandler):
 class _Usage(BaseCallbackHandler):
     run_inline = True
 
-    def on_llm_end(self, response: LLMResult, **_: Any) -> None:
+    def __init__(self) -> None:
+        self.calls: list[model_calls.ModelCall] = []
+        self._models: dict[UUID, str | None] = {}
+
+    def on_chat_model_start(self, *_: Any, run_id: UUID, metadata: Any = None, **__: Any) -> None:
+        self._models[run_id] = (metadata or {}).get("ls_model_name")
+
+    def on_llm_end(self, response: LLMResult, *, run_id: UUID, **_: Any) -> None:
         message = getattr(response.generations[0][0], "message", None) if any(response.generations[:1]) else None
         usage = getattr(message, "usage_metadata", None) or {}
-        model_calls.report_call(usage.get("input_tokens", 0), usage.get("output_tokens", 0))
+        model = self._models.pop(run_id, None)
+        self.calls.append(model_calls.ModelCall(model, usage.get("input_tokens", 0), usage.get("output_tokens", 0)))
 
 
 def _inputs(graph: CompiledStateGraph[Any, Any, Any, Any]) -> dict[str, Any]:

@@ -47,7 +47,7 @@ class Adapter(ABC):
     inputs: Mapping[str, Any] = MappingProxyType({"prompt": str})
     optional: frozenset[str] = frozenset()
     returns: Any = Any
-    reports_cost = True  # with its tokens. A cost budget is refused over an adapter that cannot.
+    reports_cost = True  # with its tokens. If not, a cost budget over it needs configured prices
 
     @abstractmethod
     async def advance(self, inputs: dict[str, Any], state: Json, answers: Sequence[Answer]) -> Done | Pause:

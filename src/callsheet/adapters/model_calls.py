@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 from pydantic_core import to_json
 
 from callsheet.adapters.interface import Answer
 from callsheet.errors import Permanent, Transient
-from callsheet.executors.context import current
+from callsheet.executors.context import Context, current
 
 _SDK_DEFAULT_RETRIES = 2
 
@@ -24,9 +25,31 @@ def engine_deps() -> Any:
     return None if context is None else context.deps
 
 
-def report_call(input_tokens: int, output_tokens: int, cost: float | None = None) -> None:
-    if (context := current.get(None)) is not None:
-        context.report_usage(model_calls=1, input_tokens=input_tokens, output_tokens=output_tokens, cost=cost)
+class ModelCall(NamedTuple):
+    """`model` is None where the framework does not say. `cost` is the framework's own figure."""
+
+    model: str | None
+    input_tokens: int
+    output_tokens: int
+    cost: float | None = None
+
+
+def report(calls: Sequence[ModelCall]) -> None:
+    """They have a cost only if each has one, since a budget would take a part for the whole."""
+    if calls and (context := current.get(None)) is not None:
+        costs = [_cost(context, call) for call in calls]
+        context.report_usage(
+            model_calls=len(calls),
+            input_tokens=sum(call.input_tokens for call in calls),
+            output_tokens=sum(call.output_tokens for call in calls),
+            cost=None if None in costs else sum(filter(None, costs)),
+        )
+
+
+def _cost(context: Context, call: ModelCall) -> float | None:
+    """A name does not say which server answered, so of several prices the dearest counts."""
+    prices = context.services.prices(call.model) if context.services and call.model else []
+    return max((price.of(call.input_tokens, call.output_tokens) for price in prices), default=call.cost)
 
 
 def has_own_retries(client: object) -> bool:

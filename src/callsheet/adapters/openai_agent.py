@@ -25,6 +25,7 @@ from agents import (
     RunState,
     ToolApprovalItem,
 )
+from agents.models import get_default_model
 from agents.run import DEFAULT_MAX_TURNS
 from agents.tracing import get_trace_provider
 from agents.tracing.processors import default_processor
@@ -59,7 +60,7 @@ class OpenAIAgent(Adapter):
         progress = await self._restore(inputs, state)
         for item, answer in zip(progress.get_interruptions(), answers, strict=True):
             _decide(progress, item, answer)
-        hooks = _Turn(self._options.get("hooks"))
+        hooks = _Turn(self._options.get("hooks"), self._config().model)
         with hooks.effects.guarding():
             return await self._run(progress, hooks)
 
@@ -124,7 +125,9 @@ class _TurnOver(Exception):
 class _Turn(RunHooks[Any]):
     """Stops the run before a model request that follows other work."""
 
-    def __init__(self, users: RunHooks[Any] | None) -> None:
+    def __init__(self, users: RunHooks[Any] | None, override: object) -> None:
+        self._override = override  # the run's model, which replaces each agent's
+        self._model: str | None = None
         self._users = users or RunHooks()
         self._started = False
         self._usage: Any = None
@@ -138,6 +141,7 @@ class _Turn(RunHooks[Any]):
         if self._started or self.acted:
             raise _TurnOver
         self._started = True
+        self._model = _model_name(self._override or agent.model or get_default_model())
         self.acted = not all(isinstance(tool, FunctionTool) for tool in agent.tools)  # the provider runs hosted ones
         self._watch(context)
         await self._users.on_llm_start(context, agent, *rest)
@@ -161,9 +165,19 @@ class _Turn(RunHooks[Any]):
             self._usage, self._reported = context.usage, len(context.usage.request_usage_entries)
 
     def report_the_rest(self) -> None:
-        """From the run's total, which also counts agents that were called as tools."""
-        for entry in self._usage.request_usage_entries[self._reported :] if self._usage else ():
-            model_calls.report_call(entry.input_tokens, entry.output_tokens)
+        """From the run's total, which also counts agents that were called as tools, and does not name their models."""
+        entries = self._usage.request_usage_entries[self._reported :] if self._usage else ()
+        model_calls.report(
+            [
+                model_calls.ModelCall(None if index else self._model, entry.input_tokens, entry.output_tokens)
+                for index, entry in enumerate(entries)
+            ]
+        )
+
+
+def _model_name(model: object) -> str | None:
+    name = getattr(model, "model", model)
+    return name.removeprefix("openai/") if isinstance(name, str) else None
 
 
 def _pause(progress: RunState[Any]) -> Pause:

@@ -95,7 +95,8 @@ class _Watch(AbstractCapability[Any]):
         self.effects.any_finished |= bool(request_context.model_request_parameters.native_tools)
         usage = response.usage
         cost = None if usage.cost is None else float(usage.cost)
-        model_calls.report_call(usage.input_tokens, usage.output_tokens, cost)
+        model = request_context.model.model_name  # the response may name a dated version of it
+        model_calls.report([model_calls.ModelCall(model, usage.input_tokens, usage.output_tokens, cost)])
         return response
 
     async def before_tool_execute(self, ctx: Any, *, args: Any, **_: Any) -> Any:

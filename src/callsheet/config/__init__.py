@@ -70,6 +70,9 @@ class Price:
     input: float
     output: float
 
+    def of(self, input_tokens: int, output_tokens: int) -> float:
+        return (input_tokens * self.input + output_tokens * self.output) / 1e6
+
 
 @dataclass(frozen=True)
 class ModelConfig:
@@ -80,6 +83,11 @@ class ModelConfig:
     output: Literal["auto", "native", "tool", "prompted"] = "auto"
     temperature: float | None = None
     limits: Limits = Limits()
+
+    @property
+    def served_name(self) -> str:
+        """The name that a request carries. A server's own names may hold colons, as `llama3:8b` does."""
+        return re.sub("^openai(-chat)?:" if self.base_url else "^[^:]*:", "", self.model.peek())
 
 
 @dataclass(frozen=True)
@@ -204,6 +212,9 @@ class Config:
         model = self.models.get(resource.removeprefix("model:")) if resource.startswith("model:") else None
         configured = model or self.resources.get(resource)
         return configured.limits if configured else Limits()
+
+    def prices(self, served_name: str) -> list[Price]:
+        return [model.price for model in self.models.values() if model.price and model.served_name == served_name]
 
     def redact(self, text: str) -> str:
         """`text` without this configuration's secrets, or the password of any URL."""

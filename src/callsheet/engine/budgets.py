@@ -50,6 +50,7 @@ def _known_rates(name: str) -> Rates | None:
 def refuse_unpriced(flow: Definition, config: Config) -> None:
     """A model that is not in this configuration is left to the worker, which holds the call if it has no price."""
     subject = f"Flow '{flow.name}' has a cost budget"
+    has_prices = any(model.price for model in config.models.values())
     for node in _under_cost_budgets(flow.root):
         if isinstance(node, Agent) and node.model in config.models and rates_of(config, node.model) is None:
             raise Refused(
@@ -57,8 +58,11 @@ def refuse_unpriced(flow: Definition, config: Config) -> None:
                 f"{{input = ..., output = ...}}, per million tokens, to [models.{node.model}], or budget tokens."
             )
         step = flow.steps.get(node.step.name) if isinstance(node, Call) else None
-        if isinstance(step, Adapted) and not step.adapter.reports_cost:
-            raise Refused(f"{subject}, but the framework of '{step.name}' reports no cost. Budget tokens instead.")
+        if isinstance(step, Adapted) and not step.adapter.reports_cost and not has_prices:
+            raise Refused(
+                f"{subject}, but the framework of '{step.name}' reports no cost. "
+                "Add its model to [models] with a price, or budget tokens."
+            )
 
 
 def _under_cost_budgets(root: Node) -> Iterator[Node]:

@@ -12,6 +12,7 @@ from callsheet.executors.memory import MemoryService
 from callsheet.flow.values import Json, JsonObject
 
 if TYPE_CHECKING:
+    from callsheet.config import Price
     from callsheet.executors.artifacts import ArtifactService
 
 
@@ -47,6 +48,9 @@ class Services(Protocol):
 
     def plans_of(self, command: Command, name: str) -> list[list[JsonObject]]:
         """The rounds that the finished supervisor or planner `name` carried out."""
+
+    def prices(self, model: str) -> list[Price]:
+        """Those configured for the model that a request names."""
 
     def claim_key(self, command: Command, key: bytes) -> KeyAnswer: ...
 

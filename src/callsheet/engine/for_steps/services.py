@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import cache, partial
 from typing import cast
 
+from callsheet.config import Price
 from callsheet.core import keys, paths
 from callsheet.core.commands import Command
 from callsheet.core.run import Run
@@ -37,6 +38,9 @@ class StoreServices:
 
     def stream_for(self, command: Command) -> Callable[[str], None] | None:
         return self._streams.sink(command)
+
+    def prices(self, model: str) -> list[Price]:
+        return self._catalog.config.prices(model)
 
     def plans_of(self, command: Command, name: str) -> list[list[JsonObject]]:
         with self._pool.transaction(write=False) as db:

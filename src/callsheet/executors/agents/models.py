@@ -20,7 +20,7 @@ def build_model(name: str, settings: ModelConfig) -> Model:
     model_name = settings.model.get()
     api_key = settings.api_key.get() if settings.api_key else None
     if settings.base_url:
-        return _chat_completions(re.sub("^openai(-chat)?:", "", model_name), settings.base_url.url(), api_key)
+        return _chat_completions(settings.served_name, settings.base_url.url(), api_key)
 
     def keyed(provider: str) -> Provider[Any]:
         provider_class: Any = infer_provider_class(provider)
@@ -36,7 +36,7 @@ def build_model(name: str, settings: ModelConfig) -> Model:
 def cost(response: ModelResponse, settings: ModelConfig) -> float | None:
     usage = response.usage
     if settings.price:
-        return (usage.input_tokens * settings.price.input + usage.output_tokens * settings.price.output) / 1e6
+        return settings.price.of(usage.input_tokens, usage.output_tokens)
     if settings.base_url:  # a server may use a well-known model's name without charging its price
         return None
     try:
