@@ -6,6 +6,7 @@ import tomllib
 import pytest
 
 from callsheet.config import Breaker, Config, ConfigError, GlobalBreaker, Limits, Price
+from callsheet.config.table import Setting
 
 FULL = """
 db = "postgresql://app:p%40ss-word@127.0.0.1/runs"
@@ -141,3 +142,14 @@ def test_the_documented_examples_load(pytestconfig):
     *examples, defaults = (Config.parse(tomllib.loads(text)) for text in re.findall(r"```toml(.*?)```", manual, re.S))
     assert all("default" in example.models for example in examples)
     assert defaults == Config()
+
+
+@pytest.mark.parametrize("written", ["whsec_a2V5cw==", "whsec_a2V5cw", "a2V5cw==", "whsec_a2V5\ncw=="])
+def test_a_webhook_secret_is_read_however_its_base64_is_laid_out(written):
+    assert Setting(written, "secret").webhook_key() == b"keys"
+
+
+@pytest.mark.parametrize(("written", "shortest"), [("whsec_", 1), ("whsec_a2V5!cw==", 1), ("whsec_a2V5cw==", 5)])
+def test_a_webhook_secret_that_is_not_base64_or_too_short_is_refused(written, shortest):
+    with pytest.raises(ConfigError, match="secret must be whsec_"):
+        Setting(written, "secret").webhook_key(shortest)

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
 from pydantic_core import to_json
-from standardwebhooks.webhooks import EmptyWebhookSecretError, Webhook
+from standardwebhooks.webhooks import Webhook
 
 from callsheet.channels.message import Message
 from callsheet.channels.web import WebChannel
@@ -20,10 +20,7 @@ _FOR_DECIDING = ("seen", "schema", "send_back_to", "jump_to")
 
 
 def signer(config: ChannelConfig, key: str) -> Webhook:
-    try:
-        return Webhook(config[key])
-    except (ValueError, EmptyWebhookSecretError):
-        raise config.wrong(key, "whsec_ followed by base64, as from: openssl rand -base64 32") from None
+    return Webhook(config.settings[key].webhook_key())
 
 
 class StandardWebhook(WebChannel):

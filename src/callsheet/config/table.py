@@ -5,7 +5,9 @@ from __future__ import annotations
 import math
 import os
 import sys
+from base64 import b64decode
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
@@ -55,6 +57,18 @@ class Setting:
         except ValueError:
             pass
         raise ConfigError(f"{self.where} must be an http:// or https:// URL with no query.")
+
+    def webhook_key(self, shortest: int = 1) -> bytes:
+        """The key in a Standard Webhooks secret, which must have `shortest` bytes or more."""
+        written = "".join(self.get().split()).removeprefix("whsec_").rstrip("=")  # openssl wraps a long one
+        with suppress(ValueError):
+            if len(key := b64decode(written + "=" * (-len(written) % 4), validate=True)) >= shortest:
+                return key
+        least = f"at least {shortest} " if shortest > 1 else ""
+        raise ConfigError(
+            f"{self.where} must be whsec_ and then {least}random bytes in base64. "
+            "To make one: echo whsec_$(openssl rand -base64 32)"
+        )
 
 
 class Table:

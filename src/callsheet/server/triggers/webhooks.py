@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import base64
 from dataclasses import dataclass
 
 import standardwebhooks
@@ -10,7 +9,6 @@ from fastapi import APIRouter, HTTPException, Request
 from pydantic_core import from_json
 
 from callsheet.config import ConfigError
-from callsheet.config.table import Setting
 from callsheet.engine.engine import Engine
 from callsheet.server.access import SIGNED
 from callsheet.server.bodies import body_within
@@ -33,7 +31,7 @@ def endpoints(engine: Engine) -> dict[str, Endpoint]:
     found: dict[str, Endpoint] = {}
     owners: dict[bytes, str] = {}
     for name, config in engine.config.webhooks.items():
-        key = _key(config.secret)
+        key = config.secret.webhook_key(SHORTEST_KEY_BYTES)
         if owners.setdefault(key, name) != name:  # a signature does not cover the URL
             raise ConfigError(
                 f"{config.secret.where} is also the secret of webhook '{owners[key]}', so a message for one could "
@@ -60,16 +58,3 @@ async def receive_webhook(request: Request, name: str) -> Reply:
     except ValueError as error:
         raise HTTPException(400, f"The body is not valid JSON, or is nested too deeply: {error}.") from None
     return Reply((await endpoint.webhook.deliver(headers["webhook-id"], message)).to_json())
-
-
-def _key(secret: Setting) -> bytes:
-    written = secret.get().removeprefix("whsec_").rstrip("=")
-    try:
-        if len(key := base64.b64decode(written + "=" * (-len(written) % 4), validate=True)) >= SHORTEST_KEY_BYTES:
-            return key
-    except ValueError:
-        pass
-    raise ConfigError(
-        f"{secret.where} must be whsec_ and then at least {SHORTEST_KEY_BYTES} random bytes in base64. "
-        "To make one: echo whsec_$(openssl rand -base64 32)"
-    )
