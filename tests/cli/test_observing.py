@@ -77,4 +77,23 @@ def test_bad_filters_are_refused(cli, words, advice):
 
 
 def test_stats_before_any_run(cli):
-    assert cli("stats", "--json").json == [] and cli("stats").err == "No runs.\n"
+    assert cli("stats", "--json").json == [] and cli("stats").err.startswith("No runs. There is no database at")
+
+
+@pytest.mark.parametrize("command", ["ls", "stats"])
+def test_a_mistyped_flow_or_database_is_named(cli, project, command):
+    (project / "tiny.yaml").write_text("{flow: tiny, nodes: {a: {set: 1}}}")
+    assert cli("run", "tiny.yaml", "--db", "data/runs.db").status == 0
+    nearest = f"Did you mean '{project.resolve() / 'data/runs.db'}'?"
+    for words, advice in [
+        ("--db data/runs.db --flow tyni", "has no flow 'tyni'."),
+        ("--db data/runs.db --flow tinny", "Did you mean 'tiny'?"),
+        ("--db data/rnus.db", nearest),
+        ("--db sqlite:///dta/runs.db", nearest),
+        ("--db callsheet.db", "callsheet.db: nothing has run yet.\n"),
+    ]:
+        text, data = cli(command, *words.split()), cli(command, *words.split(), "--json")
+        assert (text.status, text.out, data.status, data.json) == (0, "", 0, [])
+        assert advice in text.err and advice in data.err
+    narrowed = ("--state", "FAILED") if command == "ls" else ("--since", "2999-01-01")
+    assert cli(command, "--db", "data/runs.db", "--flow", "tiny", *narrowed).err == "No runs.\n"

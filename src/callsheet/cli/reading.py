@@ -17,6 +17,7 @@ from callsheet.errors import NotFound, Refused, did_you_mean
 
 if TYPE_CHECKING:
     from callsheet.engine.views import EventView
+    from callsheet.store.dialect import Dialect
 
 LARGEST = 2**31
 LATEST_EVENTS = 100
@@ -46,18 +47,36 @@ def ls(
         raise Refused(f"--state is one of {', '.join(RUN_STATES)}.{did_you_mean(state.upper(), RUN_STATES)}")
     if flow is not None:
         check_name(flow, "A flow's name")
-    found = []
-    # With no engine, whose import would take a third of the time. NotFound is a database that is not there yet.
-    with suppress(NotFound), closing(connect(Config.load().database(session.db), create=False)) as db:
-        found = page_of_runs(RunStore(db), flow=flow, state=state, limit=limit + 1).runs
+    try:
+        # With no engine, whose import would take a third of the time.
+        with closing(connect(Config.load().database(session.db), create=False)) as db:
+            found = page_of_runs(RunStore(db), flow=flow, state=state, limit=limit + 1).runs
+            cause = "" if found else unknown_flow(db, flow)
+    except NotFound as no_database:
+        found, cause = [], str(no_database)
     runs = found[:limit]
     rows = [(run.id, run.flow, run.state, local_time(run.created), local_time(run.updated)) for run in runs]
     table = columns([("RUN", "FLOW", "STATE", "STARTED", "UPDATED"), *rows]) if rows else []
     session.answer([run.to_json() for run in runs], table)
     if len(found) > limit:
         session.note(f"These are the newest {limit:,}. --limit lists more.")
-    elif not runs and not session.json:
-        session.note("No runs.")
+    elif not runs:
+        note_no_runs(session, cause)
+
+
+def unknown_flow(db: Dialect, flow: str | None) -> str:
+    """A sentence if the database has never held this flow, and otherwise nothing."""
+    from callsheet.store.listing import flow_names
+
+    if flow is None or flow in (names := flow_names(db)):
+        return ""
+    return f"The database has no flow '{flow}'.{did_you_mean(flow, names)}"
+
+
+def note_no_runs(session: Session, cause: str) -> None:
+    """A cause is told to programs too, since an empty list would hide a misspelling."""
+    if cause or not session.json:
+        session.note(f"No runs. {cause}".rstrip())
 
 
 @command()

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from callsheet.cli.app import command
-from callsheet.cli.reading import Flow, Since, moment
+from callsheet.cli.reading import Flow, Since, moment, note_no_runs, unknown_flow
 from callsheet.cli.session import Session
 from callsheet.cli.terminal import columns, counted, one_line
 from callsheet.errors import NotFound, Refused
@@ -48,13 +47,16 @@ async def stats(
         document = timeline.to_json() | {key: totals.to_json()[key] for key in ("retries", "usage", "nodes")}
         session.answer(document, [*_timeline_lines(timeline), "", *_table(totals, whole=False)])
         return
-    start, found = moment(since, "--since"), []
-    with suppress(NotFound):  # no database yet
+    start = moment(since, "--since")
+    try:
         async with session.client() as engine:
             found = await engine.stats(flow, since=start, sample=sample)
+            cause = "" if found else await engine.read(lambda store: unknown_flow(store.db, flow))
+    except NotFound as no_database:
+        found, cause = [], str(no_database)
     session.answer([each.to_json() for each in found], [line for each in found for line in _flow_lines(each)][:-1])
-    if not found and not session.json:
-        session.note("No runs.")
+    if not found:
+        note_no_runs(session, cause)
 
 
 def _flow_lines(flow: FlowStats) -> Iterator[str]:

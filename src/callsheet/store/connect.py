@@ -2,26 +2,51 @@
 
 from __future__ import annotations
 
+import difflib
+import os
 import re
+from contextlib import suppress
 from pathlib import Path
 
-from callsheet.errors import Refused, missing_extra
+from callsheet.errors import NotFound, Refused, missing_extra
 from callsheet.store.dialect import Dialect
 from callsheet.store.schema import migrate
 from callsheet.store.sqlite import Sqlite
 
 POSTGRES_SCHEMES = ("postgresql://", "postgres://")
+_SQLITE_SUFFIXES = (".db", ".sqlite", ".sqlite3")
 
 
 def connect(url: str, *, create: bool = True, lease: float = 10.0) -> Dialect:
     """On PostgreSQL, a write transaction that this process leaves idle for `lease` seconds is rolled back."""
-    db = _postgres(url, create, lease) if url.startswith(POSTGRES_SCHEMES) else Sqlite(sqlite_path(url), create=create)
+    db = _postgres(url, create, lease) if url.startswith(POSTGRES_SCHEMES) else _sqlite(sqlite_path(url), create)
     try:
         migrate(db)
     except BaseException:
         db.close()
         raise
     return db
+
+
+def _sqlite(path: Path, create: bool) -> Dialect:
+    try:
+        return Sqlite(path, create=create)
+    except NotFound as error:
+        if near := _nearest_database(path.expanduser().resolve()):
+            raise NotFound(f"{error} Did you mean '{near}'?") from None
+        raise
+
+
+def _nearest_database(path: Path) -> Path | None:
+    """Respells the first part of the path that is missing. It goes by suffix, so that no stranger's file is opened."""
+    with suppress(OSError):
+        wrong = next(part for part in (path, *path.parents) if part.parent.exists())
+        tried = {other.name: other / path.relative_to(wrong) for other in wrong.parent.iterdir()}
+        suffixes = (path.suffix, *_SQLITE_SUFFIXES)
+        found = [name for name, file in tried.items() if file.suffix in suffixes and os.path.isfile(file)]
+        if close := difflib.get_close_matches(wrong.name, found, n=1):
+            return tried[close[0]]
+    return None
 
 
 def _postgres(url: str, create: bool, lease: float) -> Dialect:
