@@ -46,6 +46,18 @@ def test_a_role_that_owns_only_the_schema_is_enough(postgres, postgres_url, open
     assert store.has_table("runs") and store.lock_folder() == opened(postgres_url).lock_folder()
 
 
+@pytest.mark.parametrize("has_schema", [False, True])
+def test_a_role_that_may_not_create_is_told_the_grant_that_it_needs(postgres, postgres_url, opened, has_schema):
+    database = name_of(postgres_url)
+    role = f"Plain-{database}"
+    postgres.execute(f'create role "{role}" login;' + "create schema callsheet" * has_schema, database)
+    url = postgres_url.replace("postgres@", f"{role}@")
+    with pytest.raises(StoreError, match="create on schema" if has_schema else "create on database") as refusal:
+        connect(url)
+    postgres.execute(str(refusal.value).partition("run: ")[2], database)
+    assert opened(url).has_table("runs")
+
+
 def test_text_sorts_by_bytes_whatever_the_databases_collation(postgres, opened):
     url = postgres.create_database("template template0 locale_provider icu icu_locale 'en'")
     store, ids = opened(url), ["B", "a", "a.b", "a/b", "a[1]", "a_"]

@@ -137,7 +137,21 @@ class Postgres:
         self.query("set local lock_timeout = 0; select pg_advisory_xact_lock(?)", MIGRATION_LOCK)
         # "If not exists" would need the right to create schemas even where an administrator has made this one.
         if not self.query("select 1 from pg_namespace where nspname = ?", SCHEMA):
+            self._require_create("database", self.query("select current_database()")[0][0])
             self.query(f"create schema {SCHEMA}")
+        self._require_create("schema", SCHEMA)
+
+    def _require_create(self, kind: str, name: str) -> None:
+        """The server's own refusal names neither the right nor the role."""
+        ((may, role, quoted),) = self.query(
+            f"select has_{kind}_privilege(?, 'create'), quote_ident(current_user), quote_ident(?)", name, name
+        )
+        if not may:
+            rights = "usage, create" if kind == "schema" else "create"
+            raise StoreError(
+                f"The {self._link.name} cannot be used: role {role} may not create Callsheet's tables. "
+                f"Have an administrator run: grant {rights} on {kind} {quoted} to {role}"
+            )
 
     def has_table(self, name: str) -> bool:
         return bool(self.query("select 1 from pg_tables where schemaname = ? and tablename = ?", SCHEMA, name))
