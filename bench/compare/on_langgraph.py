@@ -69,7 +69,7 @@ class Graphs:
             case "many":
                 return self.line([increment] * bodies.MANY_STEPS)
             case "fanout":
-                return self.fan_out(n)
+                return self._fanout(n)
             case "agents":
                 return self.line([think] * bodies.AGENT_STEPS)
             case "bytes":
@@ -86,7 +86,7 @@ class Graphs:
             "s0", self._native(lambda state: "s0" if state["v"] < rounds else END)
         )
 
-    def fan_out(self, items: int) -> Any:
+    def _fanout(self, items: int) -> Any:
         graph = StateGraph(self._collection)
         graph.add_node("work", self._native(lambda item: {"items": [increment(item)]}))
         graph.add_node("join", self._native(lambda state: {"result": bodies.total(state["items"])}))

@@ -95,7 +95,7 @@ def _python(words, expected, variables):
 
 def _check(words):
     match words:
-        case ["make", target]:
+        case ["make", target, *_]:
             assert f"\n{target}:" in text_of("Makefile")
         case ["pip", "install" | "wheel", *_, source]:
             found = re.fullmatch(r"\.(?:\[(.*)\])?|callsheet\[(.*)\] @ git\+\S+", source)

@@ -29,7 +29,7 @@ CONSTANTS = {
     "Levels of nesting in a value": "flow.values:MAX_DEPTH",
     "Digits": "flow.values:MAX_DIGITS",
     "Years": "flow.durations:MAX_YEARS",
-    "Characters in a run id": "engine.starts:MAX_NAME",
+    "Characters in a run id": "engine.names:MAX_NAME",
     "Characters in an expression": "flow.expression_syntax:MAX_LENGTH",
     "Levels of nesting in an expression": "flow.expression_syntax:MAX_NESTING",
     "Operations": "flow.expression_operators:MAX_STEPS",

@@ -8,6 +8,7 @@ from contextlib import closing
 import pytest
 
 import callsheet as cs
+from callsheet.engine.scheduling import scheduler
 from callsheet.store.connect import connect
 from callsheet.store.dialect import Conflict, Unavailable
 from callsheet.store.runs import RunStore
@@ -81,6 +82,27 @@ async def test_a_cancel_from_another_process_fences_what_was_decided_ahead(db, m
     done = [task.path for task in view.tasks if task.state == "SUCCEEDED"]
     assert view.state == "CANCELLED" and len(done) < len(ITEMS)
     assert sorted(done) == sorted(seen.task for seen in pay.calls)
+
+
+async def test_callers_are_told_of_an_outage_that_begins_during_a_write(db, monkeypatch):
+    one, is_down = flow("${a}", a=call(safe("step"), 1)), threading.Event()
+
+    def refuse(*_):
+        is_down.set()
+        raise Unavailable("It is down.")
+
+    monkeypatch.setattr(scheduler, "PATIENCE", 0.1)
+    async with cs.Engine(db, flows=[one], grace=0) as engine:
+        await (await engine.start(one)).result()
+        with monkeypatch.context() as outage:
+            # The write lasts until a read has failed beside it.
+            outage.setattr(
+                RunStore, "write_if_unchanged", lambda *_: (engine.scheduler.look_for_work(), is_down.wait(1), refuse())
+            )
+            outage.setattr(RunStore, "claimable", refuse)
+            starts = asyncio.gather(*(engine.start(one) for _ in range(100)), return_exceptions=True)
+            assert {type(answer) for answer in await asyncio.wait_for(starts, 20)} == {cs.StoreError}
+        assert await (await engine.start(one)).result() == 1
 
 
 async def test_leaving_in_the_middle_keeps_every_outcome(db):

@@ -96,6 +96,17 @@ def test_a_stale_version_fails_the_whole_batch(db, opened, stale):
     assert store.query("select * from receipts") == []
 
 
+def test_a_run_that_was_deleted_or_replaced_cannot_be_written_again(db, opened):
+    store, another = opened(db), head("r", 1)
+    with pytest.raises(Conflict):
+        store.insert([(RUNS, [head("other", 1), head("r", 2)]), (RECEIPTS, [("r", "x")])])
+    assert store.query("select id from runs") == store.query("select * from receipts") == []
+    another[list(RUNS.columns).index("span_id")] = "another"
+    store.insert([(RUNS, [another])])
+    with pytest.raises(Conflict):
+        store.insert([(RUNS, [head("r", 2)])])
+
+
 def test_a_read_sees_one_snapshot_and_a_failed_write_leaves_nothing(db, opened):
     reader, writer = opened(db), opened(db)
     with reader.transaction(write=False):

@@ -27,11 +27,15 @@ class Unavailable(StoreError):
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    """`columns` maps names to the types of `Dialect.types`."""
+    """`columns` maps names to the types of `Dialect.types`.
+
+    If it `is_versioned`, a row whose `version` is above 1 must replace one of its `id`, or it is a Conflict.
+    """
 
     name: str
     columns: dict[str, str]
     on_conflict: str = ""
+    is_versioned: bool = False
 
     @cached_property
     def blobs(self) -> list[int]:
@@ -89,7 +93,8 @@ class Dialect(Protocol):
     def insert(self, batches: Batches) -> None:
         """All or nothing, and synced if no transaction is open. Raises Conflict if a row breaks a constraint.
 
-        The first table's rows are locked first. No key may come twice in a table whose conflicts update.
+        The first table's rows are locked first, and no other may be versioned.
+        No key may come twice in a table whose conflicts update.
         Numbers must be finite.
         """
 

@@ -1,4 +1,4 @@
-"""PostgreSQL: a schema of its own, and no setting that outlives a transaction, so that a pooler may sit in between.
+"""PostgreSQL: a schema of its own. Behind a pooler, no setting outlives a transaction and nothing is prepared.
 
 But for `query_by_key`, each read is planned for its values and for the tables as they are now.
 """
@@ -32,6 +32,7 @@ _SETTINGS = (
     f"set local search_path = {SCHEMA}; set local enable_seqscan = off; set local jit = off; "
     "set local enable_bitmapscan = off; set local extra_float_digits = 3; "
 )
+_OWN_SESSION = f"{_SETTINGS.replace('set local', 'set')} set plan_cache_mode = force_generic_plan".encode()
 
 
 class Postgres:
@@ -45,7 +46,7 @@ class Postgres:
     def __init__(self, url: str, *, create: bool, lease: float) -> None:
         self.types = {"text": 'text collate "C"', "int": "bigint", "real": "float8", "blob": "bytea", "clustered": ""}
         self._url = url
-        self._link = Link(url)
+        self._link = Link(url, if_direct=_OWN_SESSION)
         self._listener: Listener | None = None
         self._in_transaction = False
         self.lock: AbstractContextManager[object] = threading.RLock()
@@ -73,7 +74,7 @@ class Postgres:
         with self.lock:
             adapt = Transformer(self._connection())
             first, *pieces = sql.encode().split(b"?")
-            script = [b"" if self._in_transaction else _SETTINGS.encode(), first]
+            script = [b"" if self._in_transaction or self._link.direct else _SETTINGS.encode(), first]
             for value, piece in zip(params, pieces, strict=True):
                 script += (_literal(adapt, value), piece)
             result = self._link.run(b"".join(script))
@@ -84,8 +85,7 @@ class Postgres:
         with self.lock:
             self._connection()
             if self._link.direct:
-                name = self._link.prepared(_numbered(sql), within=_SETTINGS.encode()).decode()
-                sql = f'set local plan_cache_mode = force_generic_plan; execute "{name}"({",".join("?" * len(params))})'
+                sql = f'execute "{self._link.prepared(_numbered(sql)).decode()}"({",".join("?" * len(params))})'
             return self.query(sql, *params)
 
     @contextmanager

@@ -33,6 +33,9 @@ def statement(tables: tuple[Table, ...]) -> tuple[bytes, list[int]]:
     )
     # PostgreSQL runs the main statement before the WITH items that it does not read, so the first table's rows are
     # locked first, as in a transaction that locks its runs and then writes.
+    if tables[0].is_versioned:  # xmax is 0 in a row that replaced none, and a null version is refused
+        others.append(f"{first} returning xmax = 0 and version > 1 as is_back")
+        first = f"insert into {SCHEMA}.{tables[0].name} (version) select null from t{len(others) - 1} where is_back"
     items = ", ".join(f"t{index} as ({insert})" for index, insert in enumerate(others))
     formats = [int(kind == "blob") for table in tables for kind in table.columns.values()]
     return (f"with {items} {first}" if others else first).encode(), formats

@@ -43,7 +43,9 @@ class _Number(Loader):
 class Link:
     """Calls libpq's blocking functions, which give up the GIL once per statement where a cursor does so many times."""
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, *, if_direct: bytes = b"") -> None:
+        """`if_direct` is run in each new session that is this connection's alone."""
+        self._if_direct = if_direct
         self._options = _options(url)
         self._connection: psycopg.Connection[Any] | None = None
         self._prepared: dict[bytes, bytes] = {}
@@ -66,6 +68,8 @@ class Link:
                 # A pooler makes up the process id that it gives a client at login.
                 pid = self.run(b"select pg_backend_pid()").get_value(0, 0)
                 self.direct = pid == b"%d" % connection.info.backend_pid
+                if self.direct and self._if_direct:
+                    self.run(self._if_direct)
             except BaseException:
                 self.close()
                 raise
@@ -89,11 +93,11 @@ class Link:
             self._connection.close()
             self._connection = None
 
-    def prepared(self, statement: bytes, *, within: bytes = b"") -> bytes:
-        """Its name in this session, which must be `direct`. `within` are the settings under which it is read."""
+    def prepared(self, statement: bytes) -> bytes:
+        """Its name in this session, which must be `direct`."""
         if statement not in self._prepared:
             name = sha256(statement).hexdigest()[:32].encode()
-            self.run(b'%b prepare "%b" as %b' % (within, name, statement))
+            self._checked(lambda pgconn: pgconn.prepare(name, statement))
             self._prepared[statement] = name
         return self._prepared[statement]
 

@@ -122,7 +122,7 @@ class RunStore:
     def _by_key(self, table: str, key: str, wanted: str, run: str, keys: Collection[str]) -> list[Row]:
         """One look-up per key. Given a list, PostgreSQL reads all of a run's rows if it takes runs to be small."""
         sql = f"select value, (select {wanted} from {table} where run = ? and {key} = value) from {self.db.each}"
-        return [row for row in self.db.query(sql, run, self.db.listed(sorted(set(keys)))) if row[1] is not None]
+        return [row for row in self.db.query_by_key(sql, run, self.db.listed(sorted(set(keys)))) if row[1] is not None]
 
     def tasks_below(self, run: str, path: str) -> list[TaskRow]:
         if not path:

@@ -17,7 +17,8 @@ def columns(written: str) -> dict[str, str]:
     return {name: kind or "text" for name, _, kind in (column.partition(":") for column in written.split())}
 
 
-# The fence: a version that does not follow the stored one becomes null, which fails the whole write.
+# The fence: a version that does not follow the stored one becomes null, which fails the whole write. So does
+# a run that has been deleted meanwhile, or whose id now belongs to another.
 # SQLite rewrites the index of any column that is set, changed or not, so most commits leave those columns out.
 RUNS_IN_PLACE = Table(
     "runs",
@@ -26,12 +27,15 @@ RUNS_IN_PLACE = Table(
         "state output parked owner wake_at:real seq:int version:int"
     ),
     "on conflict (id) do update set updated = excluded.updated, output = excluded.output, parked = excluded.parked, "
-    "seq = excluded.seq, version = case when runs.version + 1 = excluded.version then excluded.version end",
+    "seq = excluded.seq, version = "
+    "case when runs.version + 1 = excluded.version and runs.span_id = excluded.span_id then excluded.version end",
+    is_versioned=True,
 )
 RUNS = Table(
     "runs",
     RUNS_IN_PLACE.columns,
     f"{RUNS_IN_PLACE.on_conflict}, state = excluded.state, owner = excluded.owner, wake_at = excluded.wake_at",
+    is_versioned=True,
 )
 # Writing a task frees its slot. The owner marks it again if the attempt is still live.
 TASKS = Table(

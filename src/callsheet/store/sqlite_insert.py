@@ -37,6 +37,10 @@ def _insert(table: Table, rows: str) -> str:
     values = [f"value ->> '$[{place}]'" for place in range(len(table.columns))]
     for size, place in enumerate(table.blobs, len(values)):
         values[place] = f"substr(new.blobs, {values[place]}, value ->> '$[{size}]')"
+    if table.is_versioned:
+        id, place = (list(table.columns).index(name) for name in ("id", "version"))
+        is_stored = f"exists (select 1 from {table.name} where id = {values[id]})"
+        values[place] = f"case when {values[place]} = 1 or {is_stored} then {values[place]} end"
     # Without a `where`, `on conflict` would be read as part of a join.
     source = f"select {', '.join(values)} from jsonb_each(new.{rows}) where true"
     return f"insert into {table.name} ({', '.join(table.columns)}) {source} {table.on_conflict};"

@@ -24,10 +24,12 @@ class Writer:
         self._writes: SimpleQueue[Batches | None] = SimpleQueue()
         self._begun: SimpleQueue[None] = SimpleQueue()
         self._ended: SimpleQueue[BaseException | None] = SimpleQueue()
-        threading.Thread(target=self._serve, name="callsheet-writer", daemon=True).start()
+        self._thread = threading.Thread(target=self._serve, name="callsheet-writer", daemon=True)
 
     def begin(self, rows: Batches) -> None:
         """Returns once the thread has the connection. Waiting for that also hands it the GIL."""
+        if self._thread.ident is None:
+            self._thread.start()
         self._writes.put(rows)
         self._begun.get()
 

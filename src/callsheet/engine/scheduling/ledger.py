@@ -72,7 +72,7 @@ class Ledger(Holdings):
 
     def commit(self, requests: Sequence[Request], now: float) -> Batch:
         """Sets `refusal` on the requests that were refused. After a StoreError, try the same requests again."""
-        lock = self._needs_lock(requests)
+        lock, given = self._needs_lock(requests), list(requests)
         while True:
             batch = Batch(now, self.worker, list(requests))
             try:
@@ -88,6 +88,7 @@ class Ledger(Holdings):
                 raise
             else:
                 self._accept(batch)
+                batch.requests = given  # those of parked runs need their answers too
                 return batch
             lock = True
 

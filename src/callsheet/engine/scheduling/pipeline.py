@@ -71,13 +71,26 @@ class Pipeline:
             while not self.is_empty:
                 self._move_on(wait=True)
         except (Conflict, Poisoned):
-            self._take_back(pending)
+            self.take_back(pending)
         except BaseException:
-            self._take_back(pending)
+            self.take_back(pending)
             raise
         batch = ledger.commit(pending, now)
         pending.clear()
         self._landed(batch)
+        self._launch()
+
+    def take_back(self, pending: list[Request]) -> None:
+        """Empties the pipeline, and puts the requests that have not landed at the front of `pending`."""
+        if self._sent is not None:
+            with suppress(StoreError, Conflict):  # a fault that lasts comes up again on the second try
+                self._land(self._sent)
+        for batch in filter(None, (self._open, self._failed)):
+            self._ledger.discard(batch, was_sent=batch is self._failed)
+            for request in batch.requests:
+                request.needs_lock = True
+            pending[:0] = batch.requests
+        self._open = self._failed = None
         self._launch()
 
     def _decide_ahead(self, pending: list[Request], now: float) -> bool:
@@ -124,15 +137,3 @@ class Pipeline:
         self._failed = None
         self._ledger.settle(batch)
         self._landed(batch)
-
-    def _take_back(self, pending: list[Request]) -> None:
-        if self._sent is not None:
-            with suppress(StoreError, Conflict):  # a fault that lasts comes up again on the second try
-                self._land(self._sent)
-        for batch in filter(None, (self._open, self._failed)):
-            self._ledger.discard(batch, was_sent=batch is self._failed)
-            for request in batch.requests:
-                request.needs_lock = True
-            pending[:0] = batch.requests
-        self._open = self._failed = None
-        self._launch()

@@ -221,6 +221,7 @@ class Scheduler:
         text = self.ledger.catalog.config.redact(str(error))
         if not self._outage:
             log.warning("%s Trying again.", text)
+        self._pipeline.take_back(self._pending)  # the fault may have come from a read beside it
         self._outage = min(2 * self._outage + 0.01, 1.0)
         now, patience = time.monotonic(), PATIENCE if isinstance(error, Unavailable | Conflict) else 0.0
         kept = []
