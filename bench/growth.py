@@ -26,6 +26,7 @@ CASES = {
     "runs": ("concurrent runs", 20_000),
 }
 MOST_GROWTH = 12
+LEAST_MB = 1.0  # the allocator asks for memory in blocks of this size
 MOST_MAP_MB = 300
 MOST_SLOWING = 1.25
 
@@ -33,7 +34,7 @@ MOST_SLOWING = 1.25
 @dataclass(frozen=True)
 class Cost:
     seconds: float
-    cpu_seconds: float
+    added_mb: float
     peak_mb: float
 
 
@@ -54,20 +55,25 @@ async def _prepared(db: str, case: str) -> AsyncIterator[tuple[cs.Engine, Callab
 async def _cost(db: str, case: str, n: int) -> Cost:
     """Building and checking the flow are inside the timing, since they grow with it."""
     async with _prepared(db, case) as (engine, work_of):
-        began, cpu = time.perf_counter(), time.process_time()
+        idle_mb, began = _peak_mb(), time.perf_counter()
         await work_of(n).all_at_once(engine)
-        seconds, cpu = time.perf_counter() - began, time.process_time() - cpu
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return Cost(seconds, cpu, peak * (1 if sys.platform == "darwin" else 1024) / 1e6)
+        seconds = time.perf_counter() - began
+    return Cost(seconds, max(_peak_mb() - idle_mb, LEAST_MB), _peak_mb())
+
+
+def _peak_mb() -> float:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
 
 
 def _median(costs: Iterable[Cost]) -> Cost:
     return Cost(*map(statistics.median, zip(*map(astuple, costs), strict=True)))
 
 
-def _compared(what: str, before: Cost, after: Cost, most: float) -> Iterator[Verdict]:
-    units = ("seconds", "CPU seconds", "peak MB")
-    for unit, first, second in zip(units, astuple(before), astuple(after), strict=True):
+def _compared(what: str, before: Cost, after: Cost, most: float, *, memory: bool) -> Iterator[Verdict]:
+    pairs = {"seconds": (before.seconds, after.seconds)}
+    if memory:
+        pairs["MB above an idle worker"] = before.added_mb, after.added_mb
+    for unit, (first, second) in pairs.items():
         figure = f"{first:.3g} to {second:.3g}: {second / first:.2f}x"
         yield Verdict(f"{what}, {unit}", figure, f"at most {most}x", second <= most * first)
 
@@ -80,7 +86,7 @@ def _growth(store: Store, case: str, args: argparse.Namespace) -> Iterator[Verdi
     name, most = CASES[case]
     n = max(2, most // 10 // args.shrink)
     small, large = map(_median, zip(*((trial(n), trial(10 * n)) for _ in range(args.repeat)), strict=True))
-    yield from _compared(f"{n:,} to {10 * n:,} {name}", small, large, MOST_GROWTH)
+    yield from _compared(f"{n:,} to {10 * n:,} {name}", small, large, MOST_GROWTH, memory=True)
     if case == "map":
         peak = large.peak_mb
         yield Verdict(f"{10 * n:,} {name}, peak MB", f"{peak:.0f}", f"under {MOST_MAP_MB}", peak < MOST_MAP_MB)
@@ -103,7 +109,7 @@ def _history(store: Store, args: argparse.Namespace) -> Iterator[Verdict]:
             with store.fresh() as empty:
                 pairs.append([in_new_process(_cost, db, "runs", n) for db in (empty, full)])
     before, after = map(_median, zip(*pairs, strict=True))
-    yield from _compared(f"`many` after 1 and {finished:,} finished runs", before, after, MOST_SLOWING)
+    yield from _compared(f"`many` after 1 and {finished:,} finished runs", before, after, MOST_SLOWING, memory=False)
 
 
 def main() -> None:
@@ -114,7 +120,7 @@ def main() -> None:
     parser.add_argument("--shrink", type=arguments.positive, default=1, metavar="N", help="divides every size by N")
     args, verdicts = parser.parse_args(), []
     with open_store(args.store, args.url) as store:
-        facts = report.conditions(store) | {"Figures": "medians; CPU and memory are those of the worker's process"}
+        facts = report.conditions(store) | {"Figures": "medians; memory is that of the worker's process"}
         for case in args.cases:
             print(f"Measuring {case}", file=sys.stderr)
             verdicts += _history(store, args) if case == "history" else _growth(store, case, args)

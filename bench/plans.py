@@ -122,9 +122,8 @@ def _work(db: Dialect, sql: str, params: Row) -> tuple[int, str | None]:
         db._db.set_progress_handler(None)
         plan = "; ".join(row[-1] for row in db.query(f"explain query plan {sql}", *params))
         return len(steps), plan if len(steps) > MOST_INSTRUCTIONS else None
-    settings, _, sql = sql.rpartition(";")
-    rows = _rows_read(db.query(f"{settings}; explain (analyze, format json) {sql}", *params)[0][0][0]["Plan"])
-    plan = db.query(f"{settings}; explain {sql}", *params) if rows > MOST_ROWS else []
+    rows = _rows_read(db.query(f"explain (analyze, format json) {sql}", *params)[0][0][0]["Plan"])
+    plan = db.query(f"explain {sql}", *params) if rows > MOST_ROWS else []
     return rows, "\n".join(line for (line,) in plan) or None
 
 

@@ -6,6 +6,7 @@ import statistics
 import sys
 import time
 from contextlib import closing
+from dataclasses import replace
 
 import callsheet as cs
 from bench.compare import arguments, report
@@ -27,9 +28,8 @@ def three_steps(name):
 def multiply(url, runs):
     """Copies the one stored run, which is far quicker than running the others."""
     with closing(connect(url)) as db:
-        originals = {
-            t: db.query(f"select {', '.join(t.columns)} from {t.name}") for t in (RUNS, TASKS, EVENTS, PAYLOADS)
-        }
+        tables = replace(RUNS, is_versioned=False), TASKS, EVENTS, PAYLOADS
+        originals = {t: db.query(f"select {', '.join(t.columns)} from {t.name}") for t in tables}
         for first in range(1, runs, 5000):
             ids = [f"{n:011x}-{n:012x}" for n in range(first, min(first + 5000, runs))]
             db.insert([(table, [(id, *row[1:]) for id in ids for row in rows]) for table, rows in originals.items()])

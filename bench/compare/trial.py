@@ -19,6 +19,7 @@ from bench.compare import bodies
 
 WARM_UP_STEPS = 3
 SYNC_THREADS = 16
+MIDDLE_PER_FULL = 100  # garbage collections: what a Callsheet worker sets for itself, so the peers get it too
 SIGNALS = 50
 SETTLE_SECONDS = 3.0  # DBOS has no way to ask whether a run has begun to wait
 
@@ -112,5 +113,6 @@ def serve(prepare: Callable[[Trial], AbstractAsyncContextManager[Subject]]) -> N
         except Exception:
             traceback.print_exc()
 
+    gc.set_threshold(*gc.get_threshold()[:2], MIDDLE_PER_FULL)
     asyncio.new_event_loop().run_until_complete(run(Trial(**json.load(sys.stdin))))
     os._exit(1)
