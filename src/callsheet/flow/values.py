@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from hashlib import blake2b
 from typing import Any, TypeAlias
 
@@ -16,6 +17,7 @@ MAX_DEPTH = 100
 MAX_DIGITS = 4000
 _TOO_MANY_DIGITS = 10**MAX_DIGITS
 _SHORT = 2 * MAX_DEPTH  # text this short cannot be too deep or hold too long a number
+_SURROGATE = re.compile(r"[\ud800-\udfff]")
 
 
 class Violation(ValueError):
@@ -67,7 +69,7 @@ def find_unstorable(value: Json, name: str, depth: int = 0) -> str | None:
         return f"{name} is {value}, which JSON cannot hold"
     if isinstance(value, int) and abs(value) >= _TOO_MANY_DIGITS:
         return f"{name} has more than {MAX_DIGITS} digits"
-    if isinstance(value, str) and any("\ud800" <= char <= "\udfff" for char in value):
+    if isinstance(value, str) and not value.isascii() and _SURROGATE.search(value):
         return f"{name} holds a lone surrogate, which is not valid Unicode"
     if isinstance(value, dict):
         for key, item in value.items():
