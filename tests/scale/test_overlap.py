@@ -4,14 +4,21 @@ import asyncio
 import threading
 from collections import Counter
 from contextlib import closing
+from random import Random
+from types import SimpleNamespace
 
 import pytest
 
 import callsheet as cs
-from callsheet.engine.scheduling import scheduler
+from callsheet.engine.catalog import Catalog
+from callsheet.engine.scheduling import pipeline, scheduler
+from callsheet.engine.scheduling.ledger import Ledger
+from callsheet.engine.starts import start_request
+from callsheet.executors.threads import Threads
 from callsheet.store.connect import connect
 from callsheet.store.dialect import Conflict, Unavailable
 from callsheet.store.runs import RunStore
+from tests.simulation.database import Writer
 from tests.support.flows import assert_log_gives_snapshot, call, flow, safe, scripted, values
 
 ITEMS = list(range(300))
@@ -53,6 +60,27 @@ async def test_a_failed_write_repeats_and_loses_nothing_that_was_decided_on_top_
         assert len(await engine.runs(limit=500)) == len(runs)
     assert len(writes) >= 3
     assert sorted(values(pay)) == [*ITEMS, *range(1000, 1100), *range(2000, 2100)]
+
+
+@pytest.mark.parametrize(("write_seconds", "first_commit"), [(1.5, 16), (10.0, 32)])
+def test_a_wave_of_requests_is_split_only_if_a_commit_is_cheap(sqlite_url, monkeypatch, write_seconds, first_commit):
+    """Deciding a stride takes 0.5 s by this clock."""
+    monkeypatch.setattr(pipeline, "time", SimpleNamespace(monotonic=lambda: decided.requests / 32))
+    decided, landed, one = SimpleNamespace(requests=0), [], flow("${a}", a=call(safe("step"), 1))
+    with closing(connect(sqlite_url)) as db:
+        store = RunStore(db)
+        ledger = Ledger(store, Catalog([one], cs.Config.parse({}), Threads()), None)
+        decide_ahead, writer = ledger.decide_ahead, Writer(store, Random(0))
+
+        def timed(batch, requests, now):
+            decided.requests += len(requests)
+            decide_ahead(batch, requests, now)
+
+        ledger.decide_ahead, writer.quickest, writer.has_ended = timed, write_seconds, lambda: True
+        line = pipeline.Pipeline(ledger, writer, landed.append, lambda: None)
+        line.advance([start_request(one, None, None, 0, None, None, 0.0) for _ in range(32)], 0.0)
+        line.advance([], 0.0)
+    assert len(landed[0].requests) == first_commit and sum(len(batch.requests) for batch in landed) == 32
 
 
 async def test_no_step_begins_before_its_start_is_stored(db, monkeypatch):

@@ -20,6 +20,9 @@ from callsheet.store.dialect import Batches, Conflict
 
 MOST_REQUESTS = 1024  # per commit
 STRIDE = 16  # requests decided between looks at the writer; half of a map's default concurrency
+# Splitting what is waiting costs a commit, which pays only if as much work can then overlap. That is both halves'
+# deciding, rows and steps: about this many times what deciding the first half has taken.
+WORK_PER_DECIDING = 4
 
 
 class Writes(Protocol):
@@ -118,8 +121,8 @@ class Pipeline:
             if not (wait or self._writer.has_ended()):
                 return
             self._land(self._sent)
-        # Splitting what is waiting costs a commit, which pays only if there is as much deciding to do beside it.
-        if self._open is not None and not (has_more and time.monotonic() - self._opened < self._writer.quickest):
+        is_too_early = has_more and (time.monotonic() - self._opened) * WORK_PER_DECIDING < self._writer.quickest
+        if self._open is not None and not is_too_early:
             self._send(self._open)
         self._launch()
 
