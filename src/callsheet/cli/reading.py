@@ -66,7 +66,7 @@ def ls(
 
 def unknown_flow(db: Dialect, flow: str | None) -> str:
     """A sentence if the database has never held this flow, and otherwise nothing."""
-    from callsheet.store.listing import flow_names
+    from callsheet.store.overview import flow_names
 
     if flow is None or flow in (names := flow_names(db)):
         return ""

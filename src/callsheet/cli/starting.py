@@ -18,7 +18,7 @@ from callsheet.errors import Refused
 from callsheet.flow.definition import Definition
 from callsheet.flow.faults import MAX_FAULTS, SAVE_AS_UTF8
 from callsheet.flow.schema_parts import kind_of, options
-from callsheet.flow.values import Json, digest
+from callsheet.flow.values import Json, comparable, digest
 
 LONGEST_PREFIX = 100
 MAX_LINES = 1_000_000
@@ -78,9 +78,7 @@ async def start_missing(engine: Engine, flow: Definition, lines: list[Line], pri
 
 
 def _fingerprint(value: Json) -> str:
-    """The same for 1 and 1.0, since tools that rewrite JSON turn one into the other."""
-    plain = json.loads(json.dumps(value), parse_float=lambda text: int(n) if (n := float(text)).is_integer() else n)
-    return digest(json.dumps(plain, sort_keys=True).encode(), 10)
+    return digest(comparable(json.dumps(value)).encode(), 10)
 
 
 def _split(path: str, flow: Definition) -> list[bytes]:

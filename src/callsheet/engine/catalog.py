@@ -93,10 +93,10 @@ class Catalog:
         if binding is None:
             if isinstance(node, Call):
                 binding = steps[node.step.name] = steps.get(node.step.name) or self._bind_step(head, node.step)
+            elif isinstance(node, Agent) and version.root.has_budget:
+                binding = Binding(self._executor(node), rates=rates_of(self.config, node.model))
             else:
                 binding = Binding(self._executor(node))
-            if isinstance(node, Agent) and version.root.has_budget:
-                binding = Binding(self._executor(node), rates=rates_of(self.config, node.model))
             bindings[node] = binding
         return binding
 

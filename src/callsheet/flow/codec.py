@@ -26,7 +26,20 @@ from callsheet.flow.values import (
 _SCALAR_ERRORS = {"int_type", "float_type", "bool_type", "string_type"}
 _SHOWN_ERRORS = 5
 # Validating builds such values anew, so they cannot hold a type that they do not declare.
-_PLAIN = ("any", "none", "nullable", "bool", "int", "float", "str", "literal", "list", "dict", "typed-dict")
+_PLAIN = (
+    "any",
+    "none",
+    "nullable",
+    "bool",
+    "int",
+    "float",
+    "str",
+    "literal",
+    "list",
+    "dict",
+    "typed-dict",
+    "typed-dict-field",
+)
 
 
 class Codec:
@@ -40,7 +53,7 @@ class Codec:
         kinds = [part["type"] for part in parts_of(adapter.core_schema) if "type" in part]
         self._trusts_instances = any(kind in ("model", "dataclass") for kind in kinds)
         # Asking for errors takes a microsecond and gives up the GIL.
-        is_plain = all(kind in (*_PLAIN, "typed-dict-field") for kind in kinds)
+        is_plain = all(kind in _PLAIN for kind in kinds)
         self._on_mistyped: Literal["error", False] = False if is_plain else "error"
 
     def parse(self, data: bytes) -> Any:

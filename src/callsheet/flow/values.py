@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import math
 import re
 from hashlib import blake2b
@@ -55,6 +56,12 @@ def may_be_non_finite(data: bytes) -> bool:
 
 def decode(data: bytes | str) -> Json:
     return from_json(data)
+
+
+def comparable(data: bytes | str) -> str:
+    """The same text for any order of keys, and for 1 and 1.0: models and tools that rewrite JSON change both."""
+    plain = json.loads(data, parse_float=lambda text: int(n) if (n := float(text)).is_integer() else n)
+    return json.dumps(plain, sort_keys=True)
 
 
 def digest(data: bytes, size: int = 16) -> str:

@@ -28,10 +28,6 @@ def newest(db: Dialect, wanted: Wanted, limit: int) -> list[RunHead]:
     return [RunHead(*row) for row in db.query(sql, *params)]
 
 
-def flow_names(db: Dialect) -> list[str]:
-    return [name for (name,) in db.query("select distinct name from flows")]
-
-
 def select(wanted: Wanted, limit: int) -> tuple[str, list[Any]]:
     # Most runs end SUCCEEDED, so the index on state leaves those out. A column inside an expression keeps the
     # planner off its index, where another narrows the search more.

@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
 
+from callsheet.engine.background import in_background
 from callsheet.engine.engine import Engine
 from callsheet.errors import Refused, StoreError, did_you_mean
 from callsheet.store import schedules as store
@@ -86,9 +87,5 @@ async def running(engine: Engine) -> AsyncIterator[None]:
     """An engine enters this by itself, if it is a worker for all runs of its flows."""
     timetable = Timetable(engine)
     await timetable.take_up()
-    task = asyncio.create_task(timetable.keep_time())
-    try:
+    async with in_background(timetable.keep_time()):
         yield
-    finally:
-        task.cancel()
-        await asyncio.wait([task])

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -12,7 +11,7 @@ from callsheet.core.teams.record import Assignment, Record, Verdict
 from callsheet.errors import did_you_mean
 from callsheet.flow.cycles import sort, spell_cycle
 from callsheet.flow.teams import Planner, Team
-from callsheet.flow.values import Json, JsonObject, Violation, encode
+from callsheet.flow.values import Json, JsonObject, Violation, comparable, encode
 
 MAX_PLAN_BYTES = 2**20
 MOST_PROBLEMS = 100
@@ -162,13 +161,7 @@ def _out_of_phase(record: Record, ordered: list[Assignment]) -> Iterator[str]:
 def _call_made(record: Record, assignment: Assignment, problems: list[str]) -> tuple[str, str] | None:
     """The member and its arguments, however the plan spelled them."""
     try:
-        args = json.loads(encode(arguments(record, assignment)), parse_float=_plainest_number)
-        return assignment.member.name, json.dumps(args, sort_keys=True)
+        return assignment.member.name, comparable(encode(arguments(record, assignment)))
     except Violation as violation:
         problems.append(f"task '{assignment.name}': {violation}")
         return None
-
-
-def _plainest_number(text: str) -> float:
-    number = float(text)
-    return int(number) if number.is_integer() else number

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
 
+from callsheet.engine.background import in_background
 from callsheet.engine.operations import drafts
 from callsheet.engine.views import View
 from callsheet.errors import Clash, NotFound, Refused, StoreError, did_you_mean
@@ -135,12 +136,8 @@ class Publications:
     @asynccontextmanager
     async def following(self) -> AsyncIterator[None]:
         await self.refresh(force=True)
-        task = asyncio.create_task(self._follow())
-        try:
+        async with in_background(self._follow()):
             yield
-        finally:
-            task.cancel()
-            await asyncio.wait([task])
 
     async def _follow(self) -> None:
         while True:

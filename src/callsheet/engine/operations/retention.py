@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING
 
+from callsheet.engine.background import in_background
 from callsheet.engine.operations import keeping
 from callsheet.errors import Refused, StoreError
 from callsheet.store.pruning import Selection
@@ -20,12 +21,8 @@ log = logging.getLogger("callsheet")
 
 @asynccontextmanager
 async def retaining(engine: Engine) -> AsyncIterator[None]:
-    task = asyncio.create_task(_keep_pruning(engine))
-    try:
+    async with in_background(_keep_pruning(engine)):
         yield
-    finally:
-        task.cancel()
-        await asyncio.wait([task])
 
 
 async def _keep_pruning(engine: Engine) -> None:

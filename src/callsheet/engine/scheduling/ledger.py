@@ -97,7 +97,7 @@ class Ledger(Holdings):
         for request in requests:
             if request.head is None and (request.attempt is None or request.run not in self.owned):
                 return False
-        return not (self._needs_lock(requests) or self._gates_to_lock(requests, now) is not None)
+        return not self._needs_lock(requests) and self._gates_to_lock(requests, now) is None
 
     def decide_ahead(self, batch: Batch, requests: Sequence[Request], now: float) -> None:
         """Adds to a batch. It goes on through `seal_ahead`, a write and `settle`, or else to `discard`."""
@@ -148,7 +148,7 @@ class Ledger(Holdings):
                 self._load(batch, {request.run for request in requests} | self._dropped)
                 if new := [r.run for r in requests if r.needs_lock and r.head and r.run not in batch.runs]:
                     batch.deleted = PruneStore(self.store.db).deleted(new)
-            self._decide(batch, requests, sorted(batch.mine))
+            self._decide(batch, requests, batch.mine)
             self._store_batch(batch, lock)
 
     def _keep_specs(self, requests: Sequence[Request], now: float) -> None:
@@ -157,7 +157,7 @@ class Ledger(Holdings):
                 self.store.keep_spec(head.flow_hash, head.flow, self.catalog.flows[head.flow_hash].spec, now)
                 version.stored = True
 
-    def _decide(self, batch: Batch, requests: Sequence[Request], loaded: Sequence[str]) -> None:
+    def _decide(self, batch: Batch, requests: Sequence[Request], loaded: Collection[str]) -> None:
         id = ""
         try:
             for request in requests:
