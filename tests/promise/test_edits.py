@@ -177,7 +177,7 @@ async def test_the_old_value_is_followed_through_every_kind_of_node(engine, node
     nodes = nodes(scripted("pay"))
     last = list(nodes)[-1]
     nodes[last]["after"] = ["ok", *nodes.keys() & {"c"}]
-    run = await settled(engine, flow("${ok}", top=top, ok=ask("${input}"), **nodes), SMALL)
+    run = await settled(engine, flow("${ok.value}", top=top, ok=ask("${input}"), **nodes), SMALL)
     with pytest.raises(cs.Refused, match="takes no edit of amount"):
         await approve(run, value=SMALL | {"amount": 5000})
 
@@ -392,3 +392,71 @@ async def test_a_write_does_not_take_the_unedited_copy_of_what_is_shown_twice(en
         await approve(run, value={"order": SMALL, "amount": 5})
     order = SMALL | {"amount": 5}
     assert (await approve(run, value={"order": order, "amount": 5}), values(pay)) == ("SUCCEEDED", [order])
+
+
+def weighed(**approval):
+    """One step gives lines, their total and a verdict. The payment goes by the lines."""
+    return {"q": read("${input}", then=QUOTE), "ok": ask("${q}", **approval)}
+
+
+QUOTE = {"lines": [60, 40], "total": 100, "is_large": False, "kind": "tools"}
+RAISED = QUOTE | {"lines": [6000, 40]}
+
+
+@pytest.mark.parametrize("when", ["${q.total > 1000}", "${q.is_large == true}", "${q.kind == 'plant'}"])
+async def test_a_level_is_due_when_a_number_changes_beside_what_a_step_said_of_it(engine, when):
+    nodes = weighed(levels=[{"approvers": ["lead"]}, {"when": when}])
+    run = await settled(engine, flow(top=ORDER, **nodes, p=call(scripted("pay"), "${ok.value.lines}")), SMALL)
+    assert await approve(run, user="lead", value=RAISED) == {"ok": "approval"}
+
+
+@pytest.mark.parametrize(
+    ("other", "is_taken"),
+    [
+        ({"c": ask("${ok.value}") | {"when": "${ok.value.total > 1000}"}}, False),
+        ({"c": ask() | {"when": "${q.total > 1000}"}}, False),
+        ({"c": ask() | {"when": "${bool(q.is_large)}"}}, False),
+        ({"big": {"set": LARGE}, "c": ask() | {"when": "${big}"}}, False),
+        ({"risky": read("${input}", then=False), "c": ask() | {"when": "${bool(risky)}"}}, False),
+        ({"c": ask("${ok.value}") | {"when": "${sum(ok.value.lines) > 10000}"}}, True),
+        ({"c": ask("${ok.value}") | {"when": "${ok.value.kind == 'plant'}"}}, True),
+        ({"c": ask("${ok.value}", levels=[{"when": "${ok.value.total > 1000}", "on_edit": "keep"}])}, True),
+    ],
+)
+async def test_a_number_does_not_escape_a_threshold_on_what_goes_with_it(engine, other, is_taken):
+    pay = call(scripted("pay"), "${ok.value.lines}", after=["c"])
+    run = await settled(engine, flow(top=ORDER, **weighed(), **other, p=pay), SMALL)
+    if is_taken:
+        assert await approve(run, value=RAISED) == "SUCCEEDED"
+    else:
+        with pytest.raises(cs.Refused, match="whom the approval 'c' asks"):
+            await approve(run, value=RAISED)
+
+
+async def test_a_level_is_due_when_another_copy_of_its_number_is_edited(engine):
+    gate = ask("${both}", levels=[{"approvers": ["lead"]}, {"when": "${both.amount > 1000}"}])
+    both = {"set": {"order": "${input}", "amount": "${input.amount}"}}
+    run = await settled(
+        engine, flow(top=ORDER, both=both, ok=gate, p=call(scripted("pay"), "${ok.value.order}")), SMALL
+    )
+    edit = {"order": SMALL | {"amount": 5000}, "amount": SMALL["amount"]}
+    assert await approve(run, user="lead", value=edit) == {"ok": "approval"}
+
+
+@pytest.mark.parametrize(
+    ("shown", "output", "edit", "why"),
+    [("200 to eve", "${ok}", "5 to eve", "nothing reads its `value`"), (238, "${ok.value}", 5, "no write takes that")],
+)
+async def test_an_edit_that_only_the_runs_output_would_show_is_refused(engine, shown, output, edit, why):
+    nodes = {"s": read("${input}", then=shown), "ok": ask("${s}"), "p": call(scripted("pay"), "${input}", after=["ok"])}
+    run = await settled(engine, flow(output, top=ORDER, **nodes), SMALL)
+    with pytest.raises(cs.Refused, match=why):
+        await approve(run, value=edit)
+
+
+async def test_an_edit_on_which_a_level_cannot_be_worked_out_is_refused_and_the_run_waits(engine):
+    nodes = weighed(levels=[{"approvers": ["lead"]}, {"when": "${q.kind == 'plant'}"}])
+    run = await settled(engine, flow(top=ORDER, **nodes, p=call(scripted("pay"), "${ok.value}")), SMALL)
+    with pytest.raises(cs.Refused, match="`when` of level 2"):
+        await approve(run, user="lead", value={key: QUOTE[key] for key in ("lines", "total", "is_large")})
+    assert await approve(run, user="lead") == "SUCCEEDED"

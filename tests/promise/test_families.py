@@ -346,3 +346,18 @@ async def test_a_fork_ignores_a_signal_that_its_parent_was_sent(engine):
     fork = await run.fork("l[1].due", replace=True)
     await fork.signal("due", 7, id="invoice-7")
     assert (await outcome(fork), len(pay.calls)) == ({"l[1].due": "event"}, 1)
+
+
+@pytest.mark.parametrize("how", ["retry", "fork"])
+async def test_a_signer_who_was_added_in_a_fork_must_sign_in_the_rest_of_the_family(engine, how):
+    pay = scripted("pay")
+    run = await settled(engine, flow(ok=ask(approvers=["cfo"]), p=call(pay, after=["ok"])))
+    fork = await run.fork("ok", replace=True)
+    await fork.settled()
+    await fork.add_signer("ok", user="cfo", to="compliance")
+    await fork.reject("ok", user="compliance")
+    await fork.wait()
+    run = await run.fork("ok") if how == "fork" else await run.retry() or run
+    await run.settled()
+    assert (await approve(run), pay.calls) == ({"ok": "approval"}, [])
+    assert await approve(run, user="compliance") == "SUCCEEDED"

@@ -318,3 +318,30 @@ async def test_a_loops_compensation_undoes_only_the_round_that_it_is_given(engin
     rounds = {"loop": {"max": 2}, "do": call(scripted("book")), "compensate": call(scripted("cancel"), "${result}")}
     run = await settled(engine, flow(l=rounds, x=failing(after=["l"])))
     assert await would_repeat(run.retry()) == ["l[0]"]
+
+
+async def test_an_idempotent_write_that_a_compensation_may_have_undone_is_done_anew_if_a_person_says_so(engine):
+    book = charging("book")
+    rounds = {"loop": {"max": 2}, "do": call(book), "compensate": call(scripted("cancel"), "${result}")}
+    run = await settled(engine, flow(l=rounds, x=failing(after=["l"])))
+    await run.retry(repeat=["l[0]"])
+    assert (await outcome(run), len(book.ledger)) == ("SUCCEEDED", 4)
+
+    book = charging("hold")
+    part = {"nodes": {"h": call(book), "y": failing("late", after=["h"])}, "on_failure": "skip"}
+    whole = {"nodes": {"s": part}, "compensate": call(scripted("free"))}
+    run = await settled(engine, flow(b=whole, x=failing("verify", after=["b"])))
+    await run.retry()
+    assert (await outcome(run), len(book.ledger)) == ({"b.s.h": "human"}, 1)
+    await run.resolve("b.s.h", "retry")
+    assert (await outcome(run), len(book.ledger)) == ("SUCCEEDED", 2)
+
+
+async def test_an_undone_write_is_approved_again_wherever_it_is_done_next(engine):
+    lists, pay = safe("list", ["a", "z"], ["z", "a"], writes=False), scripted("pay")
+    paying = call(pay, "${item}", when="${item != 'z'}", compensate=call(scripted("refund")))
+    nodes = {"ok": ask(), "l": call(lists, after=["ok"]), "p": {"map": "${l}", "do": paying}}
+    run = await settled(engine, flow(**nodes, check=ask("${p}", send_back_to=["l"])))
+    await approve(run)
+    await run.send_back("check", user="cfo", to="l")
+    assert (await outcome(run), len(pay.calls)) == ({"ok": "approval", "p[1]": "approval_again"}, 1)

@@ -97,6 +97,7 @@ class Audit:
         if event.target is not None:
             assert event.source == place.state, f"the task was {place.state}, not {event.source}"
         is_attempt = event.type == "start" and place.shape.kind in WORK and not place.phase
+        is_attempt &= "ticket" in event.facts or not self._takes_late_result(event)
         if is_attempt or event.facts.get("probe") or event.seq in self.jobs:
             self._attempted(event, place, self.jobs.pop(event.seq, None))
         if event.type == "crash" and event.facts["safe"]:
@@ -121,6 +122,9 @@ class Audit:
         if place is self.root and event.target in ("FAILED", "CANCELLED"):
             owed = [each.path for each in place.subtree() if each.owes_undoing()]
             assert not owed, f"the run ended without undoing {owed}"
+
+    def _takes_late_result(self, start):
+        return [(each.type, each.task) for each in self.events[start.seq : start.seq + 1]] == [("late", start.task)]
 
     def _given(self, event):
         """What the person who caused it sent, unless that was a vote."""
@@ -190,7 +194,7 @@ class Audit:
         if place.key == "/compensate":
             for undone in place.parent.subtree():
                 if undone is not place:
-                    undone.identity += undone.state != "CREATED"
+                    undone.identity += bool(undone.done)  # one in doubt is safe only under the same id
                     undone.licence += 1
                     undone.effect = None
         if place is self.root:

@@ -69,6 +69,7 @@ def _start(d: Decision, given: inputs.Start) -> None:
             mailbox.put(d, event, d.run.keep(data))
         family.note(d, given.conflicts, set(given.repeat))
         family.note_repeats(d, given.approved_again)
+        family.note_signers(d, given.signers)
         fork.inherit(d, given.heirlooms)
     scope.block_memo(d.run.root).given = given.input  # or a first step that has to queue would read it back
     d.begin(d.run.root)
@@ -153,6 +154,7 @@ def _retry(d: Decision, given: inputs.Retry) -> None:
         raise Refused(f"Run {run.id} cannot be retried, because {run.read(root.error)['message']}. Fork it instead.")
     rerun.revive(d, root, given.repeat, given.elsewhere)
     family.note_repeats(d, given.approved_again)
+    family.note_signers(d, given.signers)
     d.offer(root)
     if given.is_restored:
         d.later(_hold, root)  # once the root has begun, and before any node does

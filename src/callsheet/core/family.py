@@ -10,12 +10,14 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from callsheet.core import paths, writes
+from callsheet.core.approvals.ballot import added_signers
 from callsheet.core.run import Run
 from callsheet.core.states import FAILED, OPEN, SKIPPED
 from callsheet.core.structure import child_node
 from callsheet.core.task import Task
 from callsheet.errors import WouldRepeat
 from callsheet.flow.nodes import Approval, Block, Node
+from callsheet.flow.values import JsonObject
 
 if TYPE_CHECKING:
     from callsheet.core.decision import Decision
@@ -58,10 +60,13 @@ class Record(Struct, frozen=True):
 
     writes: list[Write]
     has_refused: bool
+    signers: JsonObject = {}
 
     @staticmethod
     def of(run: Run) -> Record:
-        return Record(writes_of(run), run.has_approval and any(_was_refused(run, each) for each in run.below(run.root)))
+        tasks = run.below(run.root) if run.has_approval else []
+        signers = {task.path: added for task in tasks if (added := added_signers(task))}
+        return Record(writes_of(run), any(_was_refused(run, task) for task in tasks), signers)
 
 
 def _was_refused(run: Run, task: Task) -> bool:
@@ -130,6 +135,11 @@ def note_repeats(d: Decision, paths: Sequence[str]) -> None:
     if paths and d.run.has_approval:
         root = d.run.root
         d.note(root, "repeat", repeating={**(root.repeating or {}), **dict.fromkeys(paths, d.run.head.seq)})
+
+
+def note_signers(d: Decision, signers: JsonObject | None) -> None:
+    if signers:
+        d.note(d.run.root, "signers", family_signers=signers)
 
 
 def _units(node: Node, path: str = "") -> Iterator[tuple[str, Node]]:

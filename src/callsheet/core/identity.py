@@ -27,7 +27,9 @@ def holds_repeat(d: Decision, task: Task, inputs: str, *, is_safe: bool) -> bool
         return task.done_before is not None and asking_again.holds(d, task, task.done_before)
     done = "was done before" if task.stood else "may have been done before"
     why = "its inputs have changed" if is_safe else "it is not safe to repeat"
-    ask_to_name(d, task, "AlreadyDone", f"it {done}, and {why}, so running it would have its effect a second time")
+    if is_safe and task.inputs is None:
+        why = "its request id is spent, as after a compensation around it that may have left it out"
+    ask_to_name(d, task, "AlreadyDone", f"it {done}, and {why}, so running it could have its effect a second time")
     return True
 
 

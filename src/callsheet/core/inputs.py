@@ -30,7 +30,7 @@ class Heirloom(Struct):
 
 
 class Start(Struct, gc=False):
-    """The last eight are a fork's."""
+    """All but the first two are a fork's."""
 
     input: bytes
     user: str | None = None
@@ -42,6 +42,7 @@ class Start(Struct, gc=False):
     approved_again: Sequence[str] = ()
     repeat: Sequence[str] = ()
     is_restored: bool = False  # see Restored
+    signers: JsonObject | None = None
 
 
 class Report(Struct, gc=False):
@@ -144,6 +145,7 @@ class Retry(Struct):
     elsewhere: Sequence[Write] = ()
     approved_again: Sequence[str] = ()  # where no approval that was given before counts
     is_restored: bool = False  # see Restored
+    signers: JsonObject | None = None  # those whom its relatives have added to approvals
 
 
 Input: TypeAlias = (

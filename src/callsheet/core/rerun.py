@@ -7,14 +7,14 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from callsheet.core import family, writes
-from callsheet.core.approvals.ballot import Ballot
+from callsheet.core.approvals.ballot import added_signers
 from callsheet.core.paths import ATTACHMENTS, COMPENSATE, FALLBACK, REVIEW
 from callsheet.core.run import Run
 from callsheet.core.states import CANCELLED, CREATED, OPEN, PASSED, SKIPPED, SUCCEEDED
 from callsheet.core.task import Task
 from callsheet.core.teams import rounds
 from callsheet.flow.cycles import reachable
-from callsheet.flow.nodes import Block, Loop, Map, Work
+from callsheet.flow.nodes import Block, Call, Loop, Map, Work
 from callsheet.flow.teams import Team
 from callsheet.flow.values import JsonObject
 
@@ -47,6 +47,7 @@ _CARRIED_OVER = (
     "passed_doubt",
     "vouched_at",
     "repeating",
+    "family_signers",
     "bars",
     "read_id",
     "was_in_doubt",
@@ -158,9 +159,9 @@ def reopen(d: Decision, plan: Plan, feedback: JsonObject | None = None, named: C
         for path, task in plan.reset.items()
         if task.is_undone or (task.key == COMPENSATE and task.parent and task.parent.path in plan.reset)
     }
+    perhaps_undone = {path for path, task in plan.reset.items() if path not in undone and _may_be_undone(task)}
     writes.bar(d, _bars_for_maps(plan))
-    # Their first choice has never had its effect, but their approvals have paid once.
-    done_another_way = [path for path in undone if plan.reset[path].fell_back and _has_written(plan.reset[path])]
+    paid_once = sorted(_places_to_redo(plan, [plan.reset[path] for path in undone]))
     for path, task in {**plan.resumed, **plan.reset}.items():
         if task.state in OPEN:
             continue
@@ -170,6 +171,8 @@ def reopen(d: Decision, plan: Plan, feedback: JsonObject | None = None, named: C
         keeps_work = path not in plan.reset and task.phase == REVIEW and path not in plan.stale
         if task.is_work:
             facts |= _of_its_effect(d, task, is_undone=path in undone, is_named=path in named, is_kept=keeps_work)
+            if path in perhaps_undone:  # under its old request id it could be dropped, and under a new one doubled
+                facts.pop("inputs", None)
         if path not in plan.reset and task.fell_back and path not in plan.first_choice:
             facts |= {"phase": FALLBACK, "fell_back": True}
         if keeps_work:
@@ -187,7 +190,28 @@ def reopen(d: Decision, plan: Plan, feedback: JsonObject | None = None, named: C
         if comment := (feedback or {}).get(path) or task.feedback:
             facts["feedback"] = comment
         d.move(task, "reopen", round=task.round + 1, **facts)
-    family.note_repeats(d, sorted(done_another_way))
+    family.note_repeats(d, paid_once)
+
+
+def _may_be_undone(task: Task) -> bool:
+    """By a compensation around it, whose `result` left it out."""
+    node = task.node
+    if not isinstance(node, Work) or task.in_doubt or (isinstance(node, Call) and node.step.has_key):
+        return False
+    return (task.stood or writes.has_result(task)) and any(above.undone for above in task.ancestors())
+
+
+def _places_to_redo(plan: Plan, undone: list[Task]) -> Iterator[str]:
+    """Where tasks with no record of an undone write could do it again, on the approvals that it has spent."""
+    done = [task for task in undone if task.key != COMPENSATE and _has_written(task)]
+    yield from (task.path for task in done if task.fell_back)  # by their first choice
+    actions = {action for task in done if isinstance(task.node, Work) for action in writes.actions(task.node)}
+    for task in plan.reset.values() if actions else ():
+        parent = task.parent
+        if parent and (parent.path in plan.reset or isinstance(parent.node, Map)):
+            continue
+        if not (task.is_work and task.completed) and actions & writes.possible(task.node):
+            yield task.path
 
 
 def _has_written(task: Task) -> bool:
@@ -215,8 +239,7 @@ def carried_over(task: Task) -> JsonObject:
 
 def signers_kept(task: Task) -> JsonObject:
     """Whoever was added to an approval must sign whenever it is put again, or that would be a way round them."""
-    added = (task.added_signers or {}) | (Ballot.of(task).added_by_level() if task.ballot else {})
-    return {"added_signers": added} if added else {}
+    return {"added_signers": added} if (added := added_signers(task)) else {}
 
 
 def _of_its_effect(d: Decision, task: Task, *, is_undone: bool, is_named: bool, is_kept: bool) -> JsonObject:

@@ -143,6 +143,7 @@ class Task:
     passed_doubt: str | None = None  # on any task: a write at or below it that the run went on without, in doubt
     bars: Sequence[Sequence[Any]] = ()  # see writes.Bar
     repeating: JsonObject | None = None  # the writes of its family that it may do too, each with the seq since
+    family_signers: JsonObject | None = None  # those whom its relatives have added, by approval and level
     paused: bool = False
     vouched_at: float = 0.0  # when a person last let it go on after a restore
     called_off: bool = False  # it was cancelled when it had already begun to fail

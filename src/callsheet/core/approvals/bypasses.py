@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from callsheet.core import provenance
-from callsheet.core.approvals import cosigners
+from callsheet.core.approvals import cosigners, numbers, readers
 from callsheet.core.approvals.reliance import Edit, repeats, shown_by
 from callsheet.core.provenance import Condition, Fields, Place, name_of
 from callsheet.core.run import Run
@@ -38,7 +38,7 @@ def _missed_by(edit: Edit, part: Fields, writes: list[Place], others: dict[Place
         # Even if it guards other writes, since the flow may have chosen between the two.
         routes = {*provenance.conditions(other), *_repeats_of(other, edit.place), *_of_levels(other)}
         is_turned = any(edit.could_turn(each, part, in_steps=each not in led_here) for each in routes)
-        if is_turned or any(edit.may_cross(each, part) for each in routes - led_here):
+        if is_turned or any(numbers.may_cross(edit, each, part) for each in _thresholds(edit, other) - led_here):
             yield f"the old value decides whom the approval '{name_of(other)}' asks, and the new one might need others"
     for name in cosigners.signed_before(edit, part) if writes else ():
         yield f"the approval '{name}' was given for the old value, so its signatures would not cover the new one"
@@ -57,6 +57,8 @@ def _missed_by(edit: Edit, part: Fields, writes: list[Place], others: dict[Place
         conditions = (*provenance.conditions(write), *_repeats_of(write, edit.place))
         if any(edit.could_turn(each, part, in_steps=each not in led_here) for each in conditions):
             yield f"the old value decides whether '{name_of(write)}' runs, and the new one might decide otherwise"
+    if passing := numbers.is_passed_by(edit, writes, part):
+        yield f"no write takes that from the approval, and '{name_of(passing)}' is given what it was worked out from"
     for pause in _after(edit.place) if writes else ():
         node = pause.node
         written = node.duration if isinstance(node, Sleep) else node.event if isinstance(node, Wait) else None
@@ -85,6 +87,16 @@ def _of_levels(place: Place) -> Iterator[Condition]:
     yield from _approvers(place)
 
 
+def _thresholds(edit: Edit, approval: Place) -> set[Condition]:
+    """The conditions that could yet leave out the approval or one of its levels, and the choice of its approvers."""
+    assert isinstance(approval.node, Approval)
+    tasks = edit.tasks_at(approval)
+    found = set() if tasks and all(task.ballot for task in tasks) else set(provenance.conditions(approval))
+    whens = (level.when for level in approval.node.ladder if level.when and level.on_edit == "ask")
+    found |= {Condition(approval.outer, approval.key, when) for when in whens}
+    return found | {each for each in _approvers(approval) if readers.compares_sizes(each.template.source)}
+
+
 def _approvers(place: Place) -> Iterator[Condition]:
     assert isinstance(place.node, Approval)
     return (Condition(place.outer, place.key, level.approvers) for level in place.node.ladder if level.approvers)
@@ -111,6 +123,10 @@ def _is_left_out(run: Run, approval: Task) -> bool:
             if parent.state == SUCCEEDED or any(case.state != CREATED for case in cases):
                 return True
     return False
+
+
+def guards_a_write(approval: Place) -> bool:
+    return any(_writes_after(approval))
 
 
 def _writes_after(approval: Place) -> Iterator[Place]:

@@ -43,6 +43,13 @@ def lost_pieces(was: Json, now: Json, at: Fields) -> Iterator[object]:
         yield from (likeness(each, place) for place, each in pieces(was, at) if not isinstance(each, dict | list))
 
 
+def is_number_changed(was: Json, now: Json) -> bool:
+    """For a changed part. A list counts if a number in it has changed, come or gone."""
+    if any(isinstance(each, Decimal) for each in (*lost_pieces(was, now, ()), *lost_pieces(now, was, ()))):
+        return as_number(was) is not None or not isinstance(was, str)  # a text is still one if it now spells a number
+    return False
+
+
 def as_number(value: Json) -> Decimal | None:
     """Text too, since that is how a Decimal is stored."""
     with suppress(InvalidOperation):

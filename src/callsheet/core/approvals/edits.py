@@ -7,10 +7,10 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, Final
 
-from callsheet.core import scope
-from callsheet.core.approvals import bypasses, choices, grounds, readers
+from callsheet.core import provenance, scope
+from callsheet.core.approvals import bypasses, choices, grounds, numbers, readers
 from callsheet.core.approvals.ballot import Ballot
-from callsheet.core.approvals.changes import changed, is_same, part_at, replaced
+from callsheet.core.approvals.changes import changed, is_number_changed, is_same, part_at, replaced
 from callsheet.core.approvals.reliance import Edit
 from callsheet.core.paths import REVIEW
 from callsheet.core.provenance import Condition, Fields
@@ -30,7 +30,7 @@ _ABSENT: Final[Any] = object()
 
 def editable(task: Task, node: Approval) -> list[str] | None:
     """The fields that a signer may change, or None for the whole value."""
-    if task.asked_again is not None or _reviews_a_decision(task) or not readers.is_value_read(task):
+    if task.asked_again is not None or _reviews_a_decision(task) or not _is_value_used(task):
         return []
     if node.editable_fields is not None:
         return [node.editable_within] if node.editable_within else list(node.editable_fields)
@@ -57,7 +57,7 @@ def admit(run: Run, task: Task, node: Approval, given: Json) -> Json:
             raise Refused(f"The edited value leaves out '{name}', which would go back to its default. Give all of it.")
     if _reviews_a_decision(task):
         raise Refused(f"'{task.path}' takes no edit: it shows an approval's decision, which only its approvers give.")
-    if not readers.is_value_read(task):
+    if not _is_value_used(task):
         raise Refused(
             f"'{task.path}' takes no edit: nothing reads its `value`, so the flow would go on with what was shown. "
             "Approve that, or reject it."
@@ -71,6 +71,7 @@ def admit(run: Run, task: Task, node: Approval, given: Json) -> Json:
         else:
             _require_within(task, allowed, shown, value)
     _require_same_approvers(run, task, node, value)
+    _require_decidable(run, task, node, value)
     return value
 
 
@@ -96,9 +97,37 @@ def is_due(run: Run, task: Task, node: Approval, level: Level, shown: Json) -> b
         condition = Condition(edit.place.outer, task.key, level.when)
         if not bypasses.is_a_tools(edit.place) and edit.is_computed_from_old(condition):
             return True
-        if edit.changes_a_number_beside(condition):
+        if _changes_a_number_beside(edit, condition, parts):
             return True
     return any(map(grounds.is_true, _as_edited(run, task, level.when, parts)))
+
+
+def _changes_a_number_beside(edit: Edit, condition: Condition, parts: list[tuple[Json, Json, Json]]) -> bool:
+    """A number that it does not read may go with what it does, like lines with their total or with a step's verdict."""
+    source = condition.template.source
+    is_a_verdict = numbers.reads_a_result(condition) and not bypasses.is_a_tools(edit.place)
+    if not (is_a_verdict or readers.compares_sizes(source)):
+        return False
+    read = readers.paths_in(source)
+    return any(
+        not (path := _copied(written)) or not any(provenance.overlap((*path, *part), each) for each in read)
+        for written, was, now in parts
+        for part in changed(was, now, ())
+        if is_number_changed(part_at(was, part), part_at(now, part))
+    )
+
+
+def _is_value_used(task: Task) -> bool:
+    """An outcome that is only reported would leave the writes after it as they were."""
+    return readers.is_value_read(task, in_output=not bypasses.guards_a_write(provenance.place_of(task)))
+
+
+def _require_decidable(run: Run, task: Task, node: Approval, value: Json) -> None:
+    for number, level in enumerate(node.ladder, 1):
+        try:
+            is_due(run, task, node, level, value)
+        except (ExpressionError, Violation) as error:
+            raise Refused(f"The edited value does not fit the `when` of level {number}: {error}") from None
 
 
 def _as_edited(run: Run, task: Task, template: Template, parts: list[tuple[Json, Json, Json]]) -> Iterator[Json]:

@@ -120,7 +120,9 @@ def _open(
         pool = others if len(others) >= needed else pool
     remind_at = None if node.remind is None else d.now + node.remind
     escalate_at = None if node.escalate is None else d.now + node.escalate.after
-    added = dict((task.added_signers or {}).get(str(index), {}))
+    elsewhere = (d.run.root.family_signers or {}).get(task.path, {}).get(str(index), {})
+    added = {name: seat for name, seat in elsewhere.items() if name not in barred}
+    added |= (task.added_signers or {}).get(str(index), {})
     return Ballot(
         index, pool, needed, by, expires, remind_at, escalate_at, barred or None, added=added, met=met, edited=False
     )

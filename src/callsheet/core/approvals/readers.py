@@ -30,10 +30,11 @@ class _Read(Exception):
     """Something reads it, so there is no need to follow it further."""
 
 
-def is_value_read(task: Task) -> bool:
+def is_value_read(task: Task, *, in_output: bool) -> bool:
+    """`in_output` says whether it counts that the whole outcome is in the run's output."""
     line = [task, *task.ancestors()]
     # All items of a map are alike, and share an entry in the cache.
-    return _is_read(tuple((each.node, 0 if isinstance(each.key, int) else each.key) for each in line))
+    return _is_read(tuple((each.node, 0 if isinstance(each.key, int) else each.key) for each in line), in_output)
 
 
 def reads_previous(loop: Loop) -> bool:
@@ -50,9 +51,20 @@ def paths_in(written: Json) -> list[Where]:
 
 
 def compares_sizes(written: Json) -> bool:
-    pieces = split(written) if isinstance(written, str) else []
-    trees = (piece.tree for piece in pieces if isinstance(piece, Expression))
-    return any(isinstance(node, ast.Lt | ast.LtE | ast.Gt | ast.GtE) for tree in trees for node in ast.walk(tree))
+    return any(isinstance(each, ast.Lt | ast.LtE | ast.Gt | ast.GtE) for each in _syntax(written))
+
+
+def compares(written: Json) -> bool:
+    return any(isinstance(each, ast.Compare) for each in _syntax(written))
+
+
+def _syntax(written: Json) -> Iterator[ast.AST]:
+    if isinstance(written, dict | list):
+        for part in written.values() if isinstance(written, dict) else written:
+            yield from _syntax(part)
+    for piece in split(written) if isinstance(written, str) else ():
+        if isinstance(piece, Expression):
+            yield from ast.walk(piece.tree)
 
 
 def plain_path(written: Json) -> Where | None:
@@ -67,7 +79,7 @@ def plain_path(written: Json) -> Where | None:
 
 
 @lru_cache(maxsize=1024)
-def _is_read(line: tuple[tuple[Node, Key], ...]) -> bool:
+def _is_read(line: tuple[tuple[Node, Key], ...], in_output: bool) -> bool:
     """Follows the value outwards. `places` is where it lies in the output of the node that has been reached."""
     places: list[Where] = [("value",)]
     try:
@@ -78,8 +90,8 @@ def _is_read(line: tuple[tuple[Node, Key], ...]) -> bool:
             if not (places := places if key in ATTACHMENTS else _in_parent(parent, key, places)):
                 return False
     except _Read:
-        pass
-    return True  # or it is in the run's output
+        return True
+    return in_output
 
 
 def _in_parent(parent: Node, key: Key, places: list[Where]) -> list[Where]:

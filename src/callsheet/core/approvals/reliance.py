@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
-from decimal import Decimal
 from itertools import islice
 from typing import NamedTuple
 
@@ -15,6 +14,7 @@ from callsheet.core.approvals.changes import (
     all_parts,
     changed,
     holds,
+    is_number_changed,
     is_same,
     likeness,
     lost_pieces,
@@ -82,28 +82,8 @@ class Edit:
     def could_turn(self, condition: Condition, part: Fields, *, in_steps: bool = True) -> bool:
         return bool(self._follow(condition.reads(), part, in_steps=in_steps)[0]) and not self._is_unmoved(condition)
 
-    def may_cross(self, condition: Condition, part: Fields) -> bool:
-        """Whether it sets a threshold on data from which a step worked out the changed number."""
-        if not self._is_number(part) or not readers.compares_sizes(condition.template.source):
-            return False
-        makers = [place for place, _ in self.old_value(part) if isinstance(place.node, Work)]
-        given = self._all_behind(source for place in makers for source in provenance.arguments(place))
-        read = self._all_behind(condition.reads(), but=makers)
-        return any(place == at and _reaches(fields, each) for place, fields in read for at, each in given)
-
-    def changes_a_number_beside(self, condition: Condition) -> bool:
-        """Of a threshold. A number that it does not read may go with one that it does, like lines with a total."""
-        if not readers.compares_sizes(condition.template.source):
-            return False
-        read = condition.origins()
-        for part in filter(self._is_number, self.parts):
-            shown = provenance.origins(list(shown_by(self.place, part)))
-            copies = [(at, fields) for at, fields in shown if fields == provenance.keys_of(fields)]
-            if not any(place == at and _reaches(fields, each) for place, fields in read for at, each in copies):
-                return True
-        return False
-
-    def _all_behind(self, read: Iterable[Source], but: Collection[Place] = ()) -> set[Source]:
+    def all_behind(self, read: Iterable[Source], but: Collection[Place] = ()) -> set[Source]:
+        """`read` and all that went into it, as far back as the approval and the nodes in `but`."""
         found = set(pending := list(read))
         for place, fields in pending:
             if place != self.place and place not in but:
@@ -113,11 +93,10 @@ class Edit:
         return found
 
     def _is_text(self, part: Fields) -> bool:
-        return isinstance(part_at(self.was, part), str) and not self._is_number(part)
+        return isinstance(part_at(self.was, part), str) and not self.is_number(part)
 
-    def _is_number(self, part: Fields) -> bool:
-        """Or a list in which one has changed."""
-        return any(isinstance(each, Decimal) for each in self.lost(part)) or part_at(self.was, part) == 0
+    def is_number(self, part: Fields) -> bool:
+        return is_number_changed(part_at(self.was, part), part_at(self.now, part))
 
     def is_computed_from_old(self, condition: Condition) -> bool:
         """Whether it reads a value that was worked out from a changed part, and so does not follow the edit."""
@@ -135,14 +114,14 @@ class Edit:
         seen = set(pending)
         for (place, fields), is_copied in pending:
             keys = provenance.keys_of(fields)
-            if (edited := self._within_edit(place, keys)) is not None:
+            if (edited := self.within_edit(place, keys)) is not None:
                 takes_edit |= is_copied and keys == fields and provenance.overlap(edited, part)
                 if not any(provenance.overlap(edited, each) for each in self.parts) and not self._is_text(part):
                     # Another shown part, which may be a second copy of the old value.
                     fresh = {(source, is_copied) for source in shown_by(self.place, edited)} - seen
                     seen |= fresh
                     pending += fresh if self.place.key != REVIEW else ()
-            elif met := [each for at, each in old if at == place and _reaches(fields, each)]:
+            elif met := [each for at, each in old if at == place and reaches(fields, each)]:
                 # Data that is quoted in a text is not changed by editing the text.
                 is_quoted = self._is_text(part)
                 exact = (each for each in met if not is_quoted or each == provenance.keys_of(each))
@@ -155,7 +134,7 @@ class Edit:
                 pending += fresh
         return stale, takes_edit
 
-    def _within_edit(self, place: Place, keys: Fields) -> Fields | None:
+    def within_edit(self, place: Place, keys: Fields) -> Fields | None:
         """The fields of the edited value that this names. The whole outcome does not say that its value counts."""
         if self.place.key == REVIEW:
             return keys if place == self.place.outer else None
@@ -282,7 +261,7 @@ def repeats(place: Place) -> Iterator[Condition]:
         yield provenance.until(place)
 
 
-def _reaches(read: Fields, old: Fields) -> bool:
+def reaches(read: Fields, old: Fields) -> bool:
     keys, theirs = provenance.keys_of(read), provenance.keys_of(old)
     return provenance.overlap(keys, theirs) and (LENGTH not in read or len(keys) >= len(theirs))
 

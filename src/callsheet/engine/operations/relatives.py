@@ -15,6 +15,7 @@ from callsheet.engine.reading import inspection
 from callsheet.engine.requests import Request
 from callsheet.errors import Refused
 from callsheet.flow.definition import Definition
+from callsheet.flow.values import JsonObject
 from callsheet.store import restores
 from callsheet.store.dialect import Dialect
 from callsheet.store.families import FamilyStore
@@ -39,6 +40,7 @@ class Relatives:
     members: frozenset[str]
     writes: list[family.Write] = field(default_factory=list)
     approved_again: list[str] = field(default_factory=list)  # the whole run, once a relative's approver has said no
+    signers: JsonObject = field(default_factory=dict)
     seqs: dict[str, int] = field(default_factory=dict)
 
     def take_in(self, run: Run) -> None:
@@ -64,6 +66,9 @@ def look_up(store: RunStore, catalog: Catalog, id: str) -> Relatives:
             found.take_in(run := inspection.load(store, catalog, member))
             left = family.Record.of(run)
         found.writes += left.writes
+        for path, levels in left.signers.items():
+            for level, added in levels.items():
+                found.signers.setdefault(path, {}).setdefault(level, {}).update(added)
         if left.has_refused:
             found.approved_again = [""]
     return found

@@ -24,6 +24,7 @@ def prepare(
         kin.writes,
         kin.approved_again,
         relatives.predates_restore(store, inspection.top(store, catalog, id)),
+        kin.signers,
     )
     return Request(
         id, given, id=receipt or os.urandom(16).hex(), needs_lock=True, others=kin.members, before=kin.confirm
