@@ -9,8 +9,10 @@ demo: $(VENV)/.base
 	@$(BIN)/callsheet demo
 	@echo "To put callsheet on your PATH first: . $(BIN)/activate"
 
-# One more than CI's cores, since many tests wait on other processes.
+# Tests start many processes, which would each compile the source where PYTHONDONTWRITEBYTECODE is set.
+# They wait on them too, so there is one more worker than CI has cores.
 test: lint
+	$(BIN)/python -m compileall -q src tests/support
 	$(BIN)/pytest -n 3
 
 test-install: $(VENV)/.dev

@@ -41,10 +41,12 @@ def sqlite_url(tmp_path):
 
 
 @pytest.fixture
-def postgres_url(postgres):
-    url = postgres.create_database()
-    yield url
-    postgres.drop_database(url)
+def postgres_url(postgres, request):
+    if "db" in request.fixturenames:  # a test for any database changes nothing but tables
+        yield postgres.emptied_database()
+    else:
+        yield (url := postgres.create_database())
+        postgres.drop_database(url)
 
 
 @pytest.fixture

@@ -43,9 +43,10 @@ assert_type(ticket.run({"text": "a"}), int)
 '''
 
 
-def test_mypy_checks_the_wiring(tmp_path):
-    (tmp_path / "sample.py").write_text(SAMPLE)
-    command = [sys.executable, "-m", "mypy", "--strict", "--follow-imports=silent", "sample.py"]
-    report = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stdout
+def test_mypy_checks_the_wiring(tmp_path, pytestconfig):
+    (sample := tmp_path / "sample.py").write_text(SAMPLE)
+    command = [sys.executable, "-m", "mypy", "--strict", sample]
+    # At the root, it has the cache that the check of the source has left.
+    report = subprocess.run(command, cwd=pytestconfig.rootpath, capture_output=True, text=True).stdout
     wrong = {number for number, line in enumerate(SAMPLE.splitlines(), 1) if line.endswith("# wrong")}
     assert {int(number) for number in re.findall(r"sample\.py:(\d+): error", report)} == wrong, report
