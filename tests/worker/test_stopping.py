@@ -21,6 +21,7 @@ from callsheet.store.connect import connect
 from callsheet.store.workers import WorkerStore
 from tests.support.flows import Gate, call, flow, scripted
 from tests.worker import unruly
+from tests.worker.conftest import COMMAND
 
 # A stop that is held up ends the process only after a line of input.
 ON_CUE = """
@@ -62,6 +63,31 @@ async def test_children_that_are_shielded_as_the_manual_says_outlast_ctrl_c(proj
             (project.folder / "cue").touch()
         assert (await run.settled()).state == "SUCCEEDED"
     assert process.wait(30) == 0
+
+
+async def test_steps_whose_children_get_ctrl_c_too_are_left_as_by_a_kill(project, monkeypatch):
+    process = project.start("worker", "--grace", "60s")
+    async with project.client() as client:
+        unsafe = await client.start(unruly.misbehave_in_thread, {"habit": "waits_for_a_program"})
+        await client.start(unruly.misbehave_safely, {"habit": "waits_for_a_program"}, id="safe")
+        await project.hanging(2)
+        os.killpg(process.pid, signal.SIGINT)
+        assert process.wait(30) == 0
+        assert [wait.reason for wait in (await unsafe.show()).waiting] == ["unknown"]
+    (project.folder / "cue").touch()
+    monkeypatch.chdir(project.folder)
+    async with cs.Engine(project.db, flows=[unruly.misbehave_safely], config=cs.Config()) as engine:
+        assert (await engine.run("safe").settled()).state == "SUCCEEDED"  # though it has no retry
+
+
+async def test_a_worker_ends_though_a_step_holds_the_gil_when_the_signal_comes(project):
+    hurried = "from callsheet.cli import stopping; stopping.LEAVING_SECONDS = stopping.LAST_RESORT_SECONDS = 0.01\n"
+    async with project.client() as client:
+        await client.start(unruly.misbehave_in_thread, {"habit": "holds_the_gil"})
+    process = project.python(hurried + COMMAND, "worker", "unruly:misbehave_in_thread", "--grace", "0.1s")
+    await project.hanging()
+    process.terminate()
+    assert process.wait(30) == -signal.SIGKILL
 
 
 async def test_a_stop_leaves_no_child_of_a_pool(project):

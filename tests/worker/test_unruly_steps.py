@@ -5,15 +5,18 @@ import socket
 from urllib.parse import urlsplit
 
 import httpx
+import psutil
 import pytest
 
 import callsheet as cs
+from callsheet.cli import stop_watcher
 from callsheet.executors.own_tasks import narrow_all_tasks
 from tests.support.flows import Gate, call, flow, scripted
 from tests.worker import unruly
 
 FORKS = ["terminates_its_children", "forks_a_child_that_exits", "forks_a_child_that_returns"]
-IN_THREAD = ["changes_folder", "rewrites_the_environment", "reads_every_file", "leaves_a_child", *FORKS]
+IN_THREAD = ["waits_for_all_its_children"]  # first, before any other has left one
+IN_THREAD += ["changes_folder", "rewrites_the_environment", "reads_every_file", "leaves_a_child", *FORKS]
 IN_THREAD += ["forks_a_child_that_uses_the_store", "exits"]
 ON_LOOP = [*FORKS, "exits", "fills_the_thread_pools", "takes_the_signals", "breaks_logging", "closes_its_streams"]
 # The loop and the exit of an embedded engine's process are its application's.
@@ -95,8 +98,17 @@ async def test_a_killed_worker_is_known_dead_though_its_child_lives_and_a_step_r
         await project.hanging()
     async with cs.Engine(project.db, flows=[unruly.misbehave], config=cs.Config(), lease=3600) as other:
         assert (await other.run(hung.id).show()).state == "RUNNING"
+        assert has_watcher(process)
         process.kill()
         assert [wait.reason for wait in (await other.run(hung.id).settled()).waiting] == ["unknown"]
+    async with asyncio.timeout(30):
+        while has_watcher(process):
+            await asyncio.sleep(0.01)
+
+
+def has_watcher(process):
+    commands = (each.info["cmdline"] or [] for each in psutil.process_iter(["cmdline"]))
+    return any(stop_watcher.__file__ in words and str(process.pid) in words for words in commands)
 
 
 async def test_the_environment_cannot_move_an_engine_to_another_postgres_database(postgres_url, monkeypatch):

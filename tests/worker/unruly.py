@@ -147,6 +147,22 @@ def waits_for_shielded_children():
         pool.join()
 
 
+def waits_for_a_program():
+    subprocess.run(["sh", "-c", "echo hanging >> journal; [ -e cue ] || exec sleep 600"], check=True)
+
+
+def waits_for_all_its_children():
+    with suppress(ChildProcessError):
+        while True:
+            os.wait()
+
+
+def holds_the_gil():
+    import ctypes
+
+    ctypes.PyDLL(None).system(b"echo hanging >> journal; exec sleep 600")
+
+
 def stops_the_loop():
     asyncio.get_running_loop().stop()
 
@@ -200,6 +216,11 @@ def in_thread(habit: str) -> None:
     globals()[habit]()
 
 
+@cs.step(idempotent=True)
+def safely_in_thread(habit: str) -> None:
+    globals()[habit]()
+
+
 @cs.step(idempotent=True, timeout=0.05)
 async def overdue(habit: str) -> None:
     await globals()[habit]()
@@ -236,6 +257,11 @@ def misbehave_in_thread(habit: str) -> None:
 
 
 @cs.flow
+def misbehave_safely(habit: str) -> None:
+    return safely_in_thread.options(retry=0)(habit)
+
+
+@cs.flow
 def time_out(habit: str) -> None:
     return overdue.options(retry=0)(habit)
 
@@ -250,7 +276,7 @@ def slow_order(id: str) -> str:
     return pay_at_the_second_try(id)
 
 
-FLOWS = [misbehave, misbehave_in_thread, order, slow_order]
+FLOWS = [misbehave, misbehave_in_thread, misbehave_safely, order, slow_order]
 
 
 async def embed():

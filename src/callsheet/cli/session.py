@@ -85,9 +85,9 @@ class Session:
         engine, has_started = Engine(self.db, flows=flows, **options), False
         engine.starts_held = held
         status = INTERRUPTED if "only" in options else DONE  # only a command that drives runs of its own is cut short
-        with stop_on_signals(self.note, engine.drain, engine.grace, status):
+        with stop_on_signals(self.note, engine.drain, engine.grace, status) as is_signalled:
             async with engine:
-                has_started = True
+                has_started, engine.scheduler.runner.is_signalled = True, is_signalled
                 yield engine
         if process.is_ours:
             terminal.flush_streams()  # what steps have printed comes before the answer

@@ -81,6 +81,7 @@ class Runner:
         self.on_begin: Callable[[Command], None] | None = None  # called in each attempt's own context
         self.next_deadline = math.inf  # on the monotonic clock
         self.is_draining = False
+        self.is_signalled: Callable[[], bool] = lambda: False  # whether the process has had Ctrl-C or SIGTERM
         self._pid = os.getpid()
         tag_log_records()
         shield_own_logging()
@@ -215,7 +216,8 @@ class Runner:
         end_forked_child(self._pid)
         if attempt.validate is not None and outcome.status == "succeeded":
             validating.apply(attempt.validate, outcome)
-        self._running.pop(attempt, None)
+        if self._running.pop(attempt, False) is not False and _has_raised(attempt, outcome) and self.is_signalled():
+            outcome = _as_if_cut_short(attempt.command, outcome)
         attempt.has_ended = True
         outcome.writes, outcome.read_id = attempt.context.writes, attempt.context.read_id
         if outcome.writes and outcome.status == "succeeded":
@@ -223,6 +225,22 @@ class Runner:
         if outcome.usage is None:
             outcome.usage = attempt.context.usage
         self._report(attempt, without_credentials(outcome, self._redact))
+
+
+def _has_raised(attempt: Attempt, outcome: Outcome) -> bool:
+    """`Permanent` and `Transient` are the step's own word on what happened, and stand."""
+    return outcome.status in ("error", "unknown") and isinstance(attempt.executor, FunctionExecutor)
+
+
+def _as_if_cut_short(command: Command, outcome: Outcome) -> Outcome:
+    """A terminal or a supervisor signals a step's children too, so an exception during a stop may be the stop's doing.
+
+    It then costs no more than a kill would: no retry is spent, and no run fails.
+    """
+    if command.idempotent or command.check_only:
+        return Outcome("unstarted", usage=outcome.usage, over=False)
+    outcome.status = "unknown"
+    return outcome
 
 
 def _awaits_its_check(attempt: Attempt) -> bool:
