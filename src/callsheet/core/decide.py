@@ -17,6 +17,7 @@ from callsheet.core import (
     rerun,
     resolution,
     scope,
+    validation,
     writes,
 )
 from callsheet.core.approvals import votes
@@ -179,6 +180,7 @@ _HANDLERS: dict[type, Callable[[Decision, Any], None]] = {
     inputs.Start: _start,
     inputs.Report: _report,
     inputs.Lost: _lost,
+    inputs.Validated: validation.take,
     inputs.Tick: lambda d, given: None,
     inputs.Rewind: misdated.rewind,
     inputs.Release: _release,

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any
 
-from callsheet.core import budgets, compensation, failure, scope
+from callsheet.core import budgets, compensation, failure, scope, validation
 from callsheet.core.approvals import grounds, routes
 from callsheet.core.kinds import KINDS, approval
 from callsheet.core.paths import COMPENSATE, FALLBACK, REVIEW
@@ -14,7 +14,7 @@ from callsheet.core.run import Run
 from callsheet.core.states import CREATED, PASSED, READY, RUNNING, TRANSITIONS, IllegalTransition
 from callsheet.core.task import Task
 from callsheet.flow.approval_order import holds_approval
-from callsheet.flow.nodes import Approval
+from callsheet.flow.nodes import Approval, FlowBlock
 from callsheet.flow.template import ExpressionError, Template
 from callsheet.flow.values import Json, JsonObject, Violation, encode
 
@@ -124,7 +124,7 @@ class Decision:
             return
         if self.is_full:
             self.note(task, "defer", wake_at=self.now + 0.001)
-        else:
+        elif not (type(node := task.node) is FlowBlock and node.hold_input and validation.holds_back(self.run, task)):
             self.move(task, "start")
             self.enter(task)
 

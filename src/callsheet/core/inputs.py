@@ -59,6 +59,16 @@ class Lost(Struct):
     idempotent: bool
 
 
+class Validated(Struct):
+    """What a sub-flow's validators made of its input. See validation.py."""
+
+    task: str
+    key: str
+    held: Json = None
+    is_changed: bool = False
+    refusal: str | None = None
+
+
 class Tick(Struct):
     """Time has passed."""
 
@@ -152,6 +162,7 @@ Input: TypeAlias = (
     Start
     | Report
     | Lost
+    | Validated
     | Tick
     | Rewind
     | Release

@@ -119,7 +119,8 @@ class Run:
         self.live: dict[str, Task] = {}  # work with an attempt or a check in flight
         self.blocked: dict[str, Task] = {}
         self.held: dict[str, Task] = {}  # those of them that are never dormant
-        self.offered: list[Task] = []  # work that became startable, for the owner to collect
+        self.offered: list[Task] = []  # work and sub-flows that became startable, for the owner to collect
+        self.validating: dict[str, str] = {}  # by sub-flow, the key of the verdict that the owner is working out
         self.owed: dict[str, list[Task]] = {}  # compensations still to run, by the task that waits for them
         self.withheld: dict[tuple[str, int, bool], list[tuple[str, str]]] = {}  # see approvals/guards.py
         self.approved_since: dict[tuple[str, int, bool], int] = {}  # likewise
@@ -380,6 +381,8 @@ class Run:
         task.state, task.known = state, False
         task.__dict__.update(facts)
         self._index(task)
+        if state == READY and type(task.node) is FlowBlock and task.wake_at is None:
+            self.offered.append(task)  # it was left to wait for its validators
 
     def _restore(self, rows: Iterable[TaskRow], complete_under: Task | None = None) -> None:
         """Adds stored tasks to the tree. One that is already in memory may be newer, and is kept."""

@@ -6,6 +6,7 @@ from functools import partial
 
 from msgspec import Struct
 
+from callsheet.core.inputs import Validated
 from callsheet.core.paths import ATTACHMENTS, FALLBACK, Key
 from callsheet.core.run import Run
 from callsheet.core.task import Task
@@ -23,6 +24,7 @@ class BlockMemo(Struct, gc=False):
     unfinished: set[str] | None = None
     given: bytes | None = None  # a new run's input, until it is needed
     constants: JsonObject | None = None
+    verdict: Validated | None = None  # on a sub-flow's input, until it begins
 
 
 class MapMemo(Struct, gc=False):

@@ -1,4 +1,4 @@
-"""Holds what a model, a service or a decider gives to the flow's Python types, before the run takes it in."""
+"""Holds what a model, a service, a decider or a calling flow gives to the flow's Python types, off the scheduler."""
 
 from __future__ import annotations
 
@@ -7,8 +7,10 @@ from functools import partial
 from typing import TypeAlias
 
 from callsheet.core.commands import Outcome
+from callsheet.core.inputs import Validated
 from callsheet.core.teams.record import READING
 from callsheet.core.teams.turns import as_turn
+from callsheet.core.validation import Validation
 from callsheet.flow.nodes import Call, Work
 from callsheet.flow.rules import Rules
 from callsheet.flow.teams import Team, ToolAgent
@@ -36,6 +38,17 @@ def apply(validate: Validate, outcome: Outcome) -> None:
     except Exception as error:  # validators are the user's code, and the attempt must still be reported
         outcome.status, outcome.error = "invalid", {"type": type(error).__name__, "message": str(error)}
         outcome.borrowed, outcome.cached_by = False, None
+
+
+def verdict_on(validation: Validation) -> Validated:
+    task, key, given = validation.task, validation.key, validation.given
+    try:
+        held = validation.hold(given)
+        return Validated(task, key, held, is_changed=held is not given)
+    except Violation as violation:
+        return Validated(task, key, refusal=str(violation))
+    except BaseException as error:  # even an exit, or the sub-flow would wait for ever
+        return Validated(task, key, refusal=f"input: a validator raised {type(error).__name__}: {error}")
 
 
 def _turn(rules: Rules, team: Team, output: Json) -> Json:

@@ -11,6 +11,7 @@ from callsheet.engine.requests import Request
 from callsheet.engine.scheduling.batch import Batch
 from callsheet.engine.scheduling.ledger import Ledger
 from callsheet.errors import StoreError
+from callsheet.executors.validating import verdict_on
 from callsheet.store.runs import RunStore
 from callsheet.store.workers import WorkerStore
 
@@ -46,7 +47,7 @@ class SteppedProcess:
             for request in self.pending:
                 request.needs_lock = True  # the commit may have landed
             raise
-        self.pending = []
+        self.pending = [Request(each.run, verdict_on(each)) for each in batch.validations]
         return batch
 
     def _due(self, before: float, limit: int) -> list[Any]:

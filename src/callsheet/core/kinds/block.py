@@ -4,12 +4,10 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from callsheet.core import scope
-from callsheet.core.approvals import guards
+from callsheet.core import scope, validation
 from callsheet.core.states import PASSED
 from callsheet.core.task import Task
-from callsheet.flow.nodes import Block, FlowBlock, HoldInput
-from callsheet.flow.values import digest, encode
+from callsheet.flow.nodes import Block, FlowBlock
 
 if TYPE_CHECKING:
     from callsheet.core.decision import Decision
@@ -18,7 +16,7 @@ if TYPE_CHECKING:
 def enter(d: Decision, task: Task, node: Block) -> None:
     if isinstance(node, FlowBlock) and node.args is not None:
         if node.hold_input is not None:
-            _settle_input(d, task, node, node.hold_input)
+            validation.settle(d, task, node)
         scope.flow_constants(d.run, task, node)  # a bad input fails the sub-flow before any of it runs
     scope.block_memo(task).unfinished = None
     unfinished = _unfinished(d, task, node)
@@ -37,18 +35,6 @@ def child_finished(d: Decision, task: Task, node: Block, child: Task) -> None:
         if unfinished.isdisjoint(node.needs[name]):
             d.offer(d.run.child(task, name))
     _finish_if_done(d, task, node, unfinished)
-
-
-def _settle_input(d: Decision, task: Task, node: FlowBlock, hold: HoldInput) -> None:
-    """Stores the input as its types leave it. What an approval or finished work has gone by is not altered."""
-    run = d.run
-    given = scope.passed_input(run, task, node)
-    seen = digest(encode(given, "input"), 8)
-    if seen == task.inputs or (task.reentered and any(each.state in PASSED for each in run.below(task))):
-        return
-    if (held := hold(node.input, given, not (run.has_approval and guards.is_guarded(run, task)))) is not given:
-        d.note(task, "settle", inputs=seen, settled=d.keep(held, "input"))
-        scope.block_memo(task).constants = None
 
 
 def _unfinished(d: Decision, task: Task, node: Block) -> set[str]:

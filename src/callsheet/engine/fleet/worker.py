@@ -120,8 +120,7 @@ class FleetLedger(Ledger):
             offered, run.offered = run.offered, []
             for task in offered:
                 node = task.node
-                assert isinstance(node, Work)
-                if node.queue is None:
+                if not isinstance(node, Work) or node.queue is None:
                     self._place_local(batch, backlog, task)
                 else:
                     backlog.add((node.queue, step_of(node)), task)

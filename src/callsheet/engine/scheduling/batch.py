@@ -9,6 +9,7 @@ from msgspec import Struct, field
 from callsheet.core import attempts, misdated
 from callsheet.core.run import Changes, Run
 from callsheet.core.states import RUNNING
+from callsheet.core.validation import Validation
 from callsheet.engine.requests import Request
 from callsheet.engine.scheduling.memory_races import MemoryRaces
 from callsheet.executors.runner import Attempt
@@ -25,6 +26,7 @@ class Batch(Struct):
     receipts: dict[str, set[str]] = field(default_factory=dict)
     started: list[Attempt] = field(default_factory=list)
     interrupted: list[Attempt] = field(default_factory=list)
+    validations: list[Validation] = field(default_factory=list)
     written: list[Run] = field(default_factory=list)
     changes: list[Changes] = field(default_factory=list)
     interrupting: list[Run] = field(default_factory=list)  # may have attempts in flight that are no longer wanted
@@ -45,7 +47,7 @@ class Batch(Struct):
         timer = run.next_timer()
         wake_at = timer[0] if timer else None
         if run.id in self.mine:
-            busy = state == RUNNING and (run.live or has_queued or run.passed_over)
+            busy = state == RUNNING and (run.live or has_queued or run.passed_over or run.validating)
             owner = self.worker if busy else None
         elif not changed and head.parked is None:
             return False

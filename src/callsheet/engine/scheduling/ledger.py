@@ -14,7 +14,7 @@ from functools import partial
 from operator import attrgetter
 from typing import Any
 
-from callsheet.core import attempts, inputs
+from callsheet.core import attempts, inputs, validation
 from callsheet.core.decide import decide
 from callsheet.core.decision import Decision
 from callsheet.core.run import Changes, Run
@@ -296,13 +296,26 @@ class Ledger(Holdings):
 
     def _place(self, batch: Batch, run: Run, task: Task) -> None:
         node = task.node
-        assert isinstance(node, Work)
+        if not isinstance(node, Work):
+            self._place_sub_flow(batch, run, task)
+            return
         binding = self.catalog.bind(run.head, node)
         if type(binding) is Binding:
             self.dispatcher.enqueue(run, task, node, binding)
         elif attempts.is_startable(run, task, batch.now):
             assert isinstance(binding, Unbound)
             attempts.hold(Decision(run, batch.now), task, binding.reason, binding.detail)
+
+    def _place_sub_flow(self, batch: Batch, run: Run, task: Task) -> None:
+        if not attempts.is_startable(run, task, batch.now):
+            return
+        if (needed := validation.needed(run, task)) is None:  # the process that left it had other code
+            decision = Decision(run, batch.now)
+            decision.begin(task)
+            decision.follow_through()
+        elif run.validating.get(task.path) != needed.key:
+            run.validating[task.path] = needed.key
+            batch.validations.append(needed)
 
     def _start(self, batch: Batch, run: Run, task: Task) -> None:
         node = task.node

@@ -10,6 +10,7 @@ import logging
 import math
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from queue import Empty, SimpleQueue
@@ -17,6 +18,7 @@ from queue import Empty, SimpleQueue
 from callsheet.core import inputs
 from callsheet.core.commands import Outcome
 from callsheet.core.misdated import TOLERANCE
+from callsheet.core.validation import Validation
 from callsheet.engine.requests import Request
 from callsheet.engine.scheduling.batch import Batch
 from callsheet.engine.scheduling.deadlines import Deadlines
@@ -27,13 +29,15 @@ from callsheet.engine.scheduling.upkeep import Upkeep
 from callsheet.engine.scheduling.watchers import Answer, Watch, Watchers
 from callsheet.errors import StoreError
 from callsheet.executors.runner import Attempt, Runner
-from callsheet.executors.threads import Threads, take_within
+from callsheet.executors.threads import ThreadPool, Threads, take_within
+from callsheet.executors.validating import verdict_on
 from callsheet.store.dialect import Conflict, Unavailable
 from callsheet.store.writer import Writer
 
 log = logging.getLogger("callsheet")
 
 MOST_CLAIMS = 256  # per sweep
+MOST_VALIDATIONS = 64  # at once, for each flow that is called
 SWEEP_SECONDS = 5.0  # the backstop for a lost hint
 BACKLOG_SWEEP_SECONDS = 0.1
 RECORDING_SECONDS = 2.0  # after the grace period, for storing what became of the steps in flight
@@ -61,6 +65,7 @@ class Scheduler:
         self._next_sweep = 0.0
         self._upkeep = Upkeep(ledger)
         self._deadlines = Deadlines(self.runner)
+        self._validators: dict[str, ThreadPool] = defaultdict(lambda: ThreadPool(MOST_VALIDATIONS))
         self._now = -math.inf  # at the last turn
         self._drain_until: float | None = None  # on the monotonic clock
         self._looked_at_drain = 0.0
@@ -132,6 +137,9 @@ class Scheduler:
     def _report(self, attempt: Attempt, outcome: Outcome) -> None:
         command = attempt.command
         self._inbox.put(Request(command.run, inputs.Report(command.task, command.ticket, outcome), attempt=attempt))
+
+    def _validate(self, validation: Validation) -> None:
+        self._inbox.put(Request(validation.run, verdict_on(validation)))
 
     # The scheduler's own thread
 
@@ -233,6 +241,8 @@ class Scheduler:
         ledger = self.ledger
         for attempt in batch.interrupted:
             self.runner.withdraw(attempt)
+        for validation in batch.validations:
+            self._validators[validation.flow].submit(self._validate, validation)
         self._answers += [(request.reply, request.refusal) for request in batch.requests if request.reply]
         self._unlaunched.append(batch)
         others_have_work = batch.gates_changed or batch.tell_others
