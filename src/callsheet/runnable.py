@@ -24,7 +24,7 @@ from callsheet.flow.definition import Definition
 from callsheet.flow.export import module_of, to_yaml
 from callsheet.flow.loader import load_file
 from callsheet.flow.signatures import BadDefinition, Signature
-from callsheet.flow.values import Json, encode
+from callsheet.flow.values import Json, decode
 
 if TYPE_CHECKING:
     from callsheet.config import Config
@@ -60,16 +60,16 @@ class Flow(Definition, Component[P, R]):
         if input is None and self.spec.get("input", {}).get("type") == "object":
             input = {}
         output = _finish(self._drive(input, uuid.uuid4().hex if id is None else id, db, deps, config))
-        return cast(R, output if self._returns is Any else Codec(self._returns, "output").parse(encode(output)))
+        return cast(R, decode(output) if self._returns is Any else Codec(self._returns, "output").parse(output))
 
-    async def _drive(self, input: Json, id: str, db: str | None, deps: object, config: Config | None) -> Json:
+    async def _drive(self, input: Json, id: str, db: str | None, deps: object, config: Config | None) -> bytes:
         from callsheet.engine.engine import Engine
 
         async with Engine(db, flows=[self], deps=deps, config=config, only=[id]) as engine:
             run = await engine.start(self, input, id=id)
             view = await run.settled()
             if view.state != "BLOCKED":
-                return await run.result()
+                return await run._output()
         waits = ", ".join(f"'{waiting.task}' ({waiting.reason})" for waiting in view.waiting)
         fix = f"`callsheet show {id}` says what moves it on; then call run() again with id={id!r}."
         raise RunBlocked(f"Run '{id}' is blocked at {waits}. {fix}", run_id=id)

@@ -5,13 +5,23 @@ import dataclasses
 import datetime as dt
 import enum
 import pathlib
+import threading
 from collections import defaultdict
 from decimal import Decimal
 from typing import Annotated, Any
 from uuid import UUID, uuid4
 
 import pytest
-from pydantic import AfterValidator, BaseModel, Field, HttpUrl, StringConstraints, field_serializer, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    Field,
+    HttpUrl,
+    PlainSerializer,
+    StringConstraints,
+    create_model,
+    model_validator,
+)
 
 import callsheet as cs
 from callsheet.flow.values import encode
@@ -60,7 +70,7 @@ async def test_attempts_check_and_key_share_what_a_type_makes_up(engine, hint):
     run = await settled(engine, flow(p=call(pay, {"who": "ann"})))
     assert (await run.result(), len(pay.got), len(seen)) == (None, 3, 6)
     assert len({each.ref for each in (*pay.got, *seen)}) == 1
-    assert pay.got[0].model_fields_set == {"who", "ref"}
+    assert pay.got[0].model_fields_set == hint(who="ann").model_fields_set
     detail = await run.task("p")
     assert detail.inputs["value"]["ref"] == str(pay.got[0].ref)
     await assert_log_gives_snapshot(run)
@@ -187,15 +197,29 @@ def test_plain_types_and_empty_defaults_are_not_looked_at():
 
 class Tally(Payment):
     counts: dict[str, int] = Field(default_factory=lambda: defaultdict(int))
-    at: dt.datetime = Field(default_factory=lambda: dt.datetime.now(dt.UTC))
-
-    @field_serializer("at")
-    def day(self, at):
-        return at.date().isoformat()
+    rate: float = Field(default_factory=lambda: 1)
+    lock: Any = Field(default_factory=threading.Lock, exclude=True)
 
 
-async def test_a_default_that_json_would_spoil_arrives_whole(engine):
+async def test_an_empty_default_that_json_would_spoil_arrives_whole(engine):
     pay = taking(Tally, TimeoutError(), idempotent=True)
     await settled(engine, flow(p=call(pay, {"who": "ann"})))
     first, second = pay.got
-    assert (first.ref, first.counts["new"], first.at.tzinfo) == (second.ref, 0, dt.UTC)
+    assert (first.ref, first.counts["new"], second.counts["new"], second.rate) == (second.ref, 0, 0, 1)
+
+
+@pytest.mark.parametrize(
+    ("hint", "factory"),
+    [
+        (Annotated[dt.datetime, PlainSerializer(lambda at: at.date().isoformat())], dt.datetime.now),
+        (Any, dt.date.today),
+        (Any, threading.Lock),
+        (int, uuid4),
+    ],
+)
+async def test_a_step_is_not_run_with_a_default_that_its_next_attempt_would_not_get(engine, hint, factory):
+    pay = taking(create_model("Spoilt", at=(hint, Field(default_factory=factory))), idempotent=True)
+    run = await settled(engine, flow(p=call(pay, {})))
+    with pytest.raises(cs.RunFailed, match=r"step 'pay' was not run.*at\b.*Declare the type that its factory makes"):
+        await run.result()
+    assert pay.got == []

@@ -15,9 +15,10 @@ from callsheet.core.run import Run
 from callsheet.core.states import BLOCKED, READY, RUNNING
 from callsheet.core.task import Task
 from callsheet.core.teams import rounds
+from callsheet.flow import unset
 from callsheet.flow.nodes import Agent, Call, Work
 from callsheet.flow.template import ExpressionError
-from callsheet.flow.values import Json, JsonObject, Violation, decode, digest, encode
+from callsheet.flow.values import Json, JsonObject, Violation, digest, encode
 
 if TYPE_CHECKING:
     from callsheet.core.decision import Decision
@@ -57,7 +58,7 @@ def start(d: Decision, task: Task, worker: str, *, idempotent: bool, rates: Rate
             return None
     try:
         memory = namespaces_of(run, task)
-        inputs = encode(scope.evaluate(run, task, node.args), "input", trusted=type(node) is Call)
+        inputs = encode(args := scope.evaluate(run, task, node.args), "input", trusted=type(node) is Call)
     except (ExpressionError, Violation) as error:
         d.move(task, "start")
         failure.fail(d, task, failure.describe(d, task, error))
@@ -99,7 +100,7 @@ def start(d: Decision, task: Task, worker: str, *, idempotent: bool, rates: Rate
         task.attempts,
         node.kind,
         node.step.name if isinstance(node, Call) else node.resource,
-        inputs,
+        unset.with_marks(inputs, args) if type(node) is Call and node.keeps_unset else inputs,
         node.returns.schema,
         task.safe,
         node.timeout,
@@ -112,7 +113,7 @@ def start(d: Decision, task: Task, worker: str, *, idempotent: bool, rates: Rate
     command.memory, command.writes, command.keyed_id = memory, node.writes, task.request_id
     command.barred, command.trace_flags = barred, head.trace_flags
     if task.settled:
-        command.settled = encode(run.read(task.settled))
+        command.settled = unset.encode(run.read(task.settled))
     if may_need_approval:
         command.guarded = guards.is_guarded(run, task)
     if granted:
@@ -212,10 +213,10 @@ def _settle_attempt(d: Decision, task: Task, outcome: Outcome) -> None:
         if outcome.writes:
             d.run.writes.update(outcome.writes)
         if task.error is None and not (task.in_doubt or outcome.read_id):
-            d.complete(task, decode(outcome.output), outcome.output)
+            d.complete(task, d.run.decode(outcome.output), outcome.output)
         else:
             facts = {"error": None, "in_doubt": False, "read_id": task.read_id or outcome.read_id}
-            d.complete(task, decode(outcome.output), outcome.output, **facts)
+            d.complete(task, d.run.decode(outcome.output), outcome.output, **facts)
         return
     doubt.take_in(d, task, outcome)
     if status == "unstarted" and outcome.error is None:
@@ -270,7 +271,7 @@ def _settle_check(d: Decision, task: Task, outcome: Outcome) -> None:
         d.run.writes.update(outcome.writes or {})
         if outcome.stale is not None:
             d.note(task, "stale", dropped_memory=outcome.stale)
-        d.complete(task, decode(outcome.output), outcome.output, in_doubt=False, probe=None, error=None)
+        d.complete(task, d.run.decode(outcome.output), outcome.output, in_doubt=False, probe=None, error=None)
     elif outcome.status == "unstarted":
         wake_at: float | None = keys.next_look(task, d.now) if outcome.error else d.now
         d.move(task, "block", reason="unknown", probe=None, wake_at=wake_at)

@@ -61,7 +61,7 @@ class Decision:
         run.apply(event, task)
 
     def keep(self, value: Json, name: str = "value") -> str:
-        return self.run.keep(encode(value, name))
+        return self.run.keep(self.run.encode(value, name))
 
     def later(self, action: Callable[[Decision, Task], None], task: Task) -> None:
         self._agenda.append((action, task))
@@ -145,7 +145,7 @@ class Decision:
 
     def complete(self, task: Task, value: Json, data: bytes | None = None, /, **facts: Any) -> None:
         """The task's own work is done. `data` is `value` as it is stored, if the caller has that already."""
-        facts["output"] = self.run.keep(data or encode(value, "output"))
+        facts["output"] = self.run.keep(data or self.run.encode(value, "output"))
         facts["completed"] = self.run.head.seq + 1
         task.value = value
         if task.beaten:

@@ -12,7 +12,6 @@ from callsheet.core.run import Run
 from callsheet.core.states import BLOCKED, READY
 from callsheet.core.task import Task
 from callsheet.flow.nodes import Work
-from callsheet.flow.values import encode
 
 if TYPE_CHECKING:
     from callsheet.core.decision import Decision
@@ -55,6 +54,6 @@ def take(d: Decision, task: Task, ticket: int, outcome: Outcome) -> None:
 
 def in_place_of_failure(d: Decision, task: Task) -> Outcome:
     """The result that was kept while another attempt was in flight, which has now given none."""
-    output = encode(d.run.read(task.late_output))
+    output = d.run.encode(d.run.read(task.late_output))
     d.note(task, "late", late_output=None, silent=[])
     return Outcome("succeeded", output, read_id=True)

@@ -15,9 +15,10 @@ from callsheet.core.states import BLOCKED, CREATED, FINISHED, OPEN, READY, RUNNI
 from callsheet.core.structure import child_node, holds_map
 from callsheet.core.task import UNREAD, Task
 from callsheet.errors import NotFound
+from callsheet.flow import unset
 from callsheet.flow.approval_order import asks_anywhere
 from callsheet.flow.nodes import FlowBlock, Map, Node
-from callsheet.flow.values import Json, JsonObject, decode, digest
+from callsheet.flow.values import Json, JsonObject, decode, digest, encode
 
 SMALL_PAYLOAD = 128
 _KEPT = {"map": 0, "loop": 1}  # how many of the latest finished items or rounds are still read
@@ -113,6 +114,7 @@ class Run:
         self.id = head.id
         self.history = history
         self.has_budget = flow.has_budget
+        self.encode, self.decode = (unset.encode, unset.decode) if flow.keeps_unset else (encode, decode)
         self.has_approval = asks_anywhere(flow)
         self.root = Task(None, "", "", flow, known=head.seq == 0)
         self.ready: dict[str, Task] = {}
@@ -440,7 +442,7 @@ class Run:
     def read(self, ref: str | None) -> Json:
         if ref is None:
             return None
-        return decode(self.new_payloads.get(ref) or self.history.payloads(self.id, [ref])[ref])
+        return self.decode(self.new_payloads.get(ref) or self.history.payloads(self.id, [ref])[ref])
 
     def output(self, task: Task) -> Json:
         if task.value is UNREAD:
@@ -452,7 +454,7 @@ class Run:
         if refs and (stored := self.history.payloads(self.id, refs)):
             for task in tasks:
                 if task.value is UNREAD and task.output and task.output in stored:
-                    task.value = decode(stored[task.output])
+                    task.value = self.decode(stored[task.output])
         return [self.output(task) for task in tasks]
 
 

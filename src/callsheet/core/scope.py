@@ -15,7 +15,7 @@ from callsheet.core.teams.arguments import arguments
 from callsheet.flow.nodes import Block, FlowBlock, Loop, Map
 from callsheet.flow.teams import ARGS, BRIEFING, Gate, Team
 from callsheet.flow.template import ExpressionError, Template
-from callsheet.flow.values import Json, JsonObject, Violation, decode, digest, encode
+from callsheet.flow.values import Json, JsonObject, Violation, digest, encode
 
 ITEMS_PER_PAGE = 32
 
@@ -61,7 +61,7 @@ def flow_constants(run: Run, task: Task, node: FlowBlock) -> JsonObject:
     memo = block_memo(task)
     if memo.constants is None:
         if node.args is None:
-            given = decode(memo.given) if memo.given else run.read(task.input)
+            given = run.decode(memo.given) if memo.given else run.read(task.input)
             memo.given = None
         else:
             given = passed_input(run, task, node)

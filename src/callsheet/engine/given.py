@@ -15,6 +15,7 @@ from callsheet.engine.catalog import Catalog
 from callsheet.engine.reading.inspection import head_of
 from callsheet.engine.starts import as_json
 from callsheet.errors import Refused
+from callsheet.flow import unset
 from callsheet.flow.compiler import output_contract
 from callsheet.flow.contract import Contract
 from callsheet.flow.definition import StoredDefinition
@@ -83,7 +84,8 @@ def edited_value(store: RunStore, catalog: Catalog, id: str, path: str, given: J
         return value
     rules = _rules(store, catalog, run.head)
     try:
-        return rules.hold(node.editable, _held_as_input(run, task, node, rules, shown, value), "value")
+        held = rules.hold(node.editable, _held_as_input(run, task, node, rules, shown, value), "value")
+        return unset.carried(shown, unset.carried(value, held))
     except Violation as violation:
         raise Refused(f"The edited value does not fit: {violation}") from None
 

@@ -60,9 +60,12 @@ class RunHandle(Deciding):
 
     async def result(self) -> Json:
         """Waits until the run ends. Raises RunFailed unless it succeeded."""
+        return decode(await self._output())
+
+    async def _output(self) -> bytes:
         state, output = await self._engine.watch(self.id, or_blocked=False)
         if state == SUCCEEDED and output is not None:
-            return decode(output)
+            return output
         view = await self.show()
         failed = RunFailed(f"Run {self.id}: {view.status}", run_id=self.id, state=state)
         if view.standing:

@@ -13,6 +13,7 @@ from callsheet.core.run import RunHead
 from callsheet.engine.names import check_name
 from callsheet.engine.requests import Request
 from callsheet.errors import Refused
+from callsheet.flow import unset
 from callsheet.flow.contract import Contract
 from callsheet.flow.decimals import holds, is_number
 from callsheet.flow.definition import Definition
@@ -39,14 +40,18 @@ def start_request(
     if type(priority) is not int or abs(priority) > MAX_PRIORITY:
         raise Refused(f"A priority is a whole number from -{MAX_PRIORITY} to {MAX_PRIORITY}, not {priority!r}.")
     written, given = read_input(flow, input)
+    if flow.root.keeps_unset:  # a fork's input is its parent's
+        given = unset.carried(input, given)
     try:
         validated, misfit = _validated(flow, written, given), None
-        data = encode(validated, "input")
+        data = plain = encode(validated, "input")
+        if flow.root.keeps_unset:
+            data = unset.with_marks(plain, unset.carried(given, validated, fills=True))
     except Violation as violation:
         validated, misfit = given, _misfit(flow, violation)
         if not may_exist or id is None or isinstance(violation, TooLarge):
             raise misfit from None
-        data = encode(given, "input")
+        data = plain = encode(given, "input")
     random = os.urandom(30).hex()
     # W3C Trace Context: a header that does not parse starts a new trace.
     caller = _TRACEPARENT.match(traceparent.strip()) if traceparent else None
@@ -65,7 +70,7 @@ def start_request(
         trace_flags=int(caller[3], 16) if caller else None,
     )
     start = inputs.Start(data, user and check_name(user, "A user"))
-    receipt = None if validated is given or encode(given) == data else receipt_for(given)
+    receipt = None if validated is given or encode(given) == plain else receipt_for(given)
     return Request(
         head.id, start, head=head, flow=flow, given=given, given_receipt=receipt, misfit=misfit, needs_lock=bool(id)
     )
@@ -112,7 +117,7 @@ def as_json(value: object, name: str, contract: Contract | None = None) -> Json:
             copy = decode(encode(value, name))
             if contract is None or (copy == value and not contract.has_decimals):
                 return copy
-        return decode(encode(contract.with_decimals(_with_fields(value, contract), name), name))
+        return unset.noted(value, decode(encode(contract.with_decimals(_with_fields(value, contract), name), name)))
     except Violation as violation:
         raise Refused(str(violation)) from None
 

@@ -18,9 +18,10 @@ from callsheet.errors import Permanent, StoreError, Transient, Unknown
 from callsheet.executors.business_keys import BusinessKey
 from callsheet.executors.context import Context, context
 from callsheet.executors.threads import Threads
+from callsheet.flow import unset
 from callsheet.flow.contract import Contract
 from callsheet.flow.steps import Step
-from callsheet.flow.values import MAX_VALUE_BYTES, TooLarge, Violation, decode, encode
+from callsheet.flow.values import MAX_VALUE_BYTES, TooLarge, Violation, decode
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,9 +87,15 @@ class FunctionExecutor:
                 "If the step has no effect, say writes=False"
             )
             return Outcome("permanent", error={"type": ALTERED, "message": message})
-        if command.settled is None and (settled := self.step.settle_inputs(command.inputs)):
-            return Outcome("unstarted", settled)
-        return None
+        if command.settled is not None:
+            return None
+        try:
+            settled = self.step.settle_inputs(command.inputs)
+        except Violation as violation:
+            raise Permanent(
+                f"step '{self.step.name}' was not run, since each attempt would get another default: {violation}"
+            ) from None
+        return Outcome("unstarted", settled) if settled else None
 
     async def _claim(self, key_of: Callable[..., Any], command: Command, context: Context) -> Outcome | None:
         """None when this task holds the step's business key, and so should go on."""
@@ -120,10 +127,10 @@ class FunctionExecutor:
         if answer.output is None:
             return None
         try:
-            output = Contract(command.returns).admit(decode(answer.output), "output")
+            output = Contract(command.returns).admit(unset.decode(answer.output), "output")
         except Violation as violation:
             raise Unknown(f"{holder} has done this, but its result does not fit here: {violation}") from None
-        return Outcome("succeeded", encode(output), borrowed=True)
+        return Outcome("succeeded", unset.encode(output), borrowed=True)
 
     async def _check(self, check: Callable[..., Any], command: Command) -> Any:
         try:

@@ -8,6 +8,7 @@ from email.utils import mktime_tz, parsedate_tz
 from functools import lru_cache
 
 from callsheet.core.commands import Outcome, Status
+from callsheet.flow import unset
 from callsheet.flow.contract import Contract
 from callsheet.flow.values import Json, JsonObject, Violation, decode, encode
 
@@ -23,7 +24,8 @@ def parsed(text: str, schema: JsonObject) -> Json:
 def admitted(value: Json, returns: JsonObject) -> Outcome:
     """Succeeds with the declared fields of `value`, if it meets the contract."""
     try:
-        return Outcome("succeeded", encode(_contract(encode(returns)).admit(value, "output"), "output"))
+        output = _contract(encode(returns)).admit(value, "output")
+        return Outcome("succeeded", (unset.encode if returns else encode)(output, "output"))
     except Violation as violation:
         return invalid(value, str(violation))
 

@@ -11,10 +11,11 @@ from callsheet.core.inputs import Validated
 from callsheet.core.teams.record import READING
 from callsheet.core.teams.turns import as_turn
 from callsheet.core.validation import Validation
+from callsheet.flow import unset
 from callsheet.flow.nodes import Call, Work
 from callsheet.flow.rules import Rules
 from callsheet.flow.teams import Team, ToolAgent
-from callsheet.flow.values import Json, JsonObject, Violation, decode, encode
+from callsheet.flow.values import Json, JsonObject, Violation
 
 Validate: TypeAlias = Callable[[Json], Json]
 
@@ -32,9 +33,9 @@ def apply(validate: Validate, outcome: Outcome) -> None:
     """For one that has succeeded so far."""
     assert outcome.output is not None
     try:
-        given = decode(outcome.output)
+        given = unset.decode(outcome.output)
         if (held := validate(given)) != given:
-            outcome.output = encode(held, "output")
+            outcome.output = unset.encode(held, "output")
     except Exception as error:  # validators are the user's code, and the attempt must still be reported
         outcome.status, outcome.error = "invalid", {"type": type(error).__name__, "message": str(error)}
         outcome.borrowed, outcome.cached_by = False, None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from functools import cached_property, lru_cache
 from typing import Any, Literal
@@ -19,6 +19,7 @@ from pydantic_core import (
     to_json,
 )
 
+from callsheet.flow import unset
 from callsheet.flow.aliases import fields_of, parts_of, stored_key
 from callsheet.flow.contract import Contract
 from callsheet.flow.readings import Alterations, filled, overlaid, with_made_up, without_added
@@ -55,6 +56,10 @@ _EMPTY = (list, dict, set, frozenset, tuple, str)  # default factories that make
 _DRIFTS = (
     "would not come back as it is: a validator changes it each time that it is read. "
     "Make the validator leave a value alone once it has passed, or make the change in a step"
+)
+_UNSTORABLE_DEFAULT = (
+    "Declare the type that its factory makes, with no serializer that changes it. "
+    "Or give a plain default, or leave the field out with Field(exclude=True)"
 )
 _RESPELT = ("uuid", "float", "time", "set", "frozenset")  # read from more than they write
 _DIGITS = re.compile(f'"{DIGITS}"'.encode())
@@ -94,6 +99,7 @@ class Codec:
         # An iterator is used up by being written.
         self._reads_back = "generator" not in kinds and may_differ
         self._has_any = "any" in kinds
+        self._may_be_unset = "model" in kinds and "default" in kinds
         self._dated = schema if "date" in kinds or "datetime" in kinds else None
         # Asking for errors takes a microsecond and gives up the GIL.
         is_plain = all(kind in _PLAIN for kind in kinds)
@@ -103,9 +109,18 @@ class Codec:
         if self._dated and _DIGITS.search(data):
             self._refuse_timestamps(data)
         try:
-            return self._validator.validate_json(data, strict=True, by_name=True)
+            value = self._validator.validate_json(data, strict=True, by_name=True)
         except ValidationError as error:
-            return self._validate_leniently(self._validator.validate_json, data, error)
+            value = self._validate_leniently(self._validator.validate_json, data, error)
+        if self._may_be_unset and 9 in data:
+            self._restore_unset(value, unset.decode(data))
+        return value
+
+    def _restore_unset(self, value: Any, read: Json) -> None:
+        if self.runs_code:  # a field that a validator has changed is set
+            with suppress(ValueError):
+                read = unset.carried(read, decode(self.write(value)))
+        unset.restore(value, read)
 
     def dump(self, result: Any) -> bytes:
         try:
@@ -128,7 +143,7 @@ class Codec:
             self._check_again(value if is_as_declared else None, data)
         elif self._has_any and 123 in data and _ODD_KEY.search(data) and not is_equal(value, back := decode(data)):
             refuse_losses(value, back, self._name)
-        return data
+        return unset.with_marks(data, unset.noted(value, decode(data))) if self._may_be_unset else data
 
     def settle(self, given: Json, name: str, *, read_once: bool = False) -> Json:
         """JSON from outside, as the type's validators leave it, so that conditions see what steps will get.
@@ -168,16 +183,35 @@ class Codec:
     def with_made_up(self, data: bytes) -> bytes | None:
         """`data` with what reading it makes up, such as an id from a default factory. None if that is nothing.
 
-        What JSON would spoil, such as a defaultdict, is left for each reading to make.
+        Raises Violation if that cannot be stored, unless it is empty, as a new defaultdict is, and so always the same.
         """
-        with suppress(Exception):  # it is for `parse` to say what is wrong
-            given, read = decode(data), decode(self.write(value := self.parse(data)))
-            again = decode(self.write(self.parse(data))) if self.runs_code else read
-            if (whole := with_made_up(given, read, again, self._made)) != given:
-                spoilt = {self._keys.get(name, name) for name in unfaithful_fields(value, self.parse(encode(whole)))}
-                if (whole := without_added(given, whole, spoilt)) != given:
-                    return encode(whole)
-        return None
+        try:
+            given, read = decode(data), self._outline(value := self.parse(data))
+            again = self._outline(self.parse(data)) if self.runs_code else read
+        except Exception:  # it is for `parse` to say what is wrong
+            return None
+        if (whole := with_made_up(given, read, again, self._made)) == given:
+            return None
+        whole = self._without_empty(given, whole, value)
+        return None if whole == given else unset.encode(unset.carried(unset.noted(value, read), whole))
+
+    def _outline(self, value: Any) -> Json:
+        """Its JSON, with a stand-in for what has none."""
+        return decode(self._serializer.to_json(value, by_alias=True, warnings=False, fallback=lambda _: "?"))
+
+    def _without_empty(self, given: Json, whole: Json, value: Any) -> Json:
+        """Less the empty defaults that JSON would spoil. Raises Violation if it would spoil any other."""
+        try:
+            back = self._validator.validate_json(encode(whole), by_name=True)
+        except ValidationError as error:
+            raise Violation(f"{self._describe(error.errors())}. {_UNSTORABLE_DEFAULT}") from None
+        for name, made in unfaithful_fields(value, back):
+            without = without_added(given, whole, {self._keys.get(name, name)})
+            if without != whole and not (isinstance(made, Collection) and len(made) == 0):
+                lost = f"'{name}' would not come back as the {type(made).__name__} that it is"
+                raise Violation(f"{lost}. {_UNSTORABLE_DEFAULT}")
+            whole = without
+        return whole
 
     def first_altered(self, data: bytes) -> str | None:
         """The first field that the validators change, beyond respelling it or filling in its default."""
@@ -299,7 +333,7 @@ class Codec:
         return Contract(schema_of(self._annotation, "serialization"))
 
     def _refuse_non_finite(self, value: Any) -> None:
-        plain = self._serializer.to_python(value, by_alias=True, warnings=False)
+        plain = self._plain(value)
         probe = to_json(plain, serialize_unknown=True, bytes_mode="hex")
         if (b"NaN" in probe or b"Infinity" in probe) and (problem := find_unstorable(plain, self._name)):
             raise Violation(problem)
@@ -313,9 +347,13 @@ class Codec:
             encode(plain, self._name)
 
     def _find_unstorable(self, value: Any) -> str | None:
-        with suppress(ValueError):  # circular or too deep, which the raw value shows as well
-            value = self._serializer.to_python(value, by_alias=True, warnings=False)
-        return find_unstorable(value, self._name)
+        return find_unstorable(self._plain(value), self._name)
+
+    def _plain(self, value: Any) -> Any:
+        """With its records as dicts, unless they are circular, too deep, or in a set."""
+        with suppress(ValueError, TypeError):
+            return self._serializer.to_python(value, by_alias=True, warnings=False)
+        return value
 
     def _describe(self, errors: list[ErrorDetails], name: str | None = None) -> str:
         parts = []

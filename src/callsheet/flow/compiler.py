@@ -13,7 +13,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
 from callsheet.errors import Refused
-from callsheet.flow import nodes
+from callsheet.flow import nodes, unset
 from callsheet.flow.budget import stricter
 from callsheet.flow.contract import Contract
 from callsheet.flow.inference import with_operands
@@ -39,6 +39,7 @@ def compile_spec(spec: JsonObject, holds: Mapping[str, HoldInput] | None = None)
     compiler = _Compiler(step_specs(spec), spec["flows"], holds or {})
     root = compiler.flow(spec)
     root.has_budget = compiler.has_budget
+    root.keeps_unset = any(map(_takes_unset, compiler.steps.values())) or unset.matters_to(spec.get("returns"))
     return root
 
 
@@ -119,10 +120,15 @@ def _policy(spec: JsonObject, resource: str, timeout: float = DEFAULT_TIMEOUT) -
     return {"resource": resource, "timeout": timeout, "retry": retry} | _given(spec, "resource", "timeout", "queue")
 
 
+def _takes_unset(step: StepSpec) -> bool:
+    return unset.matters_to([*step.params.get("properties", {}).values(), step.params.get("$defs")])
+
+
 def _call(compiler: _Compiler, spec: JsonObject, common: Fields) -> Node:
     step = compiler.steps[spec["call"]]
     call = nodes.Call(
         step=step,
+        keeps_unset=_takes_unset(step),
         args=Template(spec.get("with", {})),
         returns=Contract(step.returns),
         idempotent=step.idempotent,

@@ -7,6 +7,7 @@ from copy import deepcopy
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Literal
 
+from callsheet.flow import unset
 from callsheet.flow.contract_validation import build_validator, explain, undeclared
 from callsheet.flow.decimals import check_bounds, decimal_text, decode_exactly, mentions_decimal
 from callsheet.flow.expression_operators import kind
@@ -73,7 +74,7 @@ class Contract:
         return decode(text)
 
     def admit(self, value: Json, name: str, *, extra: Literal["refuse", "drop"] = "drop") -> Json:
-        """`value` with defaults filled in and only declared fields. `value` itself is left as it is."""
+        """`value` with defaults filled in as unset, and only declared fields. `value` itself is left as it is."""
         if not self.schema:
             return value
         shape, validator = self._shape, self.compile()
@@ -174,7 +175,8 @@ class _Shape:
         """An object or list with `convert` applied to each part that has a type."""
         if isinstance(value, dict):
             fields = ((key, item, self._declared.get(key, self._others)) for key, item in value.items())
-            return {key: convert(shape, item, f"{name}.{key}") if shape else item for key, item, shape in fields}
+            inside = {key: convert(shape, item, f"{name}.{key}") if shape else item for key, item, shape in fields}
+            return unset.marked(inside, unset.keys_of(value))
         if not (items := self._items):
             return value
         return [convert(items[min(i, len(items) - 1)], item, f"{name}[{i}]") for i, item in enumerate(value)]
@@ -250,7 +252,8 @@ class _Shape:
                 continue
             elif refuse or "additionalProperties" in self.schema:
                 raise Violation(undeclared(name, str(key), list(declared)))
+        defaulted = unset.keys_of(value)
         for key, shape in declared.items():
             if key not in shaped and "default" in shape.schema:
-                shaped[key] = deepcopy(shape.schema["default"])
-        return shaped
+                shaped[key], defaulted = deepcopy(shape.schema["default"]), (*defaulted, key)
+        return unset.marked(shaped, defaulted)

@@ -25,12 +25,13 @@ from callsheet.flow.expression_operators import (
     wrong_operands,
 )
 from callsheet.flow.expression_quantities import Shape
-from callsheet.flow.expression_syntax import Expression, ExpressionError, operands_of, spell
+from callsheet.flow.expression_syntax import Expression, ExpressionError, is_unset, operands_of, spell
+from callsheet.flow.unset import Defaulted, keys_of, marked
 from callsheet.flow.values import Json
 
 Slots = dict[str, int]  # the loop variables in scope, and where the frame keeps each
 
-_WITH_TEXT = frozenset({str, list, dict})
+_WITH_TEXT = frozenset({str, list, dict, Defaulted})
 
 
 def compile_expression(expression: Expression, names: set[str], operands: Mapping[str, Shape] | None = None) -> Run:
@@ -178,15 +179,22 @@ class _Compiler:
 
     def _dict(self, node: ast.Dict, slots: Slots) -> Run:
         pairs = [
-            (key and self._kept(key, slots, ("str",)), self._kept(value, slots, () if key else ("dict",)))
+            (
+                key and self._kept(key, slots, ("str",)),
+                self._kept(value, slots, () if key else ("dict",)),
+                is_unset(value),
+            )
             for key, value in zip(node.keys, node.values, strict=True)
         ]
 
         def build(frame: Frame) -> Json:
             fields: dict[str, Json] = {}
-            for key, value in pairs:
-                fields.update({key(frame): value(frame)} if key else value(frame))
-            return fields
+            defaulted: set[str] = set()
+            for key, value, is_default in pairs:
+                fields.update(more := {key(frame): value(frame)} if key else value(frame))
+                defaulted.difference_update(more)
+                defaulted.update(more if is_default else keys_of(more))
+            return marked(fields, defaulted)
 
         return build
 

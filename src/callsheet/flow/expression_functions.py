@@ -230,6 +230,7 @@ FUNCTIONS: dict[str, Function] = {
         Function("startswith(text, prefix)", str.startswith, (TEXT, TEXT)),
         Function("endswith(text, suffix)", str.endswith, (TEXT, TEXT)),
         Function("get(dict, key, default)", _get, (("dict", "list", "null"), TEXT + WHOLE, ANYTHING), 1, scans=False),
+        Function("unset(value)", lambda value: value, (ANYTHING,), scans=False),  # the mapping around it takes note
         Function("keys(dict)", list, (DICT,)),
         Function("values(dict)", lambda fields: list(fields.values()), (DICT,)),
         Function("items(dict)", _items, (DICT,), metered=True),

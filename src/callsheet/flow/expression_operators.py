@@ -13,6 +13,7 @@ from pydantic_core import to_json
 from callsheet.errors import did_you_mean
 from callsheet.flow.expression_quantities import QUANTITIES
 from callsheet.flow.expression_syntax import ExpressionError, shorten, spell
+from callsheet.flow.unset import Defaulted
 from callsheet.flow.values import MAX_DIGITS, Json
 
 MAX_STEPS = 10_000_000
@@ -20,6 +21,7 @@ BYTES_PER_STEP = 16
 
 _TOO_BIG = 10**MAX_DIGITS
 _KINDS = {type(None): "null", bool: "bool", int: "int", float: "float", str: "str", list: "list", dict: "dict"}
+_KINDS[Defaulted] = "dict"
 
 
 class Frame:

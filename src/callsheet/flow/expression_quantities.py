@@ -193,7 +193,7 @@ def require_same_zoning(one: Any, others: Sequence[Any]) -> None:
         if any(isinstance(each, datetime) and (each.tzinfo is None) != (one.tzinfo is None) for each in others):
             raise Incomparable
     elif isinstance(one, list | dict):
-        for other in (each for each in others if type(each) is type(one)):
+        for other in (each for each in others if isinstance(each, list if isinstance(one, list) else dict)):
             shared = one.keys() & other if isinstance(one, dict) else range(min(len(one), len(other)))
             for key in shared:
                 require_same_zoning(one[key], [other[key]])

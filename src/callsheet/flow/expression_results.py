@@ -163,6 +163,8 @@ def call_result(name: str, arguments: list[JsonObject], keywords: dict[str, Json
         case "min" | "max":
             choices = arguments if len(arguments) > 1 else [item]
             return union([*choices, keywords["default"]] if "default" in keywords else choices)
+        case "unset":
+            return arguments[0]
         case "present":
             return list_of(without_null(item))
         case "flatten":

@@ -64,6 +64,10 @@ class Typed(str):
         return typed
 
 
+def is_unset(node: ast.expr) -> bool:
+    return isinstance(node, ast.Call) and isinstance(node.func, ast.Name) and node.func.id == "unset"
+
+
 def part_of_text(whole: str, expression: Expression) -> str:
     """One expression of a text, as a text of its own."""
     text = f"${{{expression.text}}}"

@@ -87,6 +87,7 @@ class Call(Work):
     kind = "call"
 
     step: StepSpec
+    keeps_unset: bool = False  # its arguments may hold a model with unset fields
 
 
 @dataclass(kw_only=True, eq=False)
@@ -155,6 +156,7 @@ class FlowBlock(Block):
     args: Template | None = None
     hold_input: HoldInput | None = None  # a sub-flow's validators, in a process that has them
     has_budget: bool = False  # anywhere in the run's tree; set only at the root
+    keeps_unset: bool = False  # one of its steps does, or its own result; likewise
 
 
 @dataclass(kw_only=True, eq=False)

@@ -54,10 +54,10 @@ def refuse_losses(given: Any, back: Any, name: str, *, exact: bool = False) -> N
             refuse_losses(item, read, path, exact=exact)
 
 
-def unfaithful_fields(value: Any, back: Any, field: str = "") -> Iterator[str]:
-    """The names of the innermost fields that have come back with another value or class."""
-    if type(value) is not type(back):
-        yield field
+def unfaithful_fields(value: Any, back: Any, field: str = "") -> Iterator[tuple[str, Any]]:
+    """The innermost fields that have come back with another value or class, each with the part that has."""
+    if type(value) is not type(back) and not isinstance(value, int | float):
+        yield field, value
     elif is_record(value):
         for name in _fields(type(value)):
             yield from unfaithful_fields(getattr(value, name, None), getattr(back, name, None), name)
@@ -68,7 +68,7 @@ def unfaithful_fields(value: Any, back: Any, field: str = "") -> Iterator[str]:
         for item, read in zip(value, back, strict=True):
             yield from unfaithful_fields(item, read, field)
     elif not is_equal(value, back):
-        yield field
+        yield field, value
 
 
 def _refuse_private_state(given: Any, back: Any, name: str) -> None:

@@ -8,6 +8,7 @@ from functools import cached_property, lru_cache, partial
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from callsheet.errors import Refused
+from callsheet.flow import unset
 from callsheet.flow.contract import Contract
 from callsheet.flow.nodes import Call, FlowBlock
 from callsheet.flow.schema_parts import describe, field_of
@@ -208,7 +209,7 @@ def _entered(
     held = contract.admit(hold(admitted), name)
     with suppress(Violation):  # a type may write what it does not read
         held = contract.admit(fill(held), name)
-    return value if held == admitted else held
+    return value if held == admitted else unset.carried(admitted, held, fills=True)
 
 
 def _held_arguments(step: Step[..., Any], literals: JsonObject, left_out: frozenset[str], *, is_shown: bool) -> Json:

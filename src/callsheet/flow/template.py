@@ -10,7 +10,8 @@ from callsheet.flow.contract import Contract
 from callsheet.flow.expression_compiler import compile_expression
 from callsheet.flow.expression_operators import Frame, Run, as_text, kind
 from callsheet.flow.expression_quantities import Shape, is_declared
-from callsheet.flow.expression_syntax import ADVICE, UNNAMED, Expression, ExpressionError, Typed, split
+from callsheet.flow.expression_syntax import ADVICE, UNNAMED, Expression, ExpressionError, Typed, is_unset, split
+from callsheet.flow.unset import marked
 from callsheet.flow.values import MAX_DEPTH, Json, Violation
 
 __all__ = ["SPREAD", "ExpressionError", "Template"]
@@ -73,7 +74,14 @@ def _compile(value: Json, found: _Found, url_path: bool, depth: int) -> Run:
             built[key] = run(frame)
         return built
 
+    if defaulted := [key for key, item in value.items() if _is_unset(item)]:
+        return lambda frame: marked(build(frame), defaulted)
     return build
+
+
+def _is_unset(value: Json) -> bool:
+    parts = split(value) if isinstance(value, str) and "unset" in value else []
+    return len(parts) == 1 and isinstance(parts[0], Expression) and is_unset(parts[0].tree)
 
 
 def _compile_expression(expression: Expression, text: str, found: _Found) -> Run:

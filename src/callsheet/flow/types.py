@@ -131,7 +131,7 @@ def _parse_text(written: str, models: Mapping[str, Any]) -> JsonObject:
             try:
                 contract = Contract(schema)
                 value = decode(encode(contract.with_decimals(_literal(default, source), "the default")))
-                return {**schema, "default": contract.admit(value, "the default", extra="refuse")}
+                return {**schema, "default": decode(encode(contract.admit(value, "the default", extra="refuse")))}
             except Violation as error:
                 raise TypeSpellingError(str(error)) from None
     cut = written.count("[") > written.count("]")

@@ -99,7 +99,7 @@ def find_unstorable(value: Json, name: str, depth: int = 0) -> str | None:
     if hasattr(type(value), "get_secret_value"):
         return f"{name} is a secret, which would be stored as stars. {KEEP_SECRETS_OUT}"
     if hasattr(type(value), "__pydantic_serializer__"):
-        with suppress(ValueError):  # circular, which its writer reports
+        with suppress(ValueError, TypeError):  # circular, which its writer reports, or with a set of records
             value = type(value).__pydantic_serializer__.to_python(value, warnings=False)
     elif dataclasses.is_dataclass(type(value)):
         value = {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}

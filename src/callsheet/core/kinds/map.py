@@ -39,7 +39,7 @@ def _store_pages(d: Decision, task: Task, items: list[Json]) -> None:
     """Or each answer, and each look at an item, would work out all the items again to find its own."""
     prefix = f"items.{d.run.head.seq}."
     for page, first in enumerate(range(0, len(items), scope.ITEMS_PER_PAGE)):
-        d.run.new_payloads[f"{prefix}{page}"] = encode(items[first : first + scope.ITEMS_PER_PAGE], "items")
+        d.run.new_payloads[f"{prefix}{page}"] = d.run.encode(items[first : first + scope.ITEMS_PER_PAGE], "items")
     d.note(task, "page", size=len(items), pages=prefix)
 
 
@@ -74,7 +74,7 @@ def _advance(d: Decision, task: Task, node: Map) -> None:
             _size_as_item(output)
             seen[index] = output
         outputs = [seen[index] for index in range(count)]
-        d.complete(task, outputs, encode(outputs, "output", trusted=True))
+        d.complete(task, outputs, run.encode(outputs, "output", trusted=True))
 
 
 def _gather(d: Decision, task: Task, index: int, output: Json) -> None:

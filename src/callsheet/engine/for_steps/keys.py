@@ -15,7 +15,7 @@ from callsheet.core.states import SUCCEEDED
 from callsheet.errors import NotFound
 from callsheet.executors.business_keys import BusinessKey
 from callsheet.executors.services import KeyAnswer
-from callsheet.flow.values import digest, encode
+from callsheet.flow.values import digest
 from callsheet.store.dialect import Dialect
 from callsheet.store.families import FamilyStore
 from callsheet.store.keys import Claim, KeyStore
@@ -92,9 +92,9 @@ def _last_word(held: Claim, run: Run | None, *, released: bool = False, for_undo
         return replace(held, standing="doubtful")
     holder = run.at(held.task)
     if keys.still_undoes(run, holder, held.round):
-        return replace(held, standing="done", output=encode(run.read(holder.previous)))
+        return replace(held, standing="done", output=run.encode(run.read(holder.previous)))
     standing = "free" if released else keys.standing(run, holder, held.round, for_undoing=for_undoing)
     if standing == "done":
-        return replace(held, standing=standing, output=encode(run.output(holder)))
+        return replace(held, standing=standing, output=run.encode(run.output(holder)))
     was_undone = standing not in keys.UNSETTLED and keys.undos(holder) > held.undos
     return replace(held, standing=standing, generation=held.generation + was_undone)

@@ -24,6 +24,7 @@ from callsheet.executors.agents.answers import asked_schema, judge
 from callsheet.executors.agents.questions import ANSWER, Question, correction, opening, rounded, unfinished
 from callsheet.executors.agents.references import as_text
 from callsheet.executors.replies import parsed
+from callsheet.flow import unset
 from callsheet.flow.teams import READ_TOOL
 from callsheet.flow.values import Json, JsonObject, Violation, decode, encode
 
@@ -90,14 +91,16 @@ def _as_turn(response: ModelResponse, returns: JsonObject, answer: str, params: 
         turn["calls"] = calls
     else:
         judged = judge(as_text(calls[0]["args"]) if calls else response.text or "", returns)
-        turn |= {"problem": judged.error["message"]} if judged.error else {"answer": decode(judged.output or b"null")}
+        turn |= (
+            {"problem": judged.error["message"]} if judged.error else {"answer": unset.decode(judged.output or b"null")}
+        )
     if "answer" not in turn:
         # The whole response is kept, since providers want their reasoning and its signatures back.
         parts = [_replayable(part) if isinstance(part, ToolCallPart) else part for part in response.parts]
         stored = ModelMessagesTypeAdapter.dump_json([replace(response, parts=parts)], exclude_none=True)
         turn["message"] = {key: value for key, value in decode(stored)[0].items() if key not in _NEVER_SENT}
         turn["text"] = response.text
-    return Outcome("succeeded", encode(turn, "the model's turn"))
+    return Outcome("succeeded", unset.encode(turn, "the model's turn"))
 
 
 def _arguments(call: ToolCallPart, schema: JsonObject) -> Json:

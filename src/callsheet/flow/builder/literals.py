@@ -12,10 +12,11 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
+from callsheet.flow import unset
 from callsheet.flow.builder.hints import field_of
 from callsheet.flow.builder.misuse import Misuse, no_value_yet
 from callsheet.flow.codec import Codec
-from callsheet.flow.values import Violation, decode, find_unstorable
+from callsheet.flow.values import Violation, find_unstorable
 
 REPR_MARK = "<traced flow value "
 _QUANTITIES = (Decimal, datetime, date, timedelta)  # a datetime is also a date
@@ -34,7 +35,7 @@ def plain(value: Any) -> Any:
     if isinstance(value, Enum):
         return plain(value.value)
     if isinstance(value, Mapping):
-        return {_key(key): item for key, item in value.items()}
+        return unset.marked({_key(key): item for key, item in value.items()}, unset.keys_of(value))
     if isinstance(value, list | tuple):
         return list(value)
     if isinstance(value, set | frozenset):
@@ -66,10 +67,10 @@ def _key(key: object) -> str:
 def _fields(value: Any) -> Any:
     if REPR_MARK not in repr(value):
         try:
-            return _with_quantities(decode(Codec(type(value), type(value).__name__).dump(value)), value)
+            return _with_quantities(unset.decode(Codec(type(value), type(value).__name__).dump(value)), value)
         except Violation as error:
             raise Misuse(f"{error}.") from None
-    return _by_key(value)
+    return unset.marked(_by_key(value), unset.keys_in(value))
 
 
 def _with_quantities(stored: Any, value: Any) -> Any:
@@ -80,7 +81,8 @@ def _with_quantities(stored: Any, value: Any) -> Any:
         return list(map(_with_quantities, stored, value))
     if isinstance(stored, dict) and (isinstance(value, Mapping) or _is_record(value)):
         fields = value if isinstance(value, Mapping) else _by_key(value)
-        return {key: _with_quantities(item, fields.get(key)) for key, item in stored.items()}
+        parts = {key: _with_quantities(item, fields.get(key)) for key, item in stored.items()}
+        return unset.marked(parts, unset.keys_of(stored))
     return stored
 
 

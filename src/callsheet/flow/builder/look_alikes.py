@@ -7,7 +7,7 @@ from typing import Any
 
 from callsheet.flow.builder.hints import classes_of, item_of
 from callsheet.flow.builder.literals import plain
-from callsheet.flow.builder.traced import Binding, Traced, is_traced, source, type_of
+from callsheet.flow.builder.traced import Binding, Traced, fields_of, is_traced, source, type_of
 from callsheet.flow.schema_parts import options
 from callsheet.flow.signatures import json_schema
 from callsheet.flow.values import CLASS_KEY
@@ -26,4 +26,4 @@ def as_member(value: Any, wanted: Any) -> Any:
         return value
     if is_traced(value):
         return Traced(("{**", *source(value, Binding.ATOM), f", {CLASS_KEY!r}: {name!r}}}"))
-    return plain(value) | {CLASS_KEY: name}
+    return dict(fields_of(plain(value))) | {CLASS_KEY: name}

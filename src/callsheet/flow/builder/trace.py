@@ -17,7 +17,7 @@ from callsheet.flow.builder.look_alikes import as_member
 from callsheet.flow.builder.misuse import Misuse, Place, caller
 from callsheet.flow.builder.reach import refuse_traced, refusing_changes
 from callsheet.flow.builder.scopes import Name, Scope, Written
-from callsheet.flow.builder.traced import Traced, is_traced, tested, type_of
+from callsheet.flow.builder.traced import Traced, fields_of, is_traced, tested, type_of
 from callsheet.flow.checker.sizes import MAX_LEVELS
 from callsheet.flow.component import Component, Options, tracer
 from callsheet.flow.definition import Definition
@@ -193,7 +193,7 @@ class Trace:
             return "${" + expression + "}"
         value = plain(value)
         if isinstance(value, dict):
-            return {key: self.write(item, typed=typed) for key, item in value.items()}
+            return {key: self.write(item, typed=typed) for key, item in fields_of(value)}
         if isinstance(value, list):
             return [self.write(item, typed=typed) for item in value]
         return self._interpolate((value,)) if isinstance(value, str) else value

@@ -9,6 +9,7 @@ from enum import Enum, IntEnum
 from types import NoneType
 from typing import Any, NoReturn, TypeAlias, TypeGuard
 
+from callsheet.flow import unset
 from callsheet.flow.builder.hints import classes_of, either, field_of, item_of, list_of
 from callsheet.flow.builder.literals import REPR_MARK, plain, quantity
 from callsheet.flow.builder.misuse import Misuse, calling_frame, no_value_yet
@@ -225,10 +226,15 @@ def source(value: object, at_least: Binding = Binding.LOOSE) -> Parts:
         return (expression,)
     value = plain(value)
     if isinstance(value, dict):
-        return ("{", *joined(", ", ((repr(key), ": ", *source(item)) for key, item in value.items())), "}")
+        return ("{", *joined(", ", ((repr(key), ": ", *source(item)) for key, item in fields_of(value))), "}")
     if isinstance(value, list):
         return ("[", *joined(", ", map(source, value)), "]")
     return (repr(value),)
+
+
+def fields_of(value: dict[str, Any]) -> Iterable[tuple[str, Any]]:
+    """Those that a model was not given say so."""
+    return ((key, applied("unset", item) if key in unset.keys_of(value) else item) for key, item in value.items())
 
 
 def joined(separator: str, items: Iterable[Parts]) -> Parts:

@@ -1,0 +1,159 @@
+"""A model's unset fields stay unset, so a patch gains no nulls. Everything else sees all of its fields."""
+
+import dataclasses
+from decimal import Decimal
+from typing import Any
+from uuid import UUID, uuid4
+
+import pytest
+from pydantic import BaseModel, ConfigDict, Field, RootModel, model_validator
+
+import callsheet as cs
+from callsheet.flow import unset
+from callsheet.flow.codec import Codec
+from callsheet.flow.template import Template
+from callsheet.flow.values import decode
+from tests.promise.bank import approve
+
+
+class Address(BaseModel):
+    model_config = ConfigDict(frozen=True)
+    city: str | None = None
+    zip: str | None = Field(None, alias="postCode")
+
+
+class Patch(BaseModel):
+    name: str | None = None
+    email: str | None = None
+    limit: Decimal = Decimal(5)
+    address: Address | None = None
+    ref: UUID = Field(default_factory=uuid4)
+
+
+SENT = {"email": None, "address": {"city": "Oslo"}}
+NAMED = Address(city="Oslo")
+
+
+@cs.step(writes=False)
+def draft() -> Patch:
+    return Patch(**SENT)
+
+
+@cs.step(writes=False)
+def send(patch: Patch) -> Any:
+    return patch.model_dump(mode="json", exclude_unset=True)
+
+
+@cs.step(writes=False)
+def move(address: Address) -> Any:
+    return address.model_dump(exclude_unset=True)
+
+
+@dataclasses.dataclass
+class Box:
+    inside: Address
+
+
+class Twin(Address):
+    pass
+
+
+@pytest.mark.parametrize(
+    ("hint", "value", "find"),
+    [
+        (Address | Twin, Twin(city="Oslo"), lambda it: it),
+        (dict[int, list[Address]], {1: [Address(), NAMED]}, lambda it: it[1][1]),
+        (tuple[int, Box], (1, Box(NAMED)), lambda it: it[1].inside),
+        (RootModel[list[Address]], RootModel[list[Address]]([NAMED]), lambda it: it.root[0]),
+        (set[Address], {Address(postCode="1"), NAMED}, lambda it: next(each for each in it if each.city)),
+    ],
+)
+def test_unset_fields_come_back_unset_at_any_depth(hint, value, find):
+    codec = Codec(hint, "value")
+    back = codec.parse(data := codec.dump(value))
+    assert (back, find(back).model_fields_set) == (value, {"city"})
+    assert decode(data) == decode(codec.write(value))
+    assert unset.encode(unset.decode(data)) == data
+
+
+def test_a_field_that_a_validator_fills_in_is_set():
+    class Page(BaseModel):
+        title: str
+        slug: str | None = None
+
+        @model_validator(mode="after")
+        def name(self):
+            self.slug = self.slug or self.title.lower()
+            return self
+
+    page = Codec(Page, "page").parse(unset.encode(unset.marked({"title": "A", "slug": None}, ["slug"])))
+    assert page.model_dump(exclude_unset=True) == {"title": "A", "slug": "a"}
+
+
+def test_a_spread_keeps_unset_what_it_does_not_replace():
+    patch = unset.marked({"a": None, "b": None}, ["a", "b"])
+    built = Template("${{**patch, 'b': None, 'c': unset(1)}}").evaluate(lambda _: patch)
+    assert (built, unset.keys_of(built)) == ({"a": None, "b": None, "c": 1}, {"a", "c"})
+
+
+@cs.flow
+def inner(patch: Patch) -> Any:
+    return send(patch)
+
+
+@cs.flow
+def everywhere(given: Patch) -> Any:
+    made = draft()
+    return {
+        "sent": [
+            send(given),
+            send(made),
+            inner(made),
+            inner(given),
+            cs.map(cs.map([made, given], lambda each: each), send)[1],
+        ],
+        "written": [
+            move(NAMED),
+            move(Address.model_construct(city=cs.or_(given.name, "Oslo"))),
+            move(cs.if_else(made.limit > 1, NAMED, Address())),
+            cs.map([NAMED], move)[0],
+        ],
+        "read": [made.limit + 1, given.name, made == made],
+        "whole": made.address,
+    }
+
+
+@pytest.mark.parametrize("given", [SENT, Patch(**SENT)])
+async def test_a_patch_gains_nothing_on_its_way_and_expressions_read_all_of_it(sqlite_url, given):
+    async with cs.Engine(sqlite_url, flows=[everywhere]) as engine:
+        result = await (await engine.start(everywhere, {"given": given})).result()
+    assert result == {
+        "sent": [SENT] * 5,
+        "written": [{"city": "Oslo"}] * 4,
+        "read": ["6", None, True],
+        "whole": {"city": "Oslo", "postCode": None},
+    }
+
+
+@cs.flow
+def reviewed() -> Any:
+    return send(cs.approval(show=draft(), name="ok").value)
+
+
+async def test_an_edit_sets_only_what_it_changes_in_another_engine(db):
+    async with cs.Engine(db, flows=[reviewed]) as engine:
+        run = await engine.start(reviewed, id="r")
+        await run.wait()
+        shown = (await run.task("draft")).output
+    async with cs.Engine(db, flows=[reviewed]) as engine:
+        run = engine.run("r")
+        await approve(run, value=shown | {"name": "Bo"})
+        assert await run.result() == SENT | {"name": "Bo"}
+
+
+def test_a_flow_gives_its_caller_the_same(tmp_path):
+    @cs.flow
+    def drafted() -> Patch:
+        return draft()
+
+    assert drafted.run(db=str(tmp_path / "runs.db")).model_dump(exclude_unset=True) == SENT
