@@ -2,12 +2,15 @@
 
 import asyncio
 from contextlib import AsyncExitStack
+from uuid import UUID, uuid4
 
 import pytest
+from pydantic import BaseModel, Field
 
 import callsheet as cs
 from callsheet.engine.operations.breakers import list_breakers, reset_breaker
 from callsheet.errors import NotFound
+from callsheet.store.limits import GateStore
 from tests.support.flows import call, flow, safe
 
 
@@ -57,3 +60,21 @@ async def test_a_misspelt_resource_is_refused(sqlite_url):
     async with cs.Engine(sqlite_url, config=cs.Config.parse({"resources": {"billing": {}}})) as engine:
         with pytest.raises(NotFound, match="Did you mean 'billing'"):
             await reset_breaker(engine, "biling")
+
+
+class Ticket(BaseModel):
+    ref: UUID = Field(default_factory=uuid4)
+
+
+@pytest.mark.parametrize("given", [{}, {"ref": str(uuid4())}])
+async def test_a_step_whose_types_may_make_something_up_takes_one_turn_of_a_rate(sqlite_url, given):
+    @cs.step(idempotent=True)
+    def file(value: Ticket) -> int:
+        return cs.context().attempt
+
+    limited = flow("${a}", a=call(file, given, resource="api"))
+    config = cs.Config.parse({"resources": {"api": {"rate": "1/h"}}})
+    async with cs.Engine(sqlite_url, flows=[limited], config=config) as engine:
+        assert await (await engine.start(limited)).result() == 1
+        (row,) = (await engine.transact(lambda db: GateStore(db).all(), write=False)).values()
+    assert round((row.next_start - row.written) / 3600) == 1

@@ -55,6 +55,7 @@ class Command(Struct, gc=False):
     barred: str | None = None  # why it may not become a write, by reading its request id, without a person's word
     trace_flags: int | None = None  # the run's, until a sampler has chosen
     settled: bytes | None = None  # `inputs`, with what the step's types made up for the first attempt
+    settles_only: bool = False  # it is to give those and end, even if nothing is made up
     guarded: bool = False  # it may write, and comes after an approval
 
     @property

@@ -95,7 +95,7 @@ class FunctionExecutor:
             raise Permanent(
                 f"step '{self.step.name}' was not run, since each attempt would get another default: {violation}"
             ) from None
-        return Outcome("unstarted", settled) if settled else None
+        return Outcome("unstarted", settled or command.inputs) if settled or command.settles_only else None
 
     async def _claim(self, key_of: Callable[..., Any], command: Command, context: Context) -> Outcome | None:
         """None when this task holds the step's business key, and so should go on."""

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
+from itertools import islice
 
 from callsheet.config import Limits
 from callsheet.core.commands import Outcome
 from callsheet.engine.limits.breaker import ResourceSwitch
 from callsheet.engine.limits.budget import RetryBudget
 from callsheet.engine.limits.sharing import POLL_SECONDS, Turn
+from callsheet.executors.function import FunctionExecutor
 from callsheet.executors.runner import Attempt
 from callsheet.store.limits import OPEN, STOPPED, GateStore
 
@@ -93,9 +95,23 @@ class Gate:
                 switch.traffic.add(starts - retries, now)
         if turn is not None:
             if starts:
-                turn.take(starts)
+                turn.take(starts, paced=self._paced(starts) if self.limits.rate is not None else 0)
                 self.made_way = self.limits.concurrency is not None and turn.free_slots > 0
             switch.look_at = turn.next_look()
+
+    def _paced(self, starts: int) -> int:
+        """How many of the latest starts take a turn of the rate.
+
+        One that may end unstarted, to have what its step's types made up stored, is told to do so and takes none.
+        A turn could not be given back, since later ones are spaced from it.
+        """
+        for attempt in islice(reversed(self.in_flight), starts):
+            command, executor = attempt.command, attempt.executor
+            is_first = command.settled is None and not command.check_only
+            if is_first and isinstance(executor, FunctionExecutor) and executor.step.may_differ:
+                command.settles_only = True
+                starts -= 1
+        return starts
 
     def observe(self, attempt: Attempt, outcome: Outcome | None, now: float) -> None:
         """Once for each attempt, when it ends or is given up on."""

@@ -37,11 +37,12 @@ class Turn:
             free = min(free, pacing.starts_due(row.next_start, self._rate, self._now))
         return max(1, free // len(row.queue)) if free > self._place() else 0
 
-    def take(self, starts: int) -> None:
+    def take(self, starts: int, *, paced: int) -> None:
+        """Each start takes a slot, and `paced` of them take a turn of the rate."""
         row = self._row
         self.free_slots -= starts
-        if self._rate is not None:
-            row.next_start = pacing.after_starts(row.next_start, self._rate, starts, self._now)
+        if self._rate is not None and paced:
+            row.next_start = pacing.after_starts(row.next_start, self._rate, paced, self._now)
         del row.queue[self._worker]
         self._keep_place()
 
