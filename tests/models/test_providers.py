@@ -4,8 +4,10 @@ import json
 import re
 import sys
 from decimal import Decimal
+from uuid import UUID, uuid4
 
 import pytest
+from pydantic import BaseModel, Field
 
 import callsheet as cs
 from callsheet.flow.values import decode
@@ -298,10 +300,11 @@ async def test_a_decimal_that_a_float_may_have_rounded_is_asked_for_as_a_string(
     def price(amount: Decimal, share: float) -> None:
         seen.append(amount)
 
-    server.then(*(Said(calls=[("stock", {"amount": it, "share": 1 / 3})]) for it in (float(digits), digits, 19.99)))
+    amounts = (float("1.000000000000000001"), digits, 20)
+    server.then(*(Said(calls=[("stock", {"amount": it, "share": 1 / 3})]) for it in amounts))
     server.then("Done", *(Said(calls=[("answer", {"value": it})]) for it in (float(digits), digits)))
     assert await result(flow("${a}", a={"agent": {"instructions": "Price it.", "tools": [price]}})) == "Done"
-    assert seen == [Decimal(digits), Decimal("19.99")]
+    assert seen == [Decimal(digits), 20]
     assert "Give it as a string" in server.requests[1].body.decode()
     node = {"agent": {"instructions": "Price it."}, "returns": "Decimal", "retry": QUICK}
     assert Decimal(await result(flow("${a}", a=node), output="tool")) == Decimal(digits)
@@ -345,3 +348,30 @@ def test_the_model_that_we_suggest_is_not_being_retired(pytestconfig):
     [name] = re.findall(r'"openai:(.*)"', starter)
     assert OpenAIProvider.model_profile("gpt-5-mini").get("deprecation")
     assert not OpenAIProvider.model_profile(name).get("deprecation")
+
+
+class Patch(BaseModel):
+    name: str | None = None
+    email: str | None = None
+    ref: UUID = Field(default_factory=uuid4)
+
+
+@gemini
+async def test_what_a_model_leaves_out_is_unset(server, result):
+    seen = []
+
+    @cs.step(name="stock", writes=False)
+    def send(patch: Patch) -> None:
+        seen.append(patch.model_dump(exclude_unset=True))
+
+    @cs.agent(tools=[send])
+    def clerk() -> Patch:
+        """Patch it."""
+
+    @cs.flow
+    def patching() -> None:
+        send(clerk())
+
+    server.then(Said(calls=[("stock", {"patch": {"email": None}})]), Said(calls=[("answer", {"name": "Bo"})]))
+    await result(patching, output="tool")
+    assert seen == [{"email": None}, {"name": "Bo"}]

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from sys import float_info
 
 from pydantic_ai import ModelMessage, ModelRequest, ModelResponse, ToolDefinition
 
@@ -58,13 +57,15 @@ def unfinished(response: ModelResponse) -> str | None:
 
 
 def rounded(response: ModelResponse, params: dict[str, JsonObject]) -> str | None:
-    """Arguments that an SDK gives as an object, as Gemini's does, have passed through floats."""
+    """Arguments that an SDK gives as an object, as Gemini's does, have passed through floats.
+
+    Even a short one may have been rounded, as 1.000000000000000001 is to 1.0.
+    """
     for call in response.tool_calls:
         if isinstance(call.args, dict):
             with suppress(ValueError):  # which is reported as for any other arguments
                 for number in _for_decimals(call.args, parsed(as_text(call.args), params.get(call.tool_name, {}))):
-                    if float(f"{number:.{float_info.dig}g}") != number:
-                        return f"The number {number} may have lost digits on its way. Give it as a string."
+                    return f"The number {number} may have lost digits on its way. Give it as a string."
     return None
 
 
