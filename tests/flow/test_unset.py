@@ -96,6 +96,11 @@ def test_a_spread_keeps_unset_what_it_does_not_replace():
     assert (built, unset.keys_of(built)) == ({"a": None, "b": None, "c": 1}, {"a", "c"})
 
 
+def test_an_item_that_an_edit_moves_keeps_its_own_unset_fields():
+    old = [unset.marked({"a": 7, "b": 2}, ["b"]), unset.marked({"b": 2, "a": 1}, ["a"])]
+    assert [unset.keys_of(each) for each in unset.carried(old, [{"a": 1, "b": 2}])] == [{"a"}]
+
+
 @cs.flow
 def inner(patch: Patch) -> Any:
     return send(patch)

@@ -19,6 +19,7 @@ from pydantic import (
     HttpUrl,
     PlainSerializer,
     StringConstraints,
+    computed_field,
     create_model,
     model_validator,
 )
@@ -215,6 +216,7 @@ async def test_an_empty_default_that_json_would_spoil_arrives_whole(engine):
         (Any, dt.date.today),
         (Any, threading.Lock),
         (int, uuid4),
+        (dict[str, Any], lambda: {"seen": (), "id": uuid4().hex}),
     ],
 )
 async def test_a_step_is_not_run_with_a_default_that_its_next_attempt_would_not_get(engine, hint, factory):
@@ -223,3 +225,40 @@ async def test_a_step_is_not_run_with_a_default_that_its_next_attempt_would_not_
     with pytest.raises(cs.RunFailed, match=r"step 'pay' was not run.*at\b.*Declare the type that its factory makes"):
         await run.result()
     assert pay.got == []
+
+
+class Line(BaseModel):
+    qty: int
+
+    @computed_field
+    def cost(self) -> int:
+        return self.qty * 100
+
+
+class Order(BaseModel):
+    lines: list[Line]
+
+    @computed_field
+    def total(self) -> int:
+        return sum(line.cost for line in self.lines)
+
+
+async def test_computed_fields_follow_an_edit_and_need_the_flows_code(sqlite_url):
+    @cs.step(writes=False)
+    def quote() -> Order:
+        return Order(lines=[Line(qty=1)])
+
+    @cs.flow
+    def ordering() -> Any:
+        order = quote()
+        levels = [{"approvers": ["lead"]}, {"approvers": ["cfo"], "when": order.total > 1000}]
+        return cs.approval(order, levels=levels, name="ok").value
+
+    edit = {"lines": [{"qty": 50, "cost": 100}], "total": 7}
+    async with cs.Engine(sqlite_url, flows=[ordering]) as engine, cs.Engine(sqlite_url, worker=False) as bare:
+        run = await settled(engine, ordering)
+        with pytest.raises(cs.Refused, match="fields that it computes"):
+            await approve(bare.run(run.id), user="lead", value=edit)
+        await approve(run, user="lead", value=edit)
+        await approve(run, user="cfo")
+        assert await run.result() == {"lines": [{"qty": 50, "cost": 5000}], "total": 5000}

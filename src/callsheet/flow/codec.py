@@ -38,6 +38,7 @@ from callsheet.flow.values import (
     MAX_DEPTH,
     MAX_VALUE_BYTES,
     Json,
+    JsonObject,
     Violation,
     decode,
     encode,
@@ -179,6 +180,15 @@ class Codec:
                 if self.write(self.parse(encode(whole := filled(given, decode(read))))) == read:
                     return whole
         return given
+
+    def computed(self, given: JsonObject, name: str) -> JsonObject:
+        """A record's own computed fields, as it works them out from its others. Raises Violation."""
+        try:
+            value = self.parse(encode(given))
+            whole, others = decode(self.write(value)), decode(self.write(value, computed=False))
+        except ValueError as error:
+            raise Violation(f"{name}: its computed fields cannot be worked out: {error}") from None
+        return {key: item for key, item in whole.items() if key not in others}
 
     def with_made_up(self, data: bytes) -> bytes | None:
         """`data` with what reading it makes up, such as an id from a default factory. None if that is nothing.

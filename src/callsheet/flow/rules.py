@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
+from copy import deepcopy
 from functools import cached_property, lru_cache, partial
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -75,8 +76,9 @@ class Rules:
         return _hold(self._in_input, contract, value, "input", fills=True)
 
     def hold(self, contract: Contract, value: Json, name: str) -> Json:
-        """The same for a value of any other type in the flow."""
-        return _hold(self._anywhere, contract, value, name)
+        """The same for a value of any other type in the flow, whose computed fields follow from its others."""
+        held = _hold(self._anywhere, contract, value, name)
+        return _recomputed(computing, contract, held, name) if (computing := _computing(self._anywhere)) else held
 
     @property
     def has_result_types(self) -> bool:
@@ -119,9 +121,13 @@ class Rules:
         return [cls for hint in hints for cls in classes_in(hint)]
 
     def summary(self, name: str) -> JsonObject:
-        """The flows whose inputs have validators, and the fields of each class that has. `name` is this flow's."""
+        """The flows whose inputs have validators, and the fields of each class that has or that computes some.
+
+        `name` is this flow's.
+        """
         inputs = [flow for flow, rules in {**self.flows, name: self}.items() if rules._validates_input()]
-        return {"inputs": inputs, "models": sorted(map(sorted, _validated(self._anywhere)))}
+        models = {*_validated(self._anywhere), *_computing(self._anywhere)}
+        return {"inputs": inputs, "models": sorted(map(sorted, models))}
 
     def _validates_input(self) -> bool:
         from callsheet.flow.codec import has_validators
@@ -188,8 +194,9 @@ class AbsentRules(Rules):
 
     def _refusal(self, subject: str) -> Refused:
         return Refused(
-            f"{subject} has validators in the code of flow '{self._name}', which is not loaded here, so a change "
-            "cannot be checked. Give the command --flow FLOW, or use an engine or a server that has the flow."
+            f"{subject} has validators in the code of flow '{self._name}', or fields that it computes. That is not "
+            "loaded here, so a change cannot be checked. "
+            "Give the command --flow FLOW, or use an engine or a server that has the flow."
         )
 
 
@@ -251,6 +258,31 @@ def _validated(classes: _ByFields) -> list[frozenset[tuple[str, str]]]:
     from callsheet.flow.codec import has_validators
 
     return [fields for fields, alike in classes.items() if any(map(has_validators, alike))]
+
+
+def _computing(classes: _ByFields) -> _ByFields:
+    """Those that have computed fields, by their fields as a result, since only that holds them."""
+    return {
+        fields: found
+        for fields, alike in classes.items()
+        if (found := [cls for cls in alike if _computes(cls) and _fields(schema_of(cls)) != fields])
+    }
+
+
+def _computes(cls: Any) -> bool:
+    return bool(getattr(getattr(cls, "__pydantic_decorators__", None), "computed_fields", None))
+
+
+def _recomputed(classes: _ByFields, contract: Contract, value: Json, name: str) -> Json:
+    from callsheet.flow.codec import codec_of
+
+    def recompute(schema: JsonObject, part: JsonObject, path: str) -> None:
+        """In place, so that the objects inside it are visited too."""
+        alike = classes.get(_fields(schema), ())
+        if cls := next((cls for cls in alike if part.get(CLASS_KEY, cls.__name__) == cls.__name__), None):
+            part.update(codec_of(cls).computed({key: item for key, item in part.items() if key != CLASS_KEY}, path))
+
+    return contract.with_objects(deepcopy(value), name, recompute)
 
 
 def _by_fields(hints: Iterable[Any]) -> _ByFields:

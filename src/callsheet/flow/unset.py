@@ -110,12 +110,12 @@ def carried(old: Json, new: Json, *, fills: bool = False) -> Json:
 
 def _counterparts(old: list[Json], new: list[Json]) -> Iterator[Json]:
     """An item that has only moved is known by its value, and any other by its place."""
-    by_value: dict[bytes, Json] = {}
+    by_value: dict[str, Json] = {}
     for index, item in enumerate(new):
         was = old[index] if index < len(old) else None
         if was != item and isinstance(item, _NESTED):
-            by_value = by_value or {to_json(each): each for each in old}
-            was = by_value.get(to_json(item), was)
+            by_value = by_value or {values.comparable(to_json(each)): each for each in old}
+            was = by_value.get(values.comparable(to_json(item)), was)
         yield was
 
 
