@@ -115,6 +115,7 @@ def everywhere(given: Patch) -> Any:
             send(made),
             inner(made),
             inner(given),
+            inner(SENT),
             cs.map(cs.map([made, given], lambda each: each), send)[1],
         ],
         "written": [
@@ -133,7 +134,7 @@ async def test_a_patch_gains_nothing_on_its_way_and_expressions_read_all_of_it(s
     async with cs.Engine(sqlite_url, flows=[everywhere]) as engine:
         result = await (await engine.start(everywhere, {"given": given})).result()
     assert result == {
-        "sent": [SENT] * 5,
+        "sent": [SENT] * 6,
         "written": [{"city": "Oslo"}] * 4,
         "read": ["6", None, True],
         "whole": {"city": "Oslo", "postCode": None},
