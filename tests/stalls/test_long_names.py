@@ -115,3 +115,9 @@ async def test_a_wait_for_an_event_that_nobody_could_signal_fails(sqlite_url, ev
     async with cs.Engine(sqlite_url) as engine:
         view = await (await engine.start(flow(a={"wait": "${input}"}), event)).settled()
     assert view.state == "FAILED" and "1 to 200 printable characters" in view.error["message"]
+
+
+def test_a_fault_does_not_spell_out_a_long_name():
+    with pytest.raises(FlowError) as refusal:
+        flow(**{"n" * 3000: {"set": 1}})
+    assert len(str(refusal.value)) < 400

@@ -98,4 +98,8 @@ def bad_line(error: UnicodeDecodeError) -> int:
 
 
 def spell(where: Where) -> str:
-    return "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in where).removeprefix(".")
+    return "".join(f"[{part}]" if isinstance(part, int) else f".{cut(str(part))}" for part in where).removeprefix(".")
+
+
+def cut(text: str) -> str:
+    return text if len(text) <= 100 else f"{text[:60]}...{text[-37:]}"

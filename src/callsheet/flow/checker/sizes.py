@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from callsheet.flow.faults import FlowError, Source
+from callsheet.flow.faults import FlowError, Source, cut
 from callsheet.flow.nodes import Approval, Block, Branch, Call, FlowBlock, Loop, Map, Node, Race, Wait, Work
 from callsheet.flow.teams import MAX_TASK_NAME, Supervisor, Team
 from callsheet.flow.values import MAX_NAME
@@ -36,7 +36,7 @@ def check_sizes(flow: FlowBlock, source: Source) -> None:
             cause = f"with its sub-flows, this nests more than {MAX_LEVELS} levels deep"
             source.report(where, f"{cause}. Merge some of them, or use a loop in place of recursion.")
         elif (size := len(name.encode()) + below.path_bytes) > MAX_PATH_BYTES:
-            cause = f"the path of task '{_cut(name + below.path)}' could take {size:,} bytes"
+            cause = f"the path of task '{cut(name + below.path)}' could take {size:,} bytes"
             source.report(where, f"{cause}, and {MAX_PATH_BYTES:,} can be stored. Use shorter names, or fewer levels.")
     if source.faults:
         raise FlowError(source.faults)
@@ -94,8 +94,4 @@ def _names(node: Node) -> Iterator[tuple[str, str]]:
 def _too_long(subject: str, name: str) -> str | None:
     if len(name) <= MAX_NAME:
         return None
-    return f"the {subject} name '{_cut(name)}' has {len(name):,} characters, and {MAX_NAME} is the most. Shorten it."
-
-
-def _cut(text: str) -> str:
-    return text if len(text) <= 100 else f"{text[:60]}...{text[-37:]}"
+    return f"the {subject} name '{cut(name)}' has {len(name):,} characters, and {MAX_NAME} is the most. Shorten it."
