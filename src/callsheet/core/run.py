@@ -52,6 +52,9 @@ class History(Protocol):
 
     def payloads(self, run: str, refs: Collection[str]) -> Mapping[str, bytes]: ...
 
+    def shared_value(self, run: str, ref: str, decode: Callable[[bytes], Json]) -> Json:
+        """Others may be given the same object, so it must not be changed."""
+
     def loans(self, run: str, path: str) -> Sequence[Loan]:
         """Those of the task at `path`, and of all below it."""
 
@@ -126,6 +129,7 @@ class Run:
         self.owed: dict[str, list[Task]] = {}  # compensations still to run, by the task that waits for them
         self.withheld: dict[tuple[str, int, bool], list[tuple[str, str]]] = {}  # see approvals/guards.py
         self.approved_since: dict[tuple[str, int, bool], int] = {}  # likewise
+        self.last_page: tuple[str, Json] = "", None  # of a map's items, which are mostly wanted in turn
         self._timers: list[tuple[float, str]] = []
         self._waiters: dict[str, list[tuple[str, str]]] = {}  # a heap for each event
         self._self_waking: set[str] = set()  # blocked, and needing nobody to go on
@@ -209,9 +213,21 @@ class Run:
         elif trigger == "consume":
             task.unconsumed -= 1
         else:
+            if trigger == "usage":
+                self._add_to_maps(task, changes["usage"])
             task.__dict__.update(changes)
             if self.live and (trigger in ("beaten", "call_off") or changes.get("stop") == "cancel"):
                 self.cancelled_work = True
+
+    def _add_to_maps(self, task: Task, usage: JsonObject) -> None:
+        """A long map keeps the sum of what its items use, or each look at the run would read them all."""
+        before = task.usage or {}
+        while parent := task.parent:
+            if type(task.key) is int and (used := parent.__dict__.get("used")) is not None:
+                sums = {name: used.get(name, 0) + (total - before.get(name, 0)) for name, total in usage.items()}
+                parent.__dict__["used"] = used | sums
+                self.changed[parent.path] = parent
+            task = parent
 
     def _index(self, task: Task) -> None:
         state, path, parent = task.state, task.path, task.parent
@@ -444,9 +460,15 @@ class Run:
             return None
         return self.decode(self.new_payloads.get(ref) or self.history.payloads(self.id, [ref])[ref])
 
+    def shared_value(self, ref: str | None) -> Json:
+        """As `read`, for what expressions read and nothing changes. A large one outlasts this copy of the run."""
+        if ref is None or ref in self.new_payloads:
+            return self.read(ref)
+        return self.history.shared_value(self.id, ref, self.decode)
+
     def output(self, task: Task) -> Json:
         if task.value is UNREAD:
-            task.value = self.read(task.output)
+            task.value = self.shared_value(task.output)
         return task.value
 
     def outputs(self, tasks: Sequence[Task]) -> list[Json]:

@@ -61,7 +61,7 @@ def flow_constants(run: Run, task: Task, node: FlowBlock) -> JsonObject:
     memo = block_memo(task)
     if memo.constants is None:
         if node.args is None:
-            given = run.decode(memo.given) if memo.given else run.read(task.input)
+            given = run.decode(memo.given) if memo.given else run.shared_value(task.input)
             memo.given = None
         else:
             given = passed_input(run, task, node)
@@ -88,7 +88,9 @@ def map_memo(run: Run, task: Task, node: Map) -> MapMemo:
 
 def _item(run: Run, task: Task, node: Map, index: int) -> Json:
     if task.memo is None and task.pages is not None:
-        return run.read(f"{task.pages}{index // ITEMS_PER_PAGE}")[index % ITEMS_PER_PAGE]
+        if run.last_page[0] != (ref := f"{task.pages}{index // ITEMS_PER_PAGE}"):
+            run.last_page = ref, run.read(ref)
+        return run.last_page[1][index % ITEMS_PER_PAGE]
     return map_memo(run, task, node).items[index]
 
 

@@ -1,7 +1,7 @@
 """The numbered children of one task, by state.
 
 Most succeed, and indexing those would slow every step. So the others are read off two indexes, and those that
-succeeded are the numbers that are left.
+succeeded are the numbers that are left. Likewise, a map's waiting items are what is left of its open ones.
 """
 
 from __future__ import annotations
@@ -13,9 +13,9 @@ from itertools import filterfalse, islice
 from pydantic_core import from_json
 
 from callsheet.core import paths
-from callsheet.core.states import BLOCKED, CREATED, FAILED, READY, RUNNING, SUCCEEDED, TRANSITIONS
+from callsheet.core.states import BLOCKED, CREATED, FAILED, OPEN, READY, RUNNING, SUCCEEDED, TRANSITIONS
 from callsheet.core.task import Task
-from callsheet.flow.nodes import Approval, Loop, Map, Set, Sleep, Wait, Work
+from callsheet.flow.nodes import Approval, Loop, Map, Node, Set, Sleep, Wait, Work
 from callsheet.flow.values import JsonObject
 from callsheet.store.dialect import Dialect, Row
 from callsheet.store.schema import IS_OPEN
@@ -28,7 +28,7 @@ _IS_HALTED = (
 _AT_WORK = f"from tasks where {_OF_PARENT} and {IS_OPEN} and dormant is null and erred is null and state <> 'BLOCKED'"
 _BELOW = "from tasks where run = ? and path >= ? and path < ?"
 _IN_ORDER = "order by length(path), path limit ? offset ?"
-_LEAVES = (Work, Set, Sleep, Wait, Approval)
+LEAVES = (Work, Set, Sleep, Wait, Approval)
 _USAGE = ("model_calls", "input_tokens", "output_tokens", "cost")
 
 
@@ -38,6 +38,10 @@ def error_and_usage(facts: JsonObject) -> Row:
     if not (usage := facts.get("usage")):
         return erred, None, None, None, None
     return erred, *(usage.get(name, 0) for name in _USAGE[:-1]), usage.get("cost")
+
+
+def is_one_task(node: Node) -> bool:
+    return isinstance(node, LEAVES) and not (node.fallback or node.review_if or node.compensate)
 
 
 def _halted(parent: Task) -> str:
@@ -53,9 +57,15 @@ class ItemStore:
 
     def counts(self, parent: Task) -> dict[str, int]:
         counts: Counter[str] = Counter()
-        for source in (_halted(parent), _AT_WORK):
-            rows = self.db.query(f"select state, count(*) {source} group by state", *self._of(parent))
-            counts.update({row[0]: row[1] for row in rows})
+        sources, waiting = [_halted(parent)], None
+        if isinstance(parent.node, Map):
+            waiting = BLOCKED if isinstance(parent.node.do, LEAVES) else RUNNING
+            sources = [f"{_halted(parent)} and state {side} '{waiting}'" for side in "<>"]
+        parts = [f"select state, count(*) {source} group by state" for source in (*sources, _AT_WORK)]
+        for state, count in self.db.query(" union all ".join(parts), *self._of(parent) * len(parts)):
+            counts[state] += count
+        if waiting is not None:
+            counts[waiting] += parent.ongoing - sum(counts[state] for state in OPEN)
         counts[SUCCEEDED] += len(self._stored(parent)) - counts.total()
         return {state: count for state, count in sorted(counts.items()) if count > 0 and state != CREATED}
 
@@ -94,19 +104,24 @@ class ItemStore:
     def usage(self, parent: Task, but: Collection[int]) -> JsonObject:
         """Of all that is in them, but for a few."""
         _, first, last = self._below(parent)
-        left_out = sorted(paths.join(parent.path, number) for number in but)
-        # What is in the item "m[3]" sorts from that up to "m[3^".
-        gaps = zip([first, *(f"{path[:-1]}^" for path in left_out)], [*left_out, last], strict=True)
+        starts = sorted(paths.join(parent.path, number) for number in but)
+        ends = [f"{path[:-1]}^" for path in starts]  # what is in the item "m[3]" sorts from that up to "m[3^"
+        if (used := vars(parent).get("used")) is None:
+            return self._usage([*zip([first, *ends], [*starts, last], strict=True)])
+        left_out = self._usage([*zip(starts, ends, strict=True)]) if used and starts else {}
+        return {name: max(round(total - left_out.get(name, 0), 12), 0) for name, total in used.items()}
+
+    def _usage(self, ranges: list[tuple[str, str]]) -> JsonObject:
         sums = ", ".join(f"sum({name})" for name in _USAGE)
-        sql = " union all ".join([f"select {sums} {_BELOW} and model_calls is not null"] * (len(left_out) + 1))
-        rows = self.db.query(sql, *(value for gap in gaps for value in (self._run, *gap)))
+        sql = " union all ".join([f"select {sums} {_BELOW} and model_calls is not null"] * len(ranges))
+        rows = self.db.query(sql, *(value for ends in ranges for value in (self._run, *ends)))
         parts = {name: [row[place] for row in rows if row[place] is not None] for place, name in enumerate(_USAGE)}
         return {name: sum(each) if name == "cost" else int(sum(each)) for name, each in parts.items() if each}
 
     def tally(self, parent: Task) -> list[Row]:
         """Them and all that is in them, in groups of one node and state: a path, the state, and how many."""
         body = parent.node.do if isinstance(parent.node, Map | Loop) else None
-        if isinstance(body, _LEAVES) and not (body.fallback or body.review_if or body.compensate):
+        if body is not None and is_one_task(body):
             firsts = {state: (self.page(parent, state, 0, 1), count) for state, count in self.counts(parent).items()}
             return [(paths.join(parent.path, first), state, count) for state, ([first], count) in firsts.items()]
         rest = f"ltrim(substr(path, {len(parent.path) + 2}), '0123456789')"

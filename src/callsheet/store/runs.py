@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from operator import attrgetter
 
 import msgspec.json
@@ -13,7 +13,7 @@ from callsheet.core import dormancy, paths
 from callsheet.core.events import Event
 from callsheet.core.run import Loan, Run, RunHead, TaskRow
 from callsheet.core.states import BLOCKED, RUNNING
-from callsheet.flow.values import Json, JsonObject, decode
+from callsheet.flow.values import Json, JsonObject
 from callsheet.store import people
 from callsheet.store.approvals import AUDIT, NOTICES, place_in_inbox
 from callsheet.store.dialect import Batches, Dialect, Row, Table
@@ -102,7 +102,7 @@ def _by_run(rows: Iterable[Row]) -> dict[str, list[TaskRow]]:
 class RunStore:
     def __init__(self, db: Dialect) -> None:
         self.db = db
-        self._remembered: dict[tuple[str, str], tuple[Json, int]] = {}  # with their sizes, the latest used last
+        self._remembered: dict[object, tuple[Json, int]] = {}  # with their sizes, the latest used last
 
     def write_if_unchanged(self, rows: Batches) -> None:
         """Of `rows_of`. Each head's version must be one past the stored one."""
@@ -222,17 +222,17 @@ class RunStore:
     def payloads(self, run: str, refs: Collection[str]) -> dict[str, bytes]:
         return {row[0]: row[1] for row in self._by_key("payloads", "hash", "body", run, refs)}
 
-    def shared_value(self, run: str, ref: str) -> Json:
+    def shared_value(self, run: str, ref: str, decode: Callable[[bytes], Json]) -> Json:
         """A waiting run is loaded for each answer, which may need one field of a large value. That is named by its
         hash, so what was decoded for the last answer is still right.
         """
-        kept = self._remembered
-        if (found := kept.pop((run, ref), None)) is not None:
-            kept[run, ref] = found
+        kept, key = self._remembered, (run, ref, decode)
+        if (found := kept.pop(key, None)) is not None:
+            kept[key] = found
             return found[0]
         value = decode(body := self.payloads(run, [ref])[ref])
         if LARGE_VALUE <= len(body) <= MOST_REMEMBERED:
-            kept[run, ref] = value, len(body)
+            kept[key] = value, len(body)
             while sum(size for _, size in kept.values()) > MOST_REMEMBERED:
                 del kept[next(iter(kept))]
         return value

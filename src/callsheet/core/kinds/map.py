@@ -40,7 +40,8 @@ def _store_pages(d: Decision, task: Task, items: list[Json]) -> None:
     prefix = f"items.{d.run.head.seq}."
     for page, first in enumerate(range(0, len(items), scope.ITEMS_PER_PAGE)):
         d.run.new_payloads[f"{prefix}{page}"] = d.run.encode(items[first : first + scope.ITEMS_PER_PAGE], "items")
-    d.note(task, "page", size=len(items), pages=prefix)
+    is_first = task.round == 1 and not task.reentered  # or else its items may have used something already
+    d.note(task, "page", size=len(items), pages=prefix, **({"used": {}} if is_first else {}))
 
 
 def child_finished(d: Decision, task: Task, node: Map, child: Task) -> None:

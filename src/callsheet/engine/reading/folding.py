@@ -13,7 +13,7 @@ from callsheet.core.task import Task
 from callsheet.engine.reading.past import PastItems
 from callsheet.flow.nodes import Block, Loop, Map
 from callsheet.flow.values import JsonObject
-from callsheet.store.items import ItemStore
+from callsheet.store.items import LEAVES, ItemStore
 
 MOST_TROUBLED = 5
 
@@ -34,7 +34,7 @@ class Folding:
         keys: list[Key] = list(node.nodes) if isinstance(node, Block) else []
         if isinstance(node, Map | Loop):
             keys += self._fold(run, store, task)
-        elif not task.is_work and not isinstance(node, Block):
+        elif not isinstance(node, (Block, *LEAVES)):
             run.below(task)
             keys += [key for key in task.children if key not in paths.ATTACHMENTS]
         attached = {FALLBACK: node.fallback, REVIEW: node.review_if, COMPENSATE: node.compensate}

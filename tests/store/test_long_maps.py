@@ -1,0 +1,76 @@
+"""What a long map keeps, so that an answer or a look need not go through all its items."""
+
+from unittest.mock import patch
+
+import pytest
+
+import callsheet as cs
+from callsheet.flow.definition import define
+from callsheet.store.items import ItemStore
+from callsheet.store.runs import LARGE_VALUE, RunStore
+from tests.support.flows import call, flow, safe
+
+
+@pytest.fixture
+def bodies(monkeypatch):
+    """The size of each payload that is read."""
+    sizes, payloads = [], RunStore.payloads
+
+    def read(*args):
+        found = payloads(*args)
+        sizes.extend(map(len, found.values()))
+        return found
+
+    monkeypatch.setattr(RunStore, "payloads", read)
+    return sizes
+
+
+@pytest.mark.parametrize("source", ["input", "made"])
+async def test_answers_decode_a_large_value_once(sqlite_url, bodies, source):
+    body = {"ok": {"approval": {"show": "${item}"}}, "then": {"set": f"${{{source}.title}}", "after": ["ok"]}}
+    nodes = {"made": {"set": "${input}"}, "m": {"map": f"${{{source}.rows}}", "concurrency": 99, "do": {"nodes": body}}}
+    spec = {"flow": "f", "input": {"title": "str", "rows": "list[str]"}, "nodes": nodes}
+    async with cs.Engine(sqlite_url, flows=[define(spec, steps={})]) as engine:
+        for title in ("one", "two"):
+            run = await engine.start("f", {"title": title, "rows": ["x" * (LARGE_VALUE // 40)] * 40})
+            await run.wait()
+            bodies.clear()
+            for n in range(5):
+                await run.approve(f"m[{n}].ok", user="ann")
+            assert sum(size > LARGE_VALUE for size in bodies) == 1
+            assert (await run.task("m[4].then")).output == title
+
+
+async def test_a_map_that_is_loaded_again_reads_its_items_by_the_page(sqlite_url, bodies, monkeypatch):
+    monkeypatch.setattr("callsheet.core.kinds.map._LONG_LIST", 40)
+    each = {"map": "${range(1000, 1200)}", "do": call(safe("echo", then=lambda n: n), "${item}")}
+    async with cs.Engine(sqlite_url, worker=False) as engine:
+        await engine.start(definition := flow("${m}", m=each), id="r")
+    async with cs.Engine(sqlite_url, flows=[definition]) as engine:
+        assert await engine.run("r").result() == list(range(1000, 1200))
+    assert 0 < sum(size > 100 for size in bodies) < 20
+
+
+async def test_a_long_map_keeps_the_sum_of_its_items_usage(db, monkeypatch):
+    monkeypatch.setattr("callsheet.core.kinds.map._LONG_LIST", 2)
+    broken = {7}
+
+    def spend(n):
+        cs.context().report_usage(model_calls=1, input_tokens=n, cost=0.25)
+        if n in broken:
+            raise cs.Permanent("No.")
+
+    inner = {"map": "${range(3 * item, 3 * item + 3)}", "as": "n", "do": call(safe("spend", then=spend), "${n}")}
+    async with cs.Engine(db) as engine:
+        run = await engine.start(flow(m={"map": "${range(4)}", "concurrency": 1, "do": inner}))
+        assert await run.wait() == "FAILED"
+        with patch.object(ItemStore, "_usage", autospec=True, side_effect=ItemStore._usage) as sums:
+            assert (await run.show(folded=True)).usage == (spent := (await run.show()).usage)
+        assert spent.model_calls > 6
+        assert {start for each in sums.call_args_list for start, _ in each.args[1]} == {"m[2]", "m[2][1]"}
+        broken.clear()
+        fork = await run.fork("m[2][1]")
+        await run.retry()
+        for each in (run, fork):
+            assert await each.wait() == "SUCCEEDED"
+            assert (await each.show(folded=True)).usage == (await each.show()).usage != spent
