@@ -6,7 +6,7 @@ from contextlib import ExitStack
 import pytest
 
 import callsheet as cs
-from callsheet.engine.reading.readers import giving_way
+from callsheet.engine import giving_way
 
 
 @pytest.fixture(autouse=True)
@@ -41,11 +41,16 @@ async def test_thresholds_that_are_set_meanwhile_stay(sqlite_url):
     assert gc.get_threshold() == (900, 9, 9)
 
 
+@pytest.fixture
+def our_process(monkeypatch):
+    monkeypatch.setattr(giving_way.switching, "is_allowed", True)
+
+
 def settings():
     return gc.get_threshold(), sys.getswitchinterval()
 
 
-async def test_a_long_read_that_outlasts_a_worker_leaves_nothing_changed(sqlite_url):
+async def test_a_long_read_that_outlasts_a_worker_leaves_nothing_changed(sqlite_url, our_process):
     gc.set_threshold(700, 10, 10)
     before = settings()
     with ExitStack() as reading:
@@ -57,15 +62,29 @@ async def test_a_long_read_that_outlasts_a_worker_leaves_nothing_changed(sqlite_
 
 def test_a_long_read_leaves_the_applications_own_settings():
     gc.set_threshold(900, 9, 9)
+    before = settings()
     with giving_way.long_read():
-        sys.setswitchinterval(0.02)
-        chosen = settings()
-    assert settings() == chosen and chosen[0] == (900, 9, 9)
+        assert settings() == before
+    assert settings() == before
+
+
+@pytest.mark.parametrize("others", ["idle", "busy", "reading"])
+def test_a_long_read_stands_aside_while_the_gil_is_wanted_but_for_only_half_of_its_time(monkeypatch, others):
+    now, step, steps = [0.0], 0.0001, 20_000
+    monkeypatch.setattr(giving_way, "perf_counter", lambda: now[0])
+    monkeypatch.setattr(giving_way, "sleep", lambda time: now.append(now.pop() + time + 0.005 * (others == "busy")))
+    with giving_way.short_read() if others == "reading" else ExitStack(), giving_way.long_read():
+        for _ in giving_way.paced(range(steps)):
+            now[0] += step
+    assert now[0] / (step * steps) == pytest.approx(1 if others == "idle" else 2, abs=0.05)
+    ended = now[0] = now[0] + 1
+    giving_way.give_way()
+    assert now[0] == ended
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork()")
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
-def test_a_child_forked_during_a_long_read_has_the_usual_settings():
+def test_a_child_forked_during_a_long_read_has_the_usual_settings(our_process):
     gc.set_threshold(700, 10, 10)
     before = settings()
     with giving_way.long_read():

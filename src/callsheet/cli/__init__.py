@@ -14,6 +14,7 @@ from callsheet.cli import stopping
 from callsheet.cli.app import app
 from callsheet.cli.statuses import INTERRUPTED, REFUSED
 from callsheet.cli.terminal import write
+from callsheet.engine.giving_way import switching
 from callsheet.errors import Refused, StoreError
 
 # Importing a module registers its commands. The help lists them in this order.
@@ -43,7 +44,7 @@ COMMAND_MODULES = (
 def main(argv: Sequence[str] | None = None) -> int:
     if argv is not None:
         return _dispatch(argv)
-    stopping.process.is_ours = True
+    stopping.process.is_ours = switching.is_allowed = True
     # Runs in memory are many small objects that die young; at the default, collecting takes a sixth of the time.
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)  # nothing needs collecting on the way out

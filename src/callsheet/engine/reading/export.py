@@ -15,9 +15,9 @@ from pydantic_core import from_json, to_json
 
 from callsheet.config.credentials import HEADER_NAMES, HIDDEN, KEY_NAMES, PASSWORD_NAMES
 from callsheet.engine.for_steps.artifacts import reference
+from callsheet.engine.giving_way import give_way, paced
 from callsheet.engine.reading import inspection
 from callsheet.engine.reading.feed_events import every_view
-from callsheet.engine.reading.readers import giving_way
 from callsheet.engine.views import LogView
 from callsheet.flow.definition import StoredDefinition
 from callsheet.flow.values import Json, JsonObject, decode
@@ -99,9 +99,8 @@ def _logs_by_attempt(store: RunStore, id: str) -> Iterator[Row]:
 
 
 def _pages(entries: Iterable[Json]) -> Iterator[list[Json]]:
-    rest = iter(entries)
+    rest = paced(entries)
     while page := list(islice(rest, PAGE)):
-        giving_way.let_short_reads_end()
         yield page
 
 
@@ -125,6 +124,7 @@ def _is_plain(name: str, value: Json) -> bool:
 
 def _without_credentials(value: Json, redact: Callable[[str], str]) -> Json:
     if isinstance(value, dict):
+        give_way()
         return {
             redact(key): HIDDEN if _is_credential(key, item) else _without_credentials(item, redact)
             for key, item in value.items()

@@ -14,6 +14,7 @@ from callsheet.core.events import Entry
 from callsheet.core.run import Run, RunHead
 from callsheet.core.states import BLOCKED, CREATED, FAILED
 from callsheet.core.task import Task
+from callsheet.engine.giving_way import paced
 from callsheet.flow.nodes import FlowBlock
 from callsheet.flow.values import JsonObject
 from callsheet.store.dialect import Dialect
@@ -23,7 +24,7 @@ from callsheet.store.runs import RunStore
 
 def history(store: RunStore, id: str) -> Iterator[Entry]:
     """Parsed as they are taken: a large run's events, all alive at once, keep the garbage collector busy."""
-    return FeedStore(store.db).forwards(id)
+    return paced(FeedStore(store.db).forwards(id))
 
 
 def replayed(store: RunStore, flow: FlowBlock, head: RunHead, at: int) -> Run:
