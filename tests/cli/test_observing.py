@@ -56,6 +56,18 @@ def test_show_folds_a_long_input_and_advises_no_retry_of_a_map_that_is_too_large
     assert "TooLarge" in shown and "callsheet retry" not in shown
 
 
+def test_a_large_run_is_told_in_the_same_words_without_reading_its_items(cli, project, monkeypatch):
+    nodes = 'm: {map: "${range(60)}", concurrency: 60, do: {approval: {show: "${item}"}}}'
+    (project / "many.yaml").write_text(f"flow: many\nnodes:\n  {nodes}\n")
+    cli("run", "many.yaml", "--id", "r")
+    cli("approve", "r", "m[0]", "--as", "ana")
+    whole = cli("show", "r").out
+    monkeypatch.setattr("callsheet.engine.reading.readers.LARGE_RUN", 20)
+    monkeypatch.setattr("callsheet.engine.reading.inspection.load", lambda *_: pytest.fail("It read every task."))
+    assert cli("show", "r").out == whole and "60 items: 59 blocked, 1 succeeded" in whole
+    assert "--json lists 48 more waiting tasks" in cli("approve", "r", "m[1]", "--as", "ana").out
+
+
 def test_events_are_filtered_and_followed(cli, spawn, blocked):
     found = cli("events", "--flow", "watched", "--node", "fetch", "--state", "ready", "--since", "1h", "--json").lines
     assert [(event["run"], event["type"]) for event in found] == [("r", "ready"), ("r", "retry")]

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from datetime import datetime
 from itertools import groupby
 from textwrap import indent
+from typing import TYPE_CHECKING
 
 from callsheet.cli.session import Session
 from callsheet.cli.terminal import columns, counted, one_line
@@ -16,8 +17,20 @@ from callsheet.core.states import FAILED, SUCCEEDED
 from callsheet.engine.views import EventView, LogView, RunView, TaskDetail, Waiting
 from callsheet.flow.values import Json, JsonObject
 
+if TYPE_CHECKING:
+    from callsheet.engine.handle import RunHandle
+
 MOST_LISTED = 10
 MOST_INPUT_LINES = 20
+
+
+async def view_to_tell(session: Session, run: RunHandle) -> RunView:
+    """Words have room for few of a large run's items, so the others are not read."""
+    from callsheet.engine.reading.readers import LARGE_RUN
+
+    if not session.json and (folded := await run.show(folded=True)).seq > LARGE_RUN:
+        return session.localize(folded)
+    return session.localize(await run.show())
 
 
 def heading(view: RunView) -> str:
@@ -36,7 +49,8 @@ def outcome_lines(session: Session, view: RunView) -> Iterator[str]:
         yield from _wait_lines(wait, errors.get(wait.task))
     yield from (f"Note on {note.task or 'the run'}: {one_line(note.text, 300)}" for note in view.notes[:MOST_LISTED])
     yield from (f"Write {note.task}: {note.text}" for note in view.standing[:MOST_LISTED])
-    counts = {"more waiting task": len(view.waiting), "more note": len(view.notes), "more write": len(view.standing)}
+    waits = len(view.waiting) + view.more_waiting
+    counts = {"more waiting task": waits, "more note": len(view.notes), "more write": len(view.standing)}
     for noun, listed in counts.items():
         if listed > MOST_LISTED:
             yield f"--json lists {counted(listed - MOST_LISTED, noun)}."
