@@ -45,14 +45,20 @@ def mapping(name, do, **options):
     each = {"map": "${range(input.n)}", "concurrency": 1_000_000, "do": do} | options
     nodes = {"first": {"call": "work", "with": {"n": 0}}, "m": each | {"after": ["first"]}}
     steps = {"work": work, "refuse": refuse, "tell": tell}
-    return define({"flow": name, "input": {"n": "int"}, "nodes": nodes}, steps=steps)
+    input = {"n": "int"} if "map" not in options else {"n": "int", "rows": "list[str]"}
+    return define({"flow": name, "input": input, "nodes": nodes}, steps=steps)
 
 
+ASK_THEN_READ = {
+    "ok": {"approval": {"show": "${item}", "approvers": ["bo"]}},
+    "then": {"set": "${input.n}", "after": ["ok"]},
+}
 FLOWS = [
     mapping("done", {"call": "work", "with": {"n": "${item}"}}, concurrency=500, min_success=0.9),
     mapping("asking", {"approval": {"show": "${item}", "approvers": [USER], "notify": ["tell"]}}),
     mapping("waiting", {"wait": "go"}),
     mapping("stuck", {"call": "refuse", "on_failure": "human"}),
+    mapping("reading", {"nodes": ASK_THEN_READ}, map="${input.rows}"),
 ]
 
 
@@ -63,6 +69,8 @@ async def fill(engine, tasks):
         await (await engine.start(flow, {"n": n}, id=flow)).wait()
         # The notices stay queued, as behind a channel's rate limit.
         await engine.transact(lambda db: db.query("update notices set due = due + 86400"), write=True)
+    rows = [f"row number {n} of the input" for n in range(tasks // 2)]
+    await (await engine.start("reading", {"n": len(rows), "rows": rows}, id="reading")).wait()
     await engine.people.set_user(USER, roles=["admin", "approver"])
 
 
@@ -83,9 +91,10 @@ async def ms(call):
 
 
 def answers(engine, client):
-    asking, waiting = engine.run("asking"), engine.run("waiting")
+    asking, waiting, reading = map(engine.run, ("asking", "waiting", "reading"))
     return {
         "`approve`": lambda n: asking.approve(f"m[{n}]", user=USER),
+        "`approve` of an item that reads `input`": lambda n: reading.approve(f"m[{n}].ok", user="bo"),
         "`POST approve`": lambda n: client.post("/api/runs/asking/approve", json={"task": f"m[{ANSWERS + n}]"}),
         "`POST nudge`": lambda n: client.post("/api/runs/asking/nudge", json={"task": f"m[{2 * ANSWERS + n}]"}),
         "`signal`": lambda n: waiting.signal("go"),
@@ -119,6 +128,7 @@ async def lists(engine, client, tasks):
         "events of a map's items": events(run="done", node="m[*]"),
         "events of one item": events(run="done", node="m[7]"),
         "events of the first node": events(run="done", node="first"),
+        "events of a few items": events(run="done", node="m[9999*]"),
         "events of a node that has none": events(run="done", node="m.none"),
         "items()": lambda: done.items("m"),
         "items(), last": lambda: done.items("m", offset=tasks - 50),
@@ -151,11 +161,14 @@ async def lists(engine, client, tasks):
         *("api/runs", "api/runs/done/events?limit=1", f"api/runs/done/events?after={middle}"),
         *(f"api/runs/done/items?path=m&offset={deep}", "api/runs/done/task?path=m[7]", "api/runs/asking?folded=true"),
         *("api/inbox", "api/approvals", "api/blocked", "api/audit?run=asking"),
-        *("api/workers", "api/breakers", "api/flows", "console/operations", "console/resolve?run=stuck&task=m[7]"),
+        *("api/workers", "api/breakers", "api/schedules", "api/users", "api/groups", "api/tokens", "api/flows"),
+        *("console/operations", "console/flows", "console/flow?name=done&view=versions", "console/bulk?command=cancel"),
+        *("console/resolve?run=stuck&task=m[7]", "console/signal?run=waiting&task=m[199]"),
         *("console/runs", "console/inbox", f"console/approval?run=asking&task=m[{deep}]"),
         "console/blocked?flow=stuck&reason=human",
         *("console/run?id=done", "console/run?id=asking", "console/run?id=done&view=events"),
         *(f"console/run?id=done&task=m&offset={deep}", f"console/run?id=done&task=m[{deep}]"),
+        f"console/run?id=asking&task=m&state=BLOCKED&offset={deep // 2}",
     ]
     return calls | {f"GET /{address}": lambda address=address: client.get(address) for address in addresses}
 
@@ -194,8 +207,8 @@ async def answer_verdicts(small, large, waits):
         what, figure = f"{name} at {FEW} and {waits:,} open waits", f"{few:.1f} and {many:.1f} ms: {many / few:.2f}x"
         verdicts.append(Verdict(what, figure, f"at most {MOST_RATIO}x", many <= MOST_RATIO * few))
     for engine, _ in (small, large):
-        for run in ("asking", "waiting"):
-            check((await engine.run(run).show(folded=True)).tasks[1].items["SUCCEEDED"], 2 * ANSWERS)
+        for run, answered in (("asking", 2 * ANSWERS), ("waiting", 2 * ANSWERS), ("reading", ANSWERS)):
+            check((await engine.run(run).show(folded=True)).tasks[1].items["SUCCEEDED"], answered)
     return verdicts
 
 

@@ -17,11 +17,12 @@ from bench import pages, plans
 from callsheet.core import paths
 from callsheet.engine.catalog import Catalog
 from callsheet.engine.operations import approvals, bulk
-from callsheet.engine.reading import feed, inspection, readers, timeline
+from callsheet.engine.reading import feed, inspection, readers, stats, timeline
 from callsheet.engine.reading.export import export, export_as_json
 from callsheet.engine.reading.feed_events import event_views
 from callsheet.engine.reading.listing import cursor_at
 from callsheet.executors.threads import Threads
+from callsheet.store.feed import FeedStore
 from callsheet.store.notices import NoticeStore
 from callsheet.store.pool import SIZE
 from callsheet.store.runs import RunStore
@@ -29,16 +30,17 @@ from tests.server.rig import served
 from tests.simulation.seeds import scratch_database, simulate
 from tests.support.flows import Clock, call, flow, safe, scripted
 
-SEEDS = 25
+SEEDS = (*range(24), 94)  # the last has late results
 STATES = ("READY", "RUNNING", "BLOCKED", "SUCCEEDED", "FAILED", "SKIPPED", "CANCELLED", "CREATED")
 
 
 def test_pages_of_simulated_runs_are_parts_of_the_whole(monkeypatch):
     """Those runs are retried, forked, sent back, resolved and crashed."""
     monkeypatch.setattr(feed, "FEW_EVENTS", 0)
+    monkeypatch.setattr("callsheet.core.kinds.map._LONG_LIST", 1)
     with scratch_database() as db:
         store, seen = RunStore(db), Counter()
-        for seed in range(SEEDS):
+        for seed in SEEDS:
             simulate(seed, db)
             catalog = Catalog([], cs.Config(), Threads())
             for head in store.newest(flow=None, state=None, trace_id=None, limit=10):
@@ -53,9 +55,9 @@ def _check_events(store, head):
     whole = event_views(store, head, 0)
     for size in (1, 7):
         assert [event for after in range(0, head.seq, size) for event in event_views(store, head, after, size)] == whole
-    filters = [{"state": state} for state in STATES] + [
-        {"node": path or "*"} for path in {event.task for event in whole}
-    ]
+    tasks = {event.task or "*" for event in whole}
+    nodes = tasks | {form for path in tasks for form in (paths.of_any_item(path), feed._INSTANCE.sub("", path))}
+    filters = [{"state": state} for state in STATES] + [{"node": node} for node in nodes]
     for wanted in (cs.EventFilter(run=head.id, **each) for each in filters):
         matching = [event for event in whole if wanted.admits(event.time, event.task, event.target)]
         assert feed.latest(store, wanted, 1000) == matching[-1000:]
@@ -104,6 +106,10 @@ async def _works(engine, n):
         "events": lambda store: event_views(store, inspection.head_of(store, done), n, 5),
         "last events": lambda store: feed.latest(store, cs.EventFilter(run=done), 5),
         "rare events": lambda store: feed.latest(store, cs.EventFilter(run=done, state="FAILED"), 5),
+        "counts": lambda store: inspection.item_counts(store, catalog, asking, "m", None),
+        "folded": lambda store: inspection.run_view(store, catalog, asking, None, 0.0, folded=True),
+        "flows": lambda store: stats.flow_stats(store, catalog, "done", 0.0, 1, nodes=False),
+        "blocked in a flow": lambda store: bulk.find_blocked(store, "stuck", None, None, None, None, 5),
         "items": lambda store: inspection.item_views(store, catalog, done, "m", None, n - 10, 5),
         "succeeded": lambda store: inspection.item_views(store, catalog, done, "m", "SUCCEEDED", n - 10, 5),
         "blocked items": lambda store: inspection.item_views(store, catalog, asking, "m", "BLOCKED", 0, 5),
@@ -125,6 +131,21 @@ async def test_a_page_costs_no_more_in_a_larger_run(db, monkeypatch):
     async with cs.Engine(db, flows=pages.FLOWS) as engine:
         small, large = await _works(engine, 100), await _works(engine, 600)
     assert {name: (small[name], work) for name, work in large.items() if work > 1.5 * small[name] + 60} == {}
+
+
+async def test_only_the_lifetimes_of_a_nodes_tasks_are_searched_for_its_events(db, monkeypatch):
+    monkeypatch.setattr(feed, "FEW_EVENTS", 0)
+    rare = call(safe("rare"), "${item}")
+    body = {"branch": [{"when": "${item in [3, 150]}", "do": rare}, {"do": call(safe("usual"), "${item}")}]}
+    async with cs.Engine(db) as engine:
+        run = await engine.start(flow(m={"map": "${range(200)}", "concurrency": 4, "do": body}))
+        await run.result()
+        whole = await run.events()
+        for node, tasks in (("m.none", ()), ("m[*][0]", ("m[3][0]", "m[150][0]"))):
+            with patch.object(FeedStore, "_backwards", autospec=True, side_effect=FeedStore._backwards) as searches:
+                found = await engine.events(cs.EventFilter(node=node))
+            assert found == [event for event in whole if event.task in tasks] and len(found) == 3 * len(tasks)
+            assert sum(call.args[3] - call.args[2] for call in searches.call_args_list) < len(whole) / 10
 
 
 async def test_the_inbox_has_the_oldest_in_which_it_is_ones_turn(db):
@@ -222,8 +243,7 @@ async def test_small_reads_go_on_while_every_long_one_is_held(db, monkeypatch):
             assert len(await large.events(limit=2)) == len(await engine.runs()) == 2
         finally:
             release.set()
-        assert max(await exports) <= readers.SWITCH_SECONDS
-    assert sys.getswitchinterval() == interval
+        assert set(await exports) == {interval}  # the process is the application's
 
 
 async def test_a_mistyped_path_does_not_load_a_large_run(sqlite_url, monkeypatch):

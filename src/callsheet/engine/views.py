@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, fields
 from datetime import UTC, datetime
-from functools import cache
+from functools import cache, lru_cache
 
 from callsheet.core.run import RunHead
 from callsheet.flow.values import Json, JsonObject
@@ -29,9 +29,14 @@ def _names(view: type) -> list[tuple[str, str]]:
     return [(field.name, _JSON_NAMES.get(field.name, field.name)) for field in fields(view)]
 
 
+@lru_cache(64)  # the events of a commit share their time
+def _in_utc(time: float) -> str:
+    return datetime.fromtimestamp(min(time, 2.5e11), UTC).isoformat(timespec="milliseconds")
+
+
 def _to_json(name: str, value: object) -> Json:
     if name in _TIMES and isinstance(value, float | int):
-        return datetime.fromtimestamp(min(value, 2.5e11), UTC).isoformat(timespec="milliseconds")
+        return _in_utc(value)
     if isinstance(value, View):
         return value.to_json()
     if isinstance(value, list) and value and isinstance(value[0], View):

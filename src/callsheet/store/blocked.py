@@ -8,8 +8,14 @@ from pydantic_core import from_json
 
 from callsheet.core.run import TaskRow
 from callsheet.store.dialect import Dialect, Row
+from callsheet.store.feed import like
 
-_OF_FLOW = "run in (select id from runs where state in ('RUNNING', 'BLOCKED') and state <> 'SUCCEEDED' and flow = ?)"
+_RUNS = "from runs where state in ('RUNNING', 'BLOCKED') and state <> 'SUCCEEDED' and flow = ?"
+# Not a join, after which PostgreSQL would sort all of the runs' tasks to find the first.
+_OF_FLOW = (
+    f"run between (select min(id || '') {_RUNS}) and (select max(id || '') {_RUNS}) "
+    f"and (run in (select id {_RUNS})) is true"
+)
 
 
 class BlockedStore:
@@ -26,9 +32,8 @@ class BlockedStore:
         limit: int,
     ) -> list[Row]:
         """Run, flow, path, reason and attempts of each. A `*` in `pattern` is any text, and case may be ignored."""
-        like = pattern and pattern.replace("!", "!!").replace("%", "!%").replace("_", "!_").replace("*", "%")
-        given = {_OF_FLOW: flow, "run = ?": run, "path like ? escape '!'": like}
-        tests: dict[str, Row] = {test: (value,) for test, value in given.items() if value is not None}
+        given = {_OF_FLOW: flow, "run = ?": run, "path like ? escape '!'": pattern and like(pattern.split("*"))}
+        tests: dict[str, Row] = {test: (value,) * test.count("?") for test, value in given.items() if value is not None}
         ranges: list[dict[str, Row]] = [{}]
         if after is not None:  # in three, since SQLite seeks no row value that holds an expression
             last_run, path = after

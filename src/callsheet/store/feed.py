@@ -12,6 +12,9 @@ from callsheet.core.states import BLOCKED, CANCELLED, CREATED, FAILED, SKIPPED
 from callsheet.store.dialect import Dialect, Row
 
 LARGEST_PAGE = 128  # rows
+PAGE_FORWARDS = 8  # rows. PostgreSQL's driver keeps the GIL while it decodes them
+FEW_TASKS = 2000
+STRETCHES = 128  # the most into which a search is cut
 MOST_WORDS = 4  # to search for at once. More are as soon found by parsing every row
 HALTS: dict[str | None, int] = {BLOCKED: 1, FAILED: 2, CANCELLED: 4, SKIPPED: 8, CREATED: 16}  # stored
 
@@ -22,6 +25,11 @@ def halts_in(entries: Sequence[Entry]) -> int | None:
         if entry[7] in HALTS:
             bits |= HALTS[entry[7]]
     return bits or None
+
+
+def like(pieces: Sequence[str]) -> str:
+    """With any text between them, for `like ? escape '!'`."""
+    return "%".join(piece.replace("!", "!!").replace("%", "!%").replace("_", "!_") for piece in pieces)
 
 
 def word_for(path: str) -> bytes:
@@ -66,13 +74,13 @@ class FeedStore:
                 yield run, entry
 
     def last_mentioning(
-        self, run: str, last: int, words: Sequence[bytes], state: str | None, period: tuple[float, float]
+        self, run: str, first: int, last: int, words: Sequence[bytes], state: str | None, period: tuple[float, float]
     ) -> Iterator[Entry]:
-        """Likewise for one run, from event `last` towards the first, and read only as far as they are taken."""
+        """Likewise for one run, from event `last` back to `first`, and read only as far as they are taken."""
         needed = [*words, state.encode()] if state else words
-        rows = self._backwards(run, 1, last, lambda: self._matching(words, state, period))
+        rows = self._backwards(run, first, last, lambda: self._matching(words, state, period))
         for entries in rows:
-            yield from (entry for entry in _holding(entries, needed) if entry[0] <= last)
+            yield from (entry for entry in _holding(entries, needed) if first <= entry[0] <= last)
 
     def backwards(self, run: str, last: int, tasks: Collection[str], first: int = 1) -> Iterator[Entry]:
         """The tasks' events, from `last` towards the first. The caller may drop from `tasks` as it goes."""
@@ -82,7 +90,7 @@ class FeedStore:
 
     def forwards(self, run: str) -> Iterator[Entry]:
         sql, above = "select seq, entries from events where run = ? and seq > ? order by seq limit ?", 0
-        while rows := self.db.query(sql, run, above, LARGEST_PAGE):
+        while rows := self.db.query(sql, run, above, PAGE_FORWARDS):
             for _, entries in rows:
                 yield from from_json(entries)
             above = rows[-1][0]
@@ -107,12 +115,37 @@ class FeedStore:
             times |= {seq: from_json(bytes(raw[seq - last - 1]))[1] for seq in map(int, wanted.split())}
         return times
 
+    def periods(self, run: str, seqs: Collection[int]) -> dict[int, tuple[float, float]]:
+        """For each event, the time at which the row before its own ends, and its own. Their entries are not read."""
+        time = "(select time from events where run = ? and seq {} cast(value as bigint) order by seq {} limit 1)".format
+        sql = f"select value, {time('<', 'desc')}, {time('>=', 'asc')} from {self.db.each}"
+        rows = self.db.query_by_key(sql, run, run, self.db.listed([str(seq) for seq in seqs]))
+        return {int(seq): (before or 0.0, own) for seq, before, own in rows}
+
     def has_task(self, run: str, task: str) -> bool:
         return bool(self.db.query("select 1 from tasks where run = ? and path = ?", run, task))
 
     def has_items(self, run: str, task: str) -> bool:
         sql = "select 1 from tasks where run = ? and path >= ? and path < ? limit 1"
         return bool(self.db.query(sql, run, f"{task}[", f"{task}\\"))
+
+    def lifetimes(self, run: str, pieces: Sequence[str], last: int) -> list[tuple[int, int]]:
+        """Stretches of the log up to event `last`, latest first, that hold the events of the tasks whose paths begin
+        with the first of `pieces` and hold the others. Many tasks are taken to be all over it.
+        """
+        matching = "select path from tasks where run = ? and path >= ? and path < ? and path like ? escape '!' limit ?"
+        rows = self.db.query(matching, run, pieces[0], f"{pieces[0]}\U0010ffff", f"{like(pieces)}%", FEW_TASKS + 1)
+        if len(rows) > FEW_TASKS:
+            return [(1, last)]
+        seqs = "select coalesce(first_seq, 1) || ' ' || coalesce(last_seq, 0) from tasks where run = ? and path = value"
+        rows = self.db.query_by_key(f"select ({seqs}) from {self.db.each}", run, self.db.listed([it[0] for it in rows]))
+        found: list[tuple[int, int]] = []
+        for start, end in sorted((int(start), int(end) or last) for (both,) in rows for start, end in [both.split()]):
+            if found and start <= found[-1][1] + last // STRETCHES:
+                found[-1] = found[-1][0], max(end, found[-1][1])
+            else:
+                found.append((start, end))
+        return [(start, min(end, last)) for start, end in reversed(found)]
 
     def _backwards(self, run: str, first: int, last: int, wanted: Callable[[], tuple[str, Row]]) -> Iterator[bytes]:
         ((top,),) = self.db.query("select min(seq) from events where run = ? and seq >= ?", run, last)

@@ -33,16 +33,17 @@ class StatsStore:
         )
         return self.db.query(sql, flow, since, limit)
 
-    def tasks_of(self, runs: Collection[str]) -> list[Row]:
+    def tasks_of(self, runs: Collection[str], *, only_roots: bool) -> list[Row]:
         """Run, path, state and unparsed facts."""
         sql = f"select run, path, state, facts from tasks where run {self.db.among}"
-        return self.db.query(sql, self.db.listed(runs))
+        return self.db.query(f"{sql} and path = ''" if only_roots else sql, self.db.listed(runs))
 
     def open_tasks(self) -> list[Row]:
         """Flow, the run's state if the task is its root, state, reason and count. It reads only unfinished tasks."""
         return self.db.query(
-            "select flow, run_state, state, reason, count(*) from ("
-            "select (select flow from runs where id = run) as flow, state, reason, "
-            "case when path = '' then (select runs.state from runs where id = run) end as run_state "
-            f"from tasks where {IS_OPEN}) as unfinished group by flow, run_state, state, reason"
+            "select (select flow from runs where id = run), "
+            "case when is_root then (select runs.state from runs where id = run) end, "
+            "state, reason, cast(sum(tasks) as integer) from ("
+            f"select run, path = '' as is_root, state, reason, count(*) as tasks from tasks where {IS_OPEN} "
+            "group by 1, 2, 3, 4) as of_runs group by 1, 2, 3, 4"
         )

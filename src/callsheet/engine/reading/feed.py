@@ -10,7 +10,7 @@ import time
 from collections.abc import AsyncGenerator, Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
-from itertools import islice
+from itertools import chain, islice
 from typing import TYPE_CHECKING
 
 from pydantic_core import to_json
@@ -68,12 +68,16 @@ class EventFilter:
         return -math.inf if self.since is None else self.since, math.inf if self.until is None else self.until
 
     @cached_property
-    def words(self) -> list[bytes]:
-        """Text that the stored form of every matching event holds."""
+    def pieces(self) -> list[str]:
+        """Every matching path begins with the first, and holds the others in this order."""
         node = self.node or ""
         # Only a name without indexes can match a path that has more than it says.
-        words = re.split(r"\*+", node) if _INSTANCE.search(node) else re.findall(r"\w+", node)
-        return [to_json(word)[1:-1] for word in words if word]
+        return re.split(r"\*+" if "[" in node or ":" in node else r"\*+|(?=[./])", node)
+
+    @cached_property
+    def words(self) -> list[bytes]:
+        """Text that the stored form of every matching event holds, the longest and so the rarest first."""
+        return [to_json(piece)[1:-1] for piece in sorted(self.pieces, key=len, reverse=True) if piece]
 
     @cached_property
     def _pattern(self) -> re.Pattern[str]:
@@ -116,15 +120,18 @@ def latest(store: RunStore, wanted: EventFilter, limit: int) -> list[EventView]:
 def _newest_first(
     feed: FeedStore, run: str, last: int, wanted: EventFilter, period: tuple[float, float]
 ) -> Iterator[Entry]:
-    """Where `node` can mean only one task, no more of the log is searched than that task's lifetime."""
-    node = wanted.node or "*"
-    if _INSTANCE.search(node):
-        is_one_task = "*" not in node
-    else:  # it also stands for paths that have indexes
-        is_one_task = "/" not in node and feed.has_task(run, node) and not feed.has_items(run, node)
-    if is_one_task:
-        return filter(wanted.admits_entry, feed.of_task(run, node, last))
-    return filter(wanted.admits_entry, feed.last_mentioning(run, last, wanted.words, wanted.state, period))
+    """Of a `node`, no more of the log is searched than the lifetimes of the tasks that it may stand for."""
+    if wanted.node is not None and _is_one_task(feed, run, wanted.node):
+        return filter(wanted.admits_entry, feed.of_task(run, wanted.node, last))
+    stretches = [(1, last)] if wanted.node is None else feed.lifetimes(run, wanted.pieces, last)
+    found = (feed.last_mentioning(run, *stretch, wanted.words, wanted.state, period) for stretch in stretches)
+    return filter(wanted.admits_entry, chain.from_iterable(found))
+
+
+def _is_one_task(feed: FeedStore, run: str, node: str) -> bool:
+    if "*" in node or _INSTANCE.search(node):
+        return "*" not in node
+    return "/" not in node and feed.has_task(run, node) and not feed.has_items(run, node)  # or it stands for those too
 
 
 async def follow(engine: Engine, wanted: EventFilter, last: int, after: int | None) -> AsyncGenerator[list[EventView]]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache, partial
 from itertools import chain, groupby
 from operator import itemgetter
 
@@ -53,6 +54,7 @@ def every_view(store: RunStore, head: RunHead) -> Iterator[EventView]:
 def _views(
     head: RunHead, events: Iterable[Entry], rounds: dict[str, int], started: dict[str, float]
 ) -> Iterator[EventView]:
+    span_of = lru_cache(256)(partial(span_id, head.span_id))
     for seq, time, path, round_, kind, type, source, target, actor, facts in events:
         rounds[path] = round_
         if type == "start" and ("ticket" in facts or path not in started):
@@ -62,16 +64,27 @@ def _views(
             took = round(1000 * (time - started[path]), 3)
         if target == CREATED:
             started.pop(path, None)
-        span = span_id(head.span_id, path, round_)
-        above = parent_span_id(head, path, round_, rounds.get(paths.parent(path), 1))
+        span, parent = span_of(path, round_), paths.parent(path)
+        above = span_of(parent, rounds.get(parent, 1)) if path else parent_span_id(head, path, round_, 1)
         place = (head.id, head.flow, seq, time, head.trace_id, span, above)
         yield EventView(*place, path, round_, kind, type, source, target, took, actor, facts)
 
 
 def _last_starts(store: RunStore, run: str, stored: Mapping[str, JsonObject]) -> dict[str, tuple[int, float]]:
     """For each task whose last attempt may not be its first, the seq and time at which that began."""
-    tickets = {path: it["ticket"] for path, it in stored.items() if it.get("ticket") and may_have_restarted(it)}
-    times = FeedStore(store.db).times(run, set(tickets.values())) if tickets else {}
+    restarted = {path: it for path, it in stored.items() if it.get("ticket") and may_have_restarted(it)}
+    # A late result of a silent attempt puts that one's ticket back.
+    tickets = {path: it["ticket"] for path, it in restarted.items() if "silent" not in it}
+    if not tickets:
+        return {}
+    feed, times = FeedStore(store.db), {}
+    periods = feed.periods(run, tickets.values())
+    for path, ticket in tickets.items():
+        before, own = periods[ticket]
+        if before < (started := stored[path].get("started", 0.0)) or started == own:  # so it was the first after all
+            times[ticket] = started
+    if restarts := periods.keys() - times.keys():
+        times |= feed.times(run, restarts)
     return {path: (ticket, times[ticket]) for path, ticket in tickets.items()}
 
 

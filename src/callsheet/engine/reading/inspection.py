@@ -18,6 +18,7 @@ from callsheet.core.task import Task
 from callsheet.engine.catalog import Catalog
 from callsheet.engine.for_steps.artifacts import artifacts_of_task
 from callsheet.engine.for_steps.logs import logs_of
+from callsheet.engine.giving_way import paced
 from callsheet.engine.reading import reasons
 from callsheet.engine.reading.feed import EventFilter
 from callsheet.engine.reading.folding import Folding
@@ -27,14 +28,14 @@ from callsheet.engine.reading.timeline import attempts_of
 from callsheet.engine.scheduling.presence import LEASE
 from callsheet.engine.views import Note, RunView, TaskDetail, TaskView, Usage
 from callsheet.errors import NotFound, Refused, did_you_mean
-from callsheet.flow.nodes import Agent, Block, Call, Node
+from callsheet.flow.nodes import Agent, Block, Call, Map, Node
 from callsheet.flow.teams import Team
 from callsheet.flow.template import ExpressionError
 from callsheet.flow.values import JsonObject, Violation
 from callsheet.store.artifacts import ArtifactStore
 from callsheet.store.blocked import BlockedStore
 from callsheet.store.fleet import FleetStore
-from callsheet.store.items import ItemStore
+from callsheet.store.items import ItemStore, is_one_task
 from callsheet.store.limits import GateStore
 from callsheet.store.logs import LogStore
 from callsheet.store.overdue_slots import OverdueSlots
@@ -59,13 +60,14 @@ def run_view(
     store: RunStore, catalog: Catalog, id: str, at: int | None, now: float, *, folded: bool = False
 ) -> RunView:
     folding = Folding() if folded else None
-    run, awaited = (load(store, catalog, id, at), 0) if not folded or at is not None else _awake(store, catalog, id)
+    is_whole = not folded or at is not None
+    run = load(store, catalog, id, at) if is_whole else _awake(store, catalog, id)
     if folding is not None:
         folding.load(run, _counting(store, run, at), run.root)
     head, root = run.head, run.root
     state = BLOCKED if head.parked is not None else run.state if root.started else RUNNING
-    more_waiting = awaited and awaited - sum(task.reason in dormancy.AWAITED for task in run.blocked.values())
-    tasks = list(_in_tree_order(run, root, folding))
+    more_waiting = 0 if is_whole else _unread_waits(store, run)
+    tasks = list(paced(_in_tree_order(run, root, folding)))
     _read_ahead(run, store, (*tasks, *run.blocked.values(), *run.ready.values()))
     if at is not None:
         run.outputs(tasks)
@@ -94,7 +96,7 @@ def run_view(
         standing=_standing(run if folding is None else load(store, catalog, id, at)) if has_stopped else [],
         waiting=waits,
         usage=Usage(**spent),
-        tasks=[_task_view(run, task, with_output=at is not None, folding=folding) for task in tasks],
+        tasks=[_task_view(run, task, with_output=at is not None, folding=folding) for task in paced(tasks)],
         more_waiting=more_waiting,
     )
 
@@ -111,13 +113,24 @@ def _may_leave_writes(state: str, flow: Node) -> bool:
     return state in (FAILED, CANCELLED) and bool(writes.possible(flow))
 
 
-def _awake(store: RunStore, catalog: Catalog, id: str) -> tuple[Run, int]:
-    """The run with only the first of its dormant waits, and how many of its tasks wait for such reasons."""
+def _awake(store: RunStore, catalog: Catalog, id: str) -> Run:
+    """The run with only the first of its dormant waits."""
     head, blocked = head_of(store, id), BlockedStore(store.db)
     rows = {row[0]: row for row in store.open_tasks([id], with_dormant=False)[id]}
     rows |= {row[0]: row for row in blocked.first_of_run(id, dormancy.AWAITED, MOST_WAITS)}
-    run = Run(head, catalog.version(head.flow_hash, store).root, store, list(rows.values()))
-    return run, blocked.count_of_run(id, dormancy.AWAITED)
+    return Run(head, catalog.version(head.flow_hash, store).root, store, list(rows.values()))
+
+
+def _unread_waits(store: RunStore, run: Run) -> int:
+    """Where each item is one task, they are the open items that are not in memory, and need no counting."""
+    tasks = [run.root]
+    for task in tasks:
+        tasks += task.open.values()
+    maps = [(task, task.node) for task in tasks if isinstance(task.node, Map) and task.ongoing]
+    if all(is_one_task(node.do) for _, node in maps):
+        return sum(task.ongoing - sum(isinstance(key, int) for key in task.open) for task, _ in maps)
+    read = sum(task.reason in dormancy.AWAITED for task in run.blocked.values())
+    return BlockedStore(store.db).count_of_run(run.id, dormancy.AWAITED) - read
 
 
 def task_detail(store: RunStore, catalog: Catalog, id: str, path: str, at: int | None) -> TaskDetail:

@@ -13,6 +13,7 @@ from callsheet.core.attempts import add_usage
 from callsheet.core.run import RunHead
 from callsheet.core.states import CREATED, FAILED, SKIPPED, SUCCEEDED
 from callsheet.engine.catalog import Catalog
+from callsheet.engine.giving_way import paced
 from callsheet.engine.reading.node_names import node_at
 from callsheet.engine.views import Usage, View
 from callsheet.flow.nodes import Node
@@ -87,9 +88,12 @@ class _Tally:
 
 
 def flow_stats(
-    store: RunStore, catalog: Catalog, flow: str | None, since: float, sample: int | None
+    store: RunStore, catalog: Catalog, flow: str | None, since: float, sample: int | None, *, nodes: bool = True
 ) -> list[FlowStats]:
-    """With no `sample`, it takes SAMPLE runs of each flow, and fewer where they are large."""
+    """With no `sample`, it takes SAMPLE runs of each flow, and fewer where they are large.
+
+    Without `nodes` it reads one row of each run, and leaves out retries and usage too.
+    """
     counting = StatsStore(store.db)
     states: dict[str, dict[str, int]] = defaultdict(dict)
     for name, state, count in counting.run_counts(flow, since):
@@ -99,13 +103,13 @@ def flow_stats(
         newest = counting.newest_runs(name, since, sample or SAMPLE)
         if sample is None:
             newest = _within(newest, MOST_EVENTS // len(states))
-        found.append(_summarize(store, catalog, name, states[name], newest))
+        found.append(_summarize(store, catalog, name, states[name], newest, nodes=nodes))
     return found
 
 
 def run_stats(store: RunStore, catalog: Catalog, head: RunHead) -> FlowStats:
     row = (head.id, head.flow_hash, head.seq, head.created)
-    return _summarize(store, catalog, head.flow, {head.state: 1}, [row])
+    return _summarize(store, catalog, head.flow, {head.state: 1}, [row], nodes=True)
 
 
 def _within(runs: list[Row], events: int) -> list[Row]:
@@ -116,10 +120,12 @@ def _within(runs: list[Row], events: int) -> list[Row]:
     return runs
 
 
-def _summarize(store: RunStore, catalog: Catalog, flow: str, states: dict[str, int], runs: list[Row]) -> FlowStats:
+def _summarize(
+    store: RunStore, catalog: Catalog, flow: str, states: dict[str, int], runs: list[Row], *, nodes: bool
+) -> FlowStats:
     known = {id: (catalog.version(version, store).root, created) for id, version, _, created in runs}
     tallies: dict[str, _Tally] = {}
-    for run, path, state, facts in StatsStore(store.db).tasks_of(known):
+    for run, path, state, facts in paced(StatsStore(store.db).tasks_of(known, only_roots=not nodes)):
         if state != CREATED or "usage" in facts:
             root, created = known[run]
             name, node = node_at(root, path)

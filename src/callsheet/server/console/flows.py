@@ -100,8 +100,10 @@ async def start(request: Request, who: Operator, flow: str) -> Response:
 
 
 async def _stats(engine: Engine, flow: str | None, period: Period) -> dict[str, FlowStats]:
+    """Only one flow's have its nodes."""
     since = Filters(period=period).since(engine) or 0.0
-    found = await engine.read_at_length(lambda store: flow_stats(store, engine.catalog, flow, since, None))
+    read = engine.read if flow is None else engine.read_at_length
+    found = await read(lambda store: flow_stats(store, engine.catalog, flow, since, None, nodes=flow is not None))
     return {each.flow: each for each in found}
 
 

@@ -10,15 +10,15 @@ from typing import TypeVar
 
 from callsheet.core import paths
 from callsheet.core.run import Run
-from callsheet.core.scope import map_memo
+from callsheet.core.scope import evaluate
 from callsheet.engine.engine import Engine
 from callsheet.engine.reading import inspection
 from callsheet.engine.views import RunView, TaskDetail, TaskView
 from callsheet.errors import NotFound
 from callsheet.flow.nodes import FlowBlock, Loop, Map
 from callsheet.flow.teams import Team
-from callsheet.flow.template import ExpressionError
-from callsheet.flow.values import Json, Violation
+from callsheet.flow.template import ExpressionError, Template
+from callsheet.flow.values import Violation
 from callsheet.server.console.tally import node_of
 from callsheet.server.console.values import brief
 from callsheet.store.runs import RunStore
@@ -78,8 +78,9 @@ def _subjects(
     store: RunStore, flow: FlowBlock, node: Map, id: str, path: str, children: list[TaskView]
 ) -> dict[str, str]:
     run = Run(store.heads([id])[id], flow, store, store.tasks(id, [""]))
-    items: list[Json] = []
-    with suppress(ExpressionError, Violation):  # the map's own error says why
-        items = map_memo(run, run.at(path), node).items
-    keys = {child.path: paths.split(child.path)[-1] for child in children}
-    return {path: brief(items[key], 80) for path, key in keys.items() if isinstance(key, int) and key < len(items)}
+    item, subjects = Template(f"${{{node.alias}}}"), {}
+    with suppress(ExpressionError, Violation, IndexError):  # the map's own error says why, or its list is now shorter
+        for task in run.children(run.at(path), [paths.split(child.path)[-1] for child in children]):
+            if isinstance(task.key, int):
+                subjects[task.path] = brief(evaluate(run, task, item), 80)
+    return subjects
