@@ -69,10 +69,10 @@ def soon(run):
 
 
 async def test_other_runs_go_on(db, slow):
-    async with cs.Engine(db) as engine:
+    async with cs.Engine(db, flows=[slow.outer]) as engine:
         run = await asyncio.wait_for(slow.start(engine), 30)
         assert await soon(await engine.start(slow.outer, {"name": "ann"})) == "ANN"
-        assert states(await run.show())["inner"] == "READY"
+        assert states(view := await run.show())["inner"] == "READY" and view.status == "Validating the input of inner."
         slow.opened.set()
         assert await soon(run) == "SLOW"
         await assert_log_gives_snapshot(run)

@@ -114,6 +114,8 @@ def status(run: Run, state: str, waits: Sequence[Waiting], unlisted: int, worker
         return f"{prefix}{gated[0].task} {gated[0].text}."
     asleep = {wait.task for wait in waits}
     if state != BLOCKED and (queued := [path for path in run.ready if path not in asleep]):
+        if run.head.owner is not None and not any(it.is_work or it.wake_at is not None for it in run.ready.values()):
+            return f"{prefix}Validating the input of {_some(queued)}."
         return f"{prefix}Waiting for a worker or a limit to admit {_some(queued)}."
     more = f" (and {others} more)" if (others := len(waits) - 1 + unlisted) > 0 else ""
     return f"{prefix}{waits[0].task or 'The run'} {waits[0].text}{more}." if waits else f"{prefix}Running."
