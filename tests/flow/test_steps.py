@@ -155,16 +155,11 @@ def test_an_undeclared_or_missing_input_is_named():
         passing(int).parse_inputs(b"{}")
 
 
-@pytest.mark.parametrize("result", [{"name": "a", "secret": "s"}, dict(SecretScore(name="a", secret="s"))])
+@pytest.mark.parametrize("result", [{"name": "a", "secret": "s"}, SecretScore(name="a", secret="s")])
 def test_only_declared_fields_are_kept(result):
     kept = {"name": "a", "points": 0, "weight": None}
     assert json.loads(passing(Score).dump_output(result)) == kept
     assert json.loads(passing(list[Score | int]).dump_output([result])) == [kept]
-
-
-def test_a_subclass_that_only_adds_fields_is_refused():
-    with pytest.raises(Violation, match="is a SecretScore, which would come back as a Score"):
-        passing(list[Score]).dump_output([SecretScore(name="a", secret="s")])
 
 
 def test_a_dict_assigned_in_place_of_a_model_is_trimmed():

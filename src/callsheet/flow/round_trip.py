@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import inspect
 from collections import deque
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -31,10 +32,10 @@ def refuse_losses(given: Any, back: Any, name: str, *, exact: bool = False) -> N
                 "Remove the serializer, and format or mask the value in the step that shows it"
             )
     if is_record(back):
-        if type(given) is not type(back) and not _is_generic_of(type(given), type(back)):
+        if type(given) is not type(back) and not _is_trimmed(type(given), type(back)):
             was, now = type(given).__name__, type(back).__name__
-            naming = f", or name {was} in the type, as in {now} | {was}" if isinstance(given, type(back)) else ""
-            raise Violation(f"{name} is a {was}, which would come back as a {now}. Return a {now}{naming}")
+            fix = f"Name {was} in the type, as in {now} | {was}" if isinstance(given, type(back)) else f"Return a {now}"
+            raise Violation(f"{name} is a {was}, which would come back as a {now}. {fix}")
         _refuse_private_state(given, back, name)
         declared = getattr(back, "__pydantic_fields__", {})
         stored = (key for key in _fields(type(back)) if not getattr(declared.get(key), "exclude", False))
@@ -53,21 +54,21 @@ def refuse_losses(given: Any, back: Any, name: str, *, exact: bool = False) -> N
             refuse_losses(item, read, path, exact=exact)
 
 
-def unfaithful_fields(value: Any, back: Any, field: tuple[str, Any] | None = None) -> Iterator[tuple[str, Any]]:
-    """The name and value of each innermost field in which something has come back with another value or class."""
+def unfaithful_fields(value: Any, back: Any, field: str = "") -> Iterator[tuple[str, Any]]:
+    """The innermost fields that have come back with another value or class, each with the part that has."""
     if type(value) is not type(back) and not isinstance(value, int | float):
-        yield field or ("", value)
+        yield field, value
     elif is_record(value):
         for name in _fields(type(value)):
-            yield from unfaithful_fields(part := getattr(value, name, None), getattr(back, name, None), (name, part))
+            yield from unfaithful_fields(getattr(value, name, None), getattr(back, name, None), name)
     elif isinstance(value, Mapping) and value.keys() == back.keys():
         for key, item in value.items():
-            yield from unfaithful_fields(item, back[key], field or (key, item))
+            yield from unfaithful_fields(item, back[key], field or key)
     elif isinstance(value, list | tuple | deque) and len(value) == len(back):
         for item, read in zip(value, back, strict=True):
             yield from unfaithful_fields(item, read, field)
     elif not is_equal(value, back):
-        yield field or ("", value)
+        yield field, value
 
 
 def _refuse_private_state(given: Any, back: Any, name: str) -> None:
@@ -83,6 +84,17 @@ def _fields(cls: Any) -> list[str]:
     return list(cls.model_fields) if issubclass(cls, BaseModel) else [field.name for field in dataclasses.fields(cls)]
 
 
-def _is_generic_of(given: type, declared: type) -> bool:
-    """As Page[int] is of Page."""
-    return getattr(given, "__pydantic_generic_metadata__", {}).get("origin") is declared
+def _is_trimmed(given: type, declared: type) -> bool:
+    """A subclass that only adds fields is cut down to the declared ones. Any other matters for its class."""
+    if not issubclass(given, declared):
+        return False
+    if getattr(given, "__pydantic_generic_metadata__", {}).get("origin") is declared:
+        return True
+    own = [each for each in given.__mro__ if each not in declared.__mro__]
+    overrides = (
+        not name.startswith("_") and hasattr(declared, name) and (inspect.isroutine(it) or isinstance(it, property))
+        for each in own
+        for name, it in vars(each).items()
+        if name != "model_post_init"
+    )
+    return len(_fields(given)) > len(_fields(declared)) and not any(overrides)
