@@ -117,10 +117,11 @@ class Holdings:
 
     def _adopt(self, batch: Batch, run: Run) -> None:
         batch.runs[run.id] = run
-        if self._takes(run.head, batch):
+        if is_taken := self._takes(run.head, batch):
             batch.mine.add(run.id)
-            if run.live:
-                self.attempts.recover(batch, run, self.worker, self._is_idempotent)
+        # Another owner waits for this worker's attempts, and only this one knows whether they were launched.
+        if run.live and (is_taken or any(task.worker == self.worker for task in run.live.values())):
+            self.attempts.recover(batch, run, self.worker, self._is_idempotent)
 
     def _takes(self, head: RunHead, batch: Batch) -> bool:
         if head.owner is not None and (head.owner == self.worker or head.id not in self.wanted):
