@@ -80,6 +80,26 @@ async def test_steps_whose_children_get_ctrl_c_too_are_left_as_by_a_kill(project
         assert (await engine.run("safe").settled()).state == "SUCCEEDED"  # though it has no retry
 
 
+@pytest.mark.parametrize(
+    ("leaving_by", "error", "state"),
+    [
+        (asyncio.CancelledError, OSError("its child died"), "BLOCKED"),
+        (asyncio.CancelledError, cs.Permanent("declined"), "FAILED"),
+        (LookupError, OSError("no such file"), "FAILED"),
+    ],
+)
+async def test_only_an_interrupt_of_an_application_excuses_what_a_step_raises(sqlite_url, leaving_by, error, state):
+    paying = Gate(error)
+    with suppress(leaving_by):
+        async with cs.Engine(sqlite_url) as engine:
+            await engine.start(flow(a=call(scripted("pay", paying))), id="a")
+            await paying.reached()
+            paying.open()
+            raise leaving_by
+    async with cs.Engine(sqlite_url, worker=False) as client:
+        assert (await client.run("a").show()).state == state
+
+
 async def test_a_worker_ends_though_a_step_holds_the_gil_when_the_signal_comes(project):
     hurried = "from callsheet.cli import stopping; stopping.LEAVING_SECONDS = stopping.LAST_RESORT_SECONDS = 0.01\n"
     async with project.client() as client:

@@ -149,10 +149,12 @@ class Runtime:
             self._scheduler, self._resources = scheduler, stack.pop_all()
         return self
 
-    async def __aexit__(self, *_: object) -> None:
+    async def __aexit__(self, kind: type[BaseException] | None = None, *_: object) -> None:
         if self._pid != os.getpid():  # a forked child on its way out: the engine is its parent's to stop
             return
         scheduler, task = self.scheduler, asyncio.current_task()
+        if kind in (asyncio.CancelledError, KeyboardInterrupt):  # how Ctrl-C reaches an application's engine
+            scheduler.runner.is_signalled = lambda: True
         try:
             # Two interrupts in quick succession reach the task as one.
             await self._stop(scheduler, 0.0 if task and task.cancelling() > 1 else self.grace)
