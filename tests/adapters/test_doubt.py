@@ -222,7 +222,7 @@ async def test_an_agent_that_only_reads_tells_its_model(framework, adapting, ser
     assert (view.state, len(server.requests)) == ("SUCCEEDED", 2)
 
 
-@each_framework
+@pytest.mark.parametrize("framework", ["pydantic", "openai"])
 @pytest.mark.parametrize("writes", [True, None])
 async def test_an_idempotent_write_is_repeated_under_the_same_request_id(framework, writes, server, shop, sqlite_url):
     async def pay(amount: int) -> str:
@@ -231,10 +231,10 @@ async def test_an_idempotent_write_is_repeated_under_the_same_request_id(framewo
             raise TimeoutError
         return "paid"
 
-    server.then(PAY, *[PAY] * (framework != "pydantic"), "Done.")
+    server.then(PAY, "Done.")
     view = await outcome(sqlite_url, flow_of(with_tools(framework, shop, pay), idempotent=True, writes=writes))
     assert (view.state, len(shop.effects), len(set(shop.effects))) == ("SUCCEEDED", 2, 1)
-    assert "rror" not in server.prompt()
+    assert "rror" not in server.prompt() and view.usage.model_calls == len(server.requests) == 2
 
 
 @each_framework

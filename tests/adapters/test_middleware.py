@@ -173,14 +173,29 @@ async def test_a_review_is_an_approval(sqlite_url, mode, action, on_reject, stat
         (["approve"], lambda shown: edited(shown, 20), [], "allowed_decisions of 'refund' are approve, not edit"),
         (["approve", "edit"], lambda shown: {"action_requests": shown["action_requests"][1:]}, [], "keep all 2"),
         (["approve", "edit"], lambda shown: {"action_requests": [{}, {}]}, [], "must keep its 'name' and its 'args'"),
+        (["approve", "edit"], lambda shown: edited(shown, "900"), [], "'amount' of 'refund' is not text"),
+        (["approve", "edit"], lambda shown: shown | {"decisions": [{"type": "edit"}] * 2}, [], "where they are shown"),
     ],
 )
 async def test_an_edit_of_a_batch(sqlite_url, allowed, edit, payments, message):
     flow = flow_of(agent(paid := [], [review(config={"allowed_decisions": allowed})], [refunds(1, 2)]))
     [waiting] = (await outcome(sqlite_url, flow)).waiting
     view = await decide(sqlite_url, flow, "approve", waiting.task, value=edit(waiting.show))
-    assert (sorted(paid), view.state) == (payments, "FAILED" if message else "SUCCEEDED")
-    assert message in view.status
+    assert sorted(paid) == payments
+    if message:
+        [again] = view.waiting
+        assert message in again.show.pop("edit_refused") and again.show == waiting.show
+        view = await decide(sqlite_url, flow, "approve", again.task)
+    assert (view.state, sorted(paid)) == ("SUCCEEDED", payments or [1, 2])
+
+
+async def test_an_edit_that_one_calls_review_does_not_allow_is_asked_again(sqlite_url):
+    flow = flow_of(agent(paid := [], [review("per_call", config={"allowed_decisions": ["approve"]})], [refunds(1, 2)]))
+    first, second = (await outcome(sqlite_url, flow)).waiting
+    await decide(sqlite_url, flow, "approve", first.task)
+    [again] = (await decide(sqlite_url, flow, "approve", second.task, value=edited(second.show, 20))).waiting
+    assert again.show.pop("edit_refused") and (again.show, paid) == (second.show, [])
+    assert ((await decide(sqlite_url, flow, "approve", again.task)).state, sorted(paid)) == ("SUCCEEDED", [1, 2])
 
 
 @pytest.mark.parametrize("hook", ["wrap_model_call", "wrap_tool_call"])

@@ -8,7 +8,7 @@ import pytest
 from pydantic import BaseModel, Field
 
 import callsheet as cs
-from tests.adapters.frameworks import flow_of, openai_agent, pydantic_agent
+from tests.adapters.frameworks import decide, flow_of, openai_agent, outcome, pydantic_agent
 from tests.support.model_server import calls
 
 
@@ -83,3 +83,23 @@ async def test_an_edit_is_read_as_the_tool_reads_it_before_levels_are_tried(edit
             assert (asked.show["arguments"], shop.effects) == (meant, [])
             await run.approve(waiting.task, user=user, seen=asked.seen)
         assert (await run.result(), shop.effects) == ("Done.", [meant])
+
+
+@pytest.mark.parametrize("agent", [with_pydantic, with_openai])
+async def test_an_edit_that_does_not_fit_is_asked_again_with_the_reason(agent, server, shop, sqlite_url):
+    def wipe(account: int) -> str:
+        shop.effects.append(account)
+        return "wiped"
+
+    server.then(calls(("wipe", {"account": 7})), "Done.")
+    flow = flow_of(agent(shop, wipe))
+    [waiting] = (await outcome(sqlite_url, flow)).waiting
+    first = waiting.show
+    for edit, why in [
+        ({"tool": "x", "arguments": {}}, "as 'wipe'"),
+        ({"arguments": {"account": "all"}}, "account: Input"),
+    ]:
+        [waiting] = (await decide(sqlite_url, flow, "approve", waiting.task, value=waiting.show | edit)).waiting
+        assert why in waiting.show["edit_refused"] and waiting.show["arguments"] == first["arguments"]
+    view = await decide(sqlite_url, flow, "approve", waiting.task)
+    assert (view.output, shop.effects, len(server.requests)) == ("Done.", [7], 2)

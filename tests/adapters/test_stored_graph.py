@@ -67,5 +67,5 @@ async def test_it_finishes_and_repeats_nothing(id, left, tmp_path):
             if waiting[0].reason == "unknown":
                 await run.resolve(waiting[0].task, "retry")
             else:
-                await run.approve(waiting[0].task, user="ann")
+                await run.approve(waiting[0].task, user="ann", seen=(await run.approval(waiting[0].task, "ann")).seen)
     assert (view.output, ran) == (["found", 30, "approved: True"], left)

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import inspect
+import logging
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import cached_property, partial
 from importlib import import_module
 from typing import Any, Literal, Unpack
@@ -15,7 +16,7 @@ from pydantic_core import to_json
 from callsheet.adapters.allowance import allowance_of
 from callsheet.adapters.asking import checked_asking
 from callsheet.adapters.effects import Effects
-from callsheet.adapters.interface import Adapter, Answer, Done, Pause
+from callsheet.adapters.interface import EDIT_REFUSED, Adapter, Answer, Done, Pause
 from callsheet.errors import Permanent, Transient, Unknown, did_you_mean
 from callsheet.executors.context import current
 from callsheet.flow.builder.approvals import Asking
@@ -26,8 +27,10 @@ from callsheet.flow.signatures import BadDefinition
 from callsheet.flow.steps import Step
 from callsheet.flow.values import JsonObject, decode, encode
 
+_log = logging.getLogger(__name__)
 _OMITTED = object()
 _OUT_OF_TURNS = {"x-out-of-turns": True}  # the state after a last turn that acted
+_ASKED_AGAIN = "x-asked-again"  # in a state: the answers so far, with None for each whose edit was refused
 # By the package that defines the object's class, so that no framework is imported only to be ruled out.
 _FRAMEWORKS = {
     "pydantic_ai": ("pydantic_agent", "PydanticAgent"),
@@ -155,18 +158,17 @@ class Adapted(Step[..., Any]):
 
     def dump_output(self, result: object) -> bytes:
         if isinstance(result, Pause):
-            return encode({"state": result.state, "ask": decode(to_json(list(result.ask)))}, "pause")
+            pause = {"state": result.state, "ask": decode(to_json(list(result.ask)))}
+            return encode(pause | {"leads_on": True} if result.leads_on else pause, "pause")
         output = super().dump_output(result)
         return output if _turn(self) is None else b'{"value":' + output + b"}"
 
     async def _one_turn(self, inputs: dict[str, Any], turn: JsonObject) -> Any:
         if turn["state"] == _OUT_OF_TURNS:
             raise self._out_of_turns()
-        answers = [
-            Answer(each["approved"], asked, each["value"], each["by"], each["comment"])
-            for asked, each in zip(turn["asked"], turn["decisions"], strict=True)
-        ]
-        outcome = await self._advance(inputs, turn["state"], answers, effects := self._effects())
+        state, answers = _answers(turn)
+        effects = self._effects()
+        outcome = self._asking_again(state, answers) or await self._advance(inputs, state, answers, effects)
         if isinstance(outcome, Done):
             return outcome.value
         if not turn["is_last"]:
@@ -174,6 +176,18 @@ class Adapted(Step[..., Any]):
         if effects.standing():  # failing a turn later keeps a retry or a fallback off this one
             return Pause(_OUT_OF_TURNS)
         raise self._out_of_turns()
+
+    def _asking_again(self, state: Any, answers: list[Answer]) -> Pause | None:
+        whys = [
+            self.adapter.objection(state, index, each) if each.approved and each.edited else None
+            for index, each in enumerate(answers)
+        ]
+        if not any(whys):
+            return None
+        kept = [None if why else asdict(each) for each, why in zip(answers, whys, strict=True)]
+        ask = [_with_reason(each.asked, why) for each, why in zip(answers, whys, strict=True) if why]
+        _log.info("An edit was refused, and its approvers are asked again: %s", " ".join(filter(None, whys)))
+        return Pause({_ASKED_AGAIN: kept, "state": state}, ask, leads_on=True)
 
     async def _all_turns(self, inputs: dict[str, Any]) -> Any:
         state, has_acted = None, False
@@ -210,6 +224,24 @@ class Adapted(Step[..., Any]):
     def _out_of_turns(self) -> Permanent:
         limit = self._resumable["max_turns"]
         return Permanent(f"'{self.name}' had not finished after {limit} turns. If it needs more, raise max_turns.")
+
+
+def _answers(turn: JsonObject) -> tuple[Any, list[Answer]]:
+    """The adapter's own state, and an answer to each thing that it asked."""
+    state = turn["state"]
+    answers = [
+        Answer(each["approved"], _with_reason(asked), _with_reason(each["value"]), each["by"], each["comment"])
+        for asked, each in zip(turn["asked"], turn["decisions"], strict=True)
+    ]
+    if isinstance(state, dict) and _ASKED_AGAIN in state:
+        return state["state"], [Answer(**kept) if kept else answers.pop(0) for kept in state[_ASKED_AGAIN]]
+    return state, answers
+
+
+def _with_reason(shown: Any, why: str | None = None) -> Any:
+    if not isinstance(shown, dict):
+        return shown
+    return {key: value for key, value in shown.items() if key != EDIT_REFUSED} | ({EDIT_REFUSED: why} if why else {})
 
 
 def _turn(step: Step[..., Any]) -> bytes | None:

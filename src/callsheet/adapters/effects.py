@@ -1,22 +1,33 @@
 """What the tools and graph nodes of one turn have done, and so what an error in that turn means.
 
 A framework may catch a tool's error and go on: it tells the model, retries, or runs a handler. Its handlers are left
-alone. Instead, doubt halts the turn: no model call, tool or node starts after it, and the turn has no result.
+alone, and one rule holds instead. Work that holds an effect is never given up, by an error, by a dropped result or by
+being run again. If it is, the turn halts: no model call, tool or node starts after that, and the turn has no result.
+
+An idempotent turn may be repeated, as long as a repeat would make the same calls: none was chosen by a model within it.
 """
 
 from __future__ import annotations
 
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Literal
+from itertools import takewhile
+from typing import Literal, TypeGuard
 
 from callsheet.errors import Unknown
 from callsheet.executors.context import Context
 
+_ONLY_READS = "If the agent only reads, adapt it with writes=False"
+_OTHER_CALLS = "so a retry might make other calls, under other request ids"
+
 
 class PartlyDone(Unknown):
     """Its cause ended a turn in which other work may have had its effect."""
+
+
+class NotRepeatable(Unknown):
+    """The core knows it by its name, `commands.NOT_REPEATABLE`, and leaves the turn to a person."""
 
 
 class Halted(RuntimeError):
@@ -30,7 +41,11 @@ class Work:
     name: str
     parent: Work | None
     is_effect: bool
-    state: Literal["running", "finished", "refused", "failed"] = "running"
+    key: str | None = None  # the same whenever the framework runs this very call, in any turn
+    position: int = 0  # among the calls of a reply, or the nodes of a super-step
+    is_stored: bool = False  # once it has finished, a pause for a person does not run it again
+    is_chosen: bool = False  # a model had replied in this attempt when it began
+    state: Literal["running", "finished", "refused", "failed", "paused"] = "running"
 
     def line(self) -> Iterator[Work]:
         work: Work | None = self
@@ -48,6 +63,9 @@ class Effects:
     attempt: Context | None  # None in a direct call
     _works: list[Work] = field(default_factory=list)
     _doubts: list[tuple[Work, BaseException]] = field(default_factory=list)
+    _by_key: dict[str, Work] = field(default_factory=dict)
+    _begun: frozenset[str] = frozenset()
+    has_replied: bool = False  # any model, in this attempt
 
     @property
     def is_halted(self) -> bool:
@@ -57,66 +75,119 @@ class Effects:
         if self._doubts:
             raise Halted(f"{self._doubts[0][0].name} may have had its effect, so this turn goes no further")
 
-    def begin(self, name: str, parent: Work | None, *, is_effect: bool = True) -> Work:
+    def resume(self, begun: Iterable[str]) -> None:
+        """Takes what `begun` gave before a pause for a person."""
+        self._begun = frozenset(begun)
+
+    def begun(self) -> list[str]:
+        """The keys of the work in which an effect has finished. A pause may leave some of it to a later turn."""
+        finished = (work for work in self.standing() if work.state == "finished" and self.is_write())
+        return sorted(self._begun.union(above.key for work in finished for above in work.line() if above.key))
+
+    def begin(self, name: str, parent: Work | None, *, is_effect: bool = True, key: str | None = None) -> Work:
+        work = Work(name, parent, is_effect, key, is_chosen=is_effect and self.has_replied)
+        if key and (earlier := self._by_key.get(key)):
+            self._repeat(earlier)
+        if work.is_chosen:
+            self.halt_if_in_doubt(work)
         self.require_no_doubt()
-        self._works.append(work := Work(name, parent, is_effect))
+        self._works.append(work)
+        if key:
+            self._by_key[key] = work
         return work
 
-    def end(self, work: Work, state: Literal["finished", "refused"] = "finished") -> None:
+    def halt_if_in_doubt(self, work: Work) -> None:
+        """For work in which a model has a say. An attempt that was cut short has left no record of what it chose."""
+        if self.attempt and self.attempt.command.in_doubt:
+            cause = f"an earlier attempt may have had its effect, and a model has a say in {work.name}"
+            self._doubts.append((work, NotRepeatable(f"{cause}, {_OTHER_CALLS}. {_ONLY_READS}")))
+
+    def end(self, work: Work) -> None:
         if work.state == "running":
-            work.state = state
+            work.state = "finished"
 
     def fail(self, work: Work, error: BaseException, *, is_definite: bool) -> None:
         if work.state != "running":
             return
         work.state = "refused" if is_definite or not work.is_effect else "failed"
         # An error speaks only for the work that raised it, and not for what was done inside that.
-        if any(work in each.line() for each in self.standing()):
-            writes = self.is_write()
-            if writes or (writes is None and isinstance(error, Unknown)):
-                self._doubts.append((work, error))
+        writes = self.is_write()
+        matters = writes or (writes is None and isinstance(error, Unknown))
+        if work.key in self._begun or (matters and self._within(work)):
+            self._doubts.append((work, error))
+
+    def pause(self, work: Work, how: str) -> None:
+        """It has asked a person, and will be run again from its start."""
+        work.state = "paused"
+        for done in self._within(work):
+            between = takewhile(lambda above: above is not work, done.line())
+            if done.state == "finished" and not any(each.is_stored for each in between):
+                self.discard(done, how)
 
     def returned(self, work: Work) -> None:
         """Its own code has finished. An error from what still runs as part of it, such as a router, undoes nothing."""
-        self._works.append(Work(work.name, work, work.is_effect, "finished"))
+        self._works.append(Work(work.name, work, work.is_effect, is_chosen=work.is_chosen, state="finished"))
 
     def discard(self, work: Work, how: str) -> None:
         """The framework has dropped the result of `work`, which had finished, and so would do it again."""
-        if self.is_write() and any(work in each.line() for each in self.standing()):
-            self._doubts.append((work, PartlyDone(f"{work.name} had finished when {how}")))
+        if self.is_write() and self._within(work):
+            self._doubts.append((work, PartlyDone(f"{work.name} had finished when {how}. {_ONLY_READS}")))
 
-    def repeat(self, work: Work) -> None:
-        """The framework is about to do `work` again, under the same request id."""
-        if self.idempotent:
-            self._doubts = [doubt for doubt in self._doubts if work not in doubt[0].line()]
+    def _repeat(self, work: Work) -> None:
+        if self.idempotent and not self._has_chosen() and work.key not in self._begun:
+            self._doubts = [(each, why) for each, why in self._doubts if work not in each.line() or _is_final(why)]
+        else:
+            self.discard(work, "it was about to be run again")
 
     def standing(self) -> list[Work]:
-        """The innermost work that has had an effect, or may have."""
+        """The innermost work that has had an effect in this attempt, or may have."""
         found = [work for work in list(self._works) if work.is_effect and work.state != "refused"]
         outer = {above for work in found if work.parent for above in work.parent.line()}
         return [work for work in found if work not in outer]
 
-    def doubt(self, raised: Exception | None, *, is_definite: bool) -> Unknown | None:
-        """What to raise in place of the turn's own error, or of its result, if that would hide doubt."""
+    def _within(self, work: Work) -> list[Work]:
+        return [each for each in self.standing() if work in each.line()]
+
+    def _has_chosen(self) -> bool:
+        return any(work.is_chosen and work.state != "refused" for work in list(self._works))
+
+    def failure(self, raised: Exception | None, *, is_definite: bool) -> Exception | None:
+        """What the turn ends with, given its own error. None if it keeps its result."""
+        if final := next((why for _, why in self._doubts if _is_final(why)), None):
+            return final
+        error = self._unhidden(raised, is_definite=is_definite)
+        if error is None or not (standing := self.standing()):
+            return error
+        if self.idempotent and self.is_write() and self._has_chosen():
+            cause = f"{describe(error)}. A model chose that work in this turn"
+            return _from(error, NotRepeatable(f"{cause}, {_OTHER_CALLS}"))
+        is_its_own = len(standing) == 1 and standing[0].state in ("running", "failed") and not is_definite
+        if error is not raised or is_its_own or not self.is_write():
+            return error
+        names = ", ".join(dict.fromkeys(work.name for work in standing))
+        return _from(error, PartlyDone(f"{describe(error)}, after other work in this turn had run: {names:.500}"))
+
+    def _unhidden(self, raised: Exception | None, *, is_definite: bool) -> Exception | None:
+        """The error that halted the turn, if the framework has caught it or put a definite one in its place."""
         was_caught = raised is None or any(isinstance(each, Halted) for each in causes(raised))
         is_hidden = self.idempotent and is_definite and any(work.state == "failed" for work, _ in self._doubts)
-        if self._doubts and (was_caught or is_hidden):
-            work, error = self._doubts[0]
-            if isinstance(error, PartlyDone):
-                return error
-            fix = "If the agent only reads, adapt it with writes=False"
-            if work.state == "failed":
-                fix = f"If it did nothing, have it raise cs.Permanent. {fix}"
-            doubt = Unknown(f"{work.name} raised {describe(error)}, and may have had its effect. {fix}")
-            doubt.__cause__ = error
-            return doubt
-        if raised is None or self.idempotent or not (standing := self.standing()):
-            return None
-        if len(standing) == 1 and standing[0].state != "finished" and not is_definite:
-            return None
-        doubt = PartlyDone(f"{describe(raised)}, after other work in this turn had run")
-        doubt.__cause__ = raised
-        return doubt
+        if not (self._doubts and (was_caught or is_hidden)):
+            return raised
+        work, error = self._doubts[0]
+        # With nothing done in this attempt, a retry goes on from the stored state, past what earlier turns did.
+        if isinstance(error, Exception) and (isinstance(error, PartlyDone) or not self.standing()):
+            return error
+        fix = f"If it did nothing, have it raise cs.Permanent. {_ONLY_READS}" if work.state == "failed" else _ONLY_READS
+        return _from(error, Unknown(f"{work.name} raised {describe(error)}, and may have had its effect. {fix}"))
+
+
+def _is_final(why: BaseException) -> TypeGuard[NotRepeatable]:
+    return isinstance(why, NotRepeatable)
+
+
+def _from(cause: BaseException, error: Unknown) -> Unknown:
+    error.__cause__ = cause
+    return error
 
 
 def describe(error: BaseException) -> str:

@@ -20,9 +20,10 @@ from callsheet.adapters.interface import Answer, Done, Pause
 from callsheet.adapters.turn import Framework, current_turn
 from callsheet.errors import Permanent
 from callsheet.executors.context import current
+from callsheet.flow.contract import Contract
 from callsheet.flow.signatures import BadDefinition
 from callsheet.flow.types import TypeSpellingError, schema_of
-from callsheet.flow.values import Json
+from callsheet.flow.values import Json, Violation
 
 _OPTIONS = ("config", "context", "resume")
 
@@ -52,13 +53,16 @@ class Graph(Framework):
         self.optional = frozenset(self.inputs)
 
     async def advance(self, inputs: dict[str, Any], state: Json, answers: Sequence[Answer]) -> Done | Pause:
-        config = merge_configs(self._config(state), {"callbacks": graph_watch.callbacks(current_turn(), self._graph)})
+        work, models = graph_watch.callbacks(current_turn(), self._graph)
+        config = merge_configs(self._config(state), {"callbacks": [work, models]})
         serde = ExactSerializer(_own_serializer(self._graph))
+        effects = current_turn().effects
+        effects.resume((state or {}).get("begun", ()))
         # To LangGraph too, what follows an answer is a new invocation.
         invocation = Invocation(serde, state and state["saved"], None if state is None or answers else state)
         saver = invocation.saver
         graph = self._graph.copy({"checkpointer": saver})
-        kept = {"thread": config["configurable"]["thread_id"], "asked": []}
+        kept: dict[str, Any] = {"thread": config["configurable"]["thread_id"], "asked": []}
         context = self._options.get("context", model_calls.engine_deps() if graph.context_schema else None)
         answered = _answered(state, answers)
         resumed = {id: self._resume_value(Answer(**answer)) for id, answer in (answered or {}).items()}
@@ -70,7 +74,7 @@ class Graph(Framework):
         if ending == "unfinished":
             if not self._needs_history:
                 saver.forget_history()
-            return Pause(kept | {"saved": saver.dump()} | invocation.carried())
+            return Pause(kept | {"saved": saver.dump()} | invocation.carried(), leads_on=not models.has_called_tools)
         if ending == "done":
             return Done(invocation.output)
         snapshot = await graph.aget_state(config)
@@ -84,7 +88,19 @@ class Graph(Framework):
         if not shown:
             return Done(invocation.output)
         kept |= {"saved": saver.dump(), "asked": asked, "answered": answered, "results": calls.dump()}
-        return Pause(kept, to_jsonable_python(shown, fallback=str))
+        kept["schemas"] = {each.id: each.response_schema for each in snapshot.interrupts if each.response_schema}
+        shown = to_jsonable_python(shown, fallback=str)
+        return Pause(kept | {"begun": effects.begun()}, shown, leads_on=not models.has_called_tools)
+
+    def objection(self, state: Json, index: int, answer: Answer) -> str | None:
+        if index >= len(state["asked"]):
+            return "A breakpoint can be approved or rejected, but not edited. Use interrupt() for edits."
+        try:
+            resumed = to_jsonable_python(self._resume_value(answer), fallback=str)
+            Contract(state.get("schemas", {}).get(state["asked"][index], {})).admit(resumed, "the answer")
+        except (Permanent, Violation, ValueError, LookupError, TypeError) as error:  # also from the user's `resume`
+            return str(error)
+        return None
 
     def _config(self, state: Json) -> Any:
         attempt = current.get(None)
@@ -103,8 +119,6 @@ class Graph(Framework):
             if not answer.approved:
                 nodes = ", ".join(answer.asked["next"]) or "its next node"
                 raise Permanent(f"{', '.join(answer.by)} stopped the graph before {nodes}.")
-            if answer.edited:
-                raise Permanent("A breakpoint can be approved or rejected, but not edited. Use interrupt() for edits.")
         resume = dict(zip(interrupts, map(self._resume_value, answers), strict=False))
         return Command(resume=resume) if resume else None
 

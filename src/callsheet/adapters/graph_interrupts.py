@@ -33,34 +33,38 @@ def resume_value(answer: Answer) -> Any:
     """LangChain's HumanInTheLoopMiddleware takes decisions. An edit may also be those, as it would take them."""
     match answer.asked, answer.value if answer.approved else answer.asked:
         case {"action_requests": [*asked], "review_configs": [*reviews]}, left:
-            if isinstance(left, dict) and "decisions" in left:
-                return left
-            actions = left.get("action_requests") if isinstance(left, dict) else None
-            if not isinstance(actions, list) or len(actions) != len(asked):
+            given = left.get("decisions", left.get("action_requests")) if isinstance(left, dict) else None
+            if not isinstance(given, list) or len(given) != len(asked):
                 raise Permanent(f"An edit must keep all {len(asked)} action_requests, or give 'decisions' for them.")
             allowed = [review["allowed_decisions"] for review in reviews]
-            return {"decisions": [_decision(answer, *each) for each in zip(asked, actions, allowed, strict=True)]}
+            return {"decisions": [_decision(answer, *each) for each in zip(asked, given, allowed, strict=True)]}
         case {"type": "tool_approval", "tool_call_id": _, "name": _, "args": _}, left:
-            return (
-                left
-                if isinstance(left, dict) and left.get("type") in _DECISIONS
-                else _decision(answer, answer.asked, left)
-            )
+            return _decision(answer, answer.asked, left)
     return answer.value if answer.approved and answer.edited else answer.approved
 
 
 def _decision(answer: Answer, asked: Json, left: Json, allowed: Sequence[str] = _DECISIONS) -> Json:
     decision: dict[str, Any]
+    name = asked["name"]
     if not answer.approved:
         decision = {"type": "reject"} | ({"message": answer.comment} if answer.comment else {})
+    elif isinstance(left, dict) and left.get("type") in _DECISIONS:
+        decision = left
+        if left["type"] == "edit":  # which no level's `when` would see
+            raise Permanent(f"To edit the call of '{name}', change its 'args' where they are shown.")
+        if left["type"] == "respond" and not isinstance(left.get("message"), str):
+            raise Permanent(f"A response in place of the call of '{name}' needs a 'message'.")
     elif not (isinstance(left, dict) and isinstance(left.get("name"), str) and isinstance(left.get("args"), dict)):
-        raise Permanent(f"An edit of the call of '{asked['name']}' must keep its 'name' and its 'args'.")
-    elif (left["name"], left["args"]) == (asked["name"], asked["args"]):
+        raise Permanent(f"An edit of the call of '{name}' must keep its 'name' and its 'args'.")
+    elif (left["name"], left["args"]) == (name, asked["args"]):
         decision = {"type": "approve"}
     else:
+        for key, value in left["args"].items():
+            if isinstance(value, str) and isinstance(asked["args"].get(key), int | float):
+                raise Permanent(f"The argument '{key}' of '{name}' is not text. Give it without quotes.")
         decision = {"type": "edit", "edited_action": {"name": left["name"], "args": left["args"]}}
     if decision["type"] not in allowed:
-        raise Permanent(f"The allowed_decisions of '{asked['name']}' are {', '.join(allowed)}, not {decision['type']}.")
+        raise Permanent(f"The allowed_decisions of '{name}' are {', '.join(allowed)}, not {decision['type']}.")
     return decision
 
 

@@ -7,21 +7,16 @@ and a turn does not end while there is something that cannot be carried.
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
-from itertools import count
 from typing import Any, Literal
 
 from langgraph._internal._constants import (
-    CONFIG_KEY_CHECKPOINTER,
     CONFIG_KEY_DURABILITY,
     CONFIG_KEY_RESUMING,
-    CONFIG_KEY_SCRATCHPAD,
     TASKS,
 )
 from langgraph._internal._typing import MISSING
 from langgraph.channels import UntrackedValue
 from langgraph.errors import GraphDrained, GraphRecursionError
-from langgraph.pregel import _retry
 from langgraph.pregel._io import read_channels
 from langgraph.pregel._loop import PregelLoop
 from langgraph.runtime import RunControl
@@ -44,7 +39,6 @@ class Invocation:
     def __init__(self, serde: ExactSerializer, saved: str | None, carried: JsonObject | None) -> None:
         self.saver = _Saver(saved, serde, self._after_step)
         self.saver.invocation = self
-        self.follows_answer = saved is not None and carried is None
         self.output: Any = None
         self.breakpoints: dict[tuple[str, ...], Json] = {}  # what each graph or subgraph that stopped at one will run
         self._serde, self._carried = serde, carried
@@ -120,8 +114,6 @@ class Invocation:
         elif self._attempt and self._attempt.cancel_requested:
             self._is_abandoned = True
             self._control.request_drain()
-        elif self._attempt:
-            self._attempt.renew_request_id()
 
     def _untracked(self) -> dict[str, Any]:
         channels = self.saver.channels.items()
@@ -141,18 +133,6 @@ def _first(_: Turn, original: Callable[..., Any], loop: PregelLoop, **given: Any
     updated = original(loop, **given)
     loop.checkpointer.invocation.go_on(loop)
     return updated
-
-
-@intercepts(_retry, "_reset_interrupt_counter")
-def _before_retry(turn: Turn, original: Callable[..., Any], config: Any) -> Any:
-    """LangGraph would give a retried node's subgraphs new names, and so repeat what they did before they asked."""
-    config = original(config)
-    given = config["configurable"]
-    saver = given.get(CONFIG_KEY_CHECKPOINTER)
-    if not (isinstance(saver, _Saver) and saver.invocation.follows_answer and turn.effects.is_write() is not False):
-        return config
-    scratchpad = replace(given[CONFIG_KEY_SCRATCHPAD], subgraph_counter=count().__next__)
-    return config | {"configurable": given | {CONFIG_KEY_SCRATCHPAD: scratchpad}}
 
 
 @intercepts(PregelLoop, "_suppress_interrupt")

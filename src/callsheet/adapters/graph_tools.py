@@ -40,6 +40,7 @@ class ToolCalls:
         self._serde, self.answers = serde, answers
         self.results = {key: serde.from_json(result) for key, result in stored.items()}
         self.seen: Counter[bytes] = Counter()
+        self.positions: dict[tuple[str, str], int] = {}  # among its node's calls, by that node's place and its id
 
     def dump(self) -> dict[str, list[str]]:
         return {key: self._serde.to_json(result) for key, result in self.results.items()}
@@ -67,20 +68,19 @@ class Call:
     def __init__(self, turn: Turn, calls: ToolCalls, call: Any, runtime: Any) -> None:
         self.id, self._effects = call["id"], turn.effects
         self.finished: Work | None = None
-        self._has_begun = False
         given = runtime.config["configurable"]
         self._calls, self._place = calls, given["checkpoint_ns"]
+        self.position = calls.positions.get((self._place, self.id), 0)
         same = to_json([self._place, call["id"], call["name"]])
         calls.seen[same] += 1
         self.key = digest(same + b"%d" % calls.seen[same])
         answered = takewhile(calls.answers.__contains__, (_interrupt_id(self.key, index) for index in count()))
         self._answers = [calls.answers[id] for id in answered]
-        self._subgraphs = self._subgraph_names()
         scratchpad = replace(
             given[CONFIG_KEY_SCRATCHPAD],
             resume=list(self._answers),
             interrupt_counter=count().__next__,
-            subgraph_counter=lambda: next(self._subgraphs),  # which names the state of a graph that it runs
+            subgraph_counter=count(int(self.key[:12], 16)).__next__,  # which names the state of a graph that it runs
         )
 
         def send(writes: Any) -> None:
@@ -100,16 +100,6 @@ class Call:
             _running.reset(call)
             var_child_runnable_config.reset(token)
 
-    def _subgraph_names(self) -> Iterator[int]:
-        return count(int(self.key[:12], 16))
-
-    def begin_tool(self) -> None:
-        if self._has_begun and self._calls.answers and self._effects.is_write() is not False:
-            self._subgraphs = self._subgraph_names()  # or a retry would repeat what its graphs did before they asked
-        self._has_begun = True
-        if not self._effects.idempotent:
-            self._discard("middleware called it again")
-
     def keep(self, result: Any) -> None:
         if is_error(result):
             self._discard("middleware put an error in place of its result")
@@ -117,7 +107,7 @@ class Call:
 
     def _discard(self, how: str) -> None:
         if self.finished:
-            self._effects.discard(self.finished, f"{how}. If the agent only reads, adapt it with writes=False")
+            self._effects.discard(self.finished, how)
 
     def waiting(self, raised: GraphInterrupt) -> _Waiting:
         self._discard("middleware called interrupt(), which must come before the tool")
@@ -136,6 +126,15 @@ def is_error(result: Any) -> bool:
 
 def _calls_for(runtime: Any) -> ToolCalls | None:
     return _current.get() if CONFIG_KEY_SCRATCHPAD in runtime.config.get("configurable", ()) else None
+
+
+@intercepts(ToolNode, "_parse_input")
+def _parse_input(_: Turn, original: Callable[..., Any], node: ToolNode, given: Any) -> Any:
+    parsed = original(node, given)
+    place = (var_child_runnable_config.get() or {}).get("configurable", {}).get("checkpoint_ns", "")
+    if calls := _current.get():
+        calls.positions |= {(place, call["id"]): n for n, call in enumerate(parsed[0])}
+    return parsed
 
 
 @intercepts(ToolNode, "_arun_one")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import logging
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import Any
@@ -19,6 +20,7 @@ from langgraph.errors import GraphBubbleUp, GraphInterrupt, NodeTimeoutError
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.prebuilt import ToolNode, tool_node
 from langgraph.pregel import _retry
+from langgraph.pregel._loop import PregelLoop
 
 from callsheet.adapters import graph_tools, model_calls
 from callsheet.adapters.effects import Work, raised_in
@@ -29,9 +31,9 @@ _MCP_TOOLS = ("langchain.mcp.", "langchain_mcp_adapters.")
 _FINISH_KEYS = ("finish_reason", "stop_reason", "stopReason", "done_reason")
 _UNFINISHED = ("incomplete", "failed", "cancelled")  # a status of the Responses API
 _PARTIAL_REPLIES = " If the graph deals with such replies, give the node or model metadata={'partial_replies': True}."
-_ASKED_IN_EDGE = (
-    "its conditional edge called interrupt(), and LangGraph would run it again. Ask in a node of its own, or, if this "
-    "one has no effect, give it metadata={'writes': False}"
+_ASKED_AFTER = (
+    "interrupt() was called in the same node or its conditional edge, and LangGraph would run it again. Ask in a node "
+    "of its own, or give a node that has no effect metadata={'writes': False}"
 )
 
 # A tool that handles its own error ends as if it had succeeded, and no callback is given the error.
@@ -39,10 +41,10 @@ _handled: ContextVar[Exception | None] = ContextVar("callsheet.handled", default
 _is_async_call = ContextVar("callsheet.is_async_call", default=False)
 
 
-def callbacks(turn: Turn, graph: CompiledStateGraph[Any, Any, Any, Any]) -> list[BaseCallbackHandler]:
+def callbacks(turn: Turn, graph: CompiledStateGraph[Any, Any, Any, Any]) -> tuple[_WorkWatch, _ModelWatch]:
     work, models = _WorkWatch(turn, graph), _ModelWatch(turn)
     turn.outer_work = work.around_caller
-    return [work, models]
+    return work, models
 
 
 class _WorkWatch(BaseCallbackHandler):
@@ -55,7 +57,7 @@ class _WorkWatch(BaseCallbackHandler):
         self._nodes: dict[str, Work] = {}  # by place
         self._places: dict[UUID | None, str | None] = {}  # for every chain, that of the node or task that it is in
         self._calls: dict[UUID, graph_tools.Call] = {}  # by the run of its tool
-        self._routing: set[Work] = set()  # nodes whose own code has returned
+        self.loops: dict[UUID | None, PregelLoop] = {}  # by the run of its graph
 
     def around_caller(self) -> Work | None:
         manager = (var_child_runnable_config.get() or {}).get("callbacks")
@@ -69,13 +71,14 @@ class _WorkWatch(BaseCallbackHandler):
         place = self._places[run_id] = metadata.get("langgraph_checkpoint_ns", "")
         is_task = path[0] == PUSH and path[-1] is True and place != self._places.get(parent_run_id)
         if is_task or (name != START and any(tag.startswith("graph:step:") for tag in tags)):
-            if earlier := self._nodes.get(place):
-                self._turn.effects.repeat(earlier)
             kind = "task" if is_task else "node"
-            node = self._turn.begin(f"{kind} '{name}'", parent, is_effect=_runs_own_code(self._graph, place))
+            is_effect = _runs_own_code(self._graph, place)
+            node = self._turn.begin(f"{kind} '{name}'", parent, is_effect=is_effect, key=place)
+            if (loop := self.loops.get(parent_run_id)) is not None:
+                node.position = next((n for n, id in enumerate(list(loop.tasks)) if place.endswith(id)), 0)
+            node.is_stored = loop is None or loop.checkpointer is not None
             self._nodes[place] = self._own[run_id] = self._around[run_id] = node
         elif parent and parent is self._nodes.get(place) and parent_run_id in self._own and _is_after_code(tags):
-            self._routing.add(parent)
             self._turn.effects.returned(parent)
 
     def give_up_on(self, place: str) -> None:
@@ -95,9 +98,11 @@ class _WorkWatch(BaseCallbackHandler):
         hints = metadata.get("mcp", {}).get("tool", {}).get("annotations") or metadata
         is_read = True in (hints.get("readOnlyHint"), hints.get("read_only_hint"))
         if call := graph_tools.running_call(given.get("tool_call_id")):
-            call.begin_tool()
             self._calls[run_id] = call
-        work = self._turn.begin(f"tool '{serialized['name']}'", parent, is_effect=not is_read)
+        key = call.key if call else None
+        work = self._turn.begin(f"tool '{serialized['name']}'", parent, is_effect=not is_read, key=key)
+        if call:
+            work.position, work.is_stored = call.position, bool(parent and parent.is_stored)
         self._own[run_id] = self._around[run_id] = work
 
     def on_tool_end(self, output: Any, *, run_id: UUID, **_: Any) -> None:
@@ -112,12 +117,20 @@ class _WorkWatch(BaseCallbackHandler):
             self._fail(work, error, is_refusal=_is_refusal(error))
 
     def _fail(self, work: Work, error: BaseException, *, is_refusal: bool) -> None:
-        if isinstance(error, GraphBubbleUp):  # an interrupt, or a command for the parent graph
-            if isinstance(error, GraphInterrupt) and work.is_effect and work in self._routing:
-                self._turn.effects.discard(work, _ASKED_IN_EDGE)
+        if isinstance(error, GraphInterrupt):
+            self._turn.effects.pause(work, _ASKED_AFTER)
+        elif isinstance(error, GraphBubbleUp):  # a command for the parent graph
             self._turn.effects.end(work)
         else:
             self._turn.fail(work, error, is_refusal=is_refusal)
+
+
+@intercepts(PregelLoop, "_first")
+def _first(_: Turn, original: Callable[..., Any], loop: PregelLoop, **given: Any) -> Any:
+    for handler in getattr(loop.manager, "handlers", ()):
+        if isinstance(handler, _WorkWatch):
+            handler.loops[getattr(loop.manager, "run_id", None)] = loop
+    return original(loop, **given)
 
 
 @intercepts(_retry, "_arun_with_timeout")
@@ -185,6 +198,7 @@ class _ModelWatch(BaseCallbackHandler):
 
     def __init__(self, turn: Turn) -> None:
         self.turn = turn
+        self.has_called_tools = False
         self._metadata: dict[UUID, dict[str, Any]] = {}
 
     def on_chat_model_start(self, *_: Any, run_id: UUID, metadata: Any = None, **__: Any) -> None:
@@ -195,7 +209,7 @@ class _ModelWatch(BaseCallbackHandler):
         try:
             if allowance.is_limited:
                 allowance.admit_in_thread(run_id, may_wait=asyncio._get_running_loop() is None)
-            self.turn.require_going_on()
+            self.turn.require_may_ask(_nested(self.turn))
         except Exception:
             allowance.settle(run_id)
             raise
@@ -213,6 +227,8 @@ class _ModelWatch(BaseCallbackHandler):
         cached = cache.get("cache_read") or 0, cache.get("cache_creation") or 0
         model_calls.report(model_calls.ModelCall(model, *tokens, cached=cached))
         self.turn.allowance.settle(run_id)
+        self.turn.effects.has_replied = True
+        self.has_called_tools |= bool(getattr(message, "tool_calls", None))
         if reply is not None and not metadata.get("partial_replies"):
             details = (reply.generation_info or {}) | getattr(message, "response_metadata", {})
             status = details.get("status") if details.get("status") in _UNFINISHED else None
@@ -221,6 +237,19 @@ class _ModelWatch(BaseCallbackHandler):
 
     def on_llm_error(self, *_: Any, run_id: UUID, **__: Any) -> None:
         self.turn.allowance.settle(run_id)
+
+
+def _nested(turn: Turn) -> Work | None:
+    """The caller, unless it is a node of the outermost graph, whose result is stored before anything follows it."""
+    return work if (work := turn.work) and work.parent else None
+
+
+def _is_not_of_a_watch(record: logging.LogRecord) -> bool:
+    """LangChain logs what a callback raises as a fault, and that is how these stop a graph."""
+    return not (isinstance(record.args, tuple) and record.args[:1] in [(_WorkWatch.__name__,), (_ModelWatch.__name__,)])
+
+
+logging.getLogger("langchain_core.callbacks.manager").addFilter(_is_not_of_a_watch)
 
 
 async def _admitting(turn: Turn, original: Callable[..., Any], manager: Any, *args: Any, **options: Any) -> Any:
@@ -234,7 +263,7 @@ async def _admitting(turn: Turn, original: Callable[..., Any], manager: Any, *ar
         try:
             for run in runs:
                 await turn.allowance.admit(run.run_id)
-            turn.require_going_on()
+            turn.require_may_ask(_nested(turn))
         except BaseException:
             for run in runs:
                 turn.allowance.settle(run.run_id)

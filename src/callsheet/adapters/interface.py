@@ -14,6 +14,8 @@ from callsheet.flow.values import Json
 
 T = TypeVar("T")
 
+EDIT_REFUSED = "edit_refused"  # in what is asked again: why
+
 
 @dataclass(frozen=True)
 class Done:
@@ -26,6 +28,7 @@ class Pause:
 
     state: Json
     ask: Sequence[Json] = ()
+    leads_on: bool = False  # the next turn may still act on the last approvals, so a repeat of it asks them again
 
 
 @dataclass(frozen=True)
@@ -61,6 +64,10 @@ class Adapter(ABC):
 
         Turns may run in different processes, so `state` is all that is carried from one to the next.
         """
+
+    def objection(self, state: Json, index: int, answer: Answer) -> str | None:
+        """Why an edit of `ask[index]` is of no use. Its approvers are told and asked again, before anything runs."""
+        return None
 
     async def _watch(self, advance: Callable[[], Awaitable[T]], effects: Effects, allowance: Allowance) -> T:
         """Runs a turn, and records its effects. Nothing is known of what happens inside this one."""

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from pydantic_core import to_json
+from pydantic_core import ValidationError, to_json
 
 from callsheet.adapters.effects import describe
 from callsheet.adapters.interface import Answer
@@ -118,13 +118,18 @@ def refusal(answer: Answer) -> str:
     return "A person rejected this call." + (f" Their comment: {answer.comment}" if answer.comment else "")
 
 
-def edited_arguments(answer: Answer) -> dict[str, Any] | None:
-    """None if the edit is not the same tool with other arguments."""
-    value = answer.value
-    if isinstance(value, dict) and value.get("tool") == answer.asked["tool"]:
-        arguments = value.get("arguments")
-        return arguments if isinstance(arguments, dict) else None
-    return None
+def objection(answer: Answer) -> str | None:
+    value, tool = answer.value, answer.asked["tool"]
+    if isinstance(value, dict) and value.get("tool") == tool and isinstance(value.get("arguments"), dict):
+        return None
+    return f"An edit must keep the 'tool' as '{tool}', and give its 'arguments' as a mapping."
+
+
+def misfit(error: Exception) -> str:
+    """Why a tool does not take an approver's arguments."""
+    faults = error.errors() if isinstance(error, ValidationError) else []
+    said = "; ".join(f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in faults) or str(error)
+    return redact(f"The arguments do not fit the tool. {said}")
 
 
 def model_failure(error: Exception) -> Exception:

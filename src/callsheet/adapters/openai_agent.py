@@ -1,12 +1,16 @@
-"""An OpenAI Agents SDK agent. A turn is one model request, with the tool calls or the handoff that it asks for."""
+"""An OpenAI Agents SDK agent. A turn is one model request, with the tool calls or the handoff that it asks for.
+
+An idempotent turn is repeated unasked, and must then make the same calls. So its reply is stored before those run.
+"""
 
 from __future__ import annotations
 
 import inspect
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from agents import (
@@ -28,20 +32,25 @@ from agents import (
 )
 from agents.function_schema import function_schema
 from agents.run import DEFAULT_MAX_TURNS
+from agents.run_internal import run_loop
+from agents.run_internal.model_retry import record_model_usage
+from agents.run_state import _deserialize_model_responses
 from agents.tracing import get_trace_provider
 from agents.tracing.processors import default_processor
 from openai import APIConnectionError, APIStatusError
+from pydantic import BaseModel
 
 from callsheet.adapters import model_calls
 from callsheet.adapters.interface import Answer, Done, Pause
-from callsheet.adapters.openai_watch import Relay
-from callsheet.adapters.turn import Framework, current_turn
+from callsheet.adapters.openai_watch import Relay, running
+from callsheet.adapters.turn import Framework, Turn, current_turn, intercepts
 from callsheet.errors import Permanent
 from callsheet.flow.readings import steady
 from callsheet.flow.signatures import BadDefinition
 from callsheet.flow.values import Json
 
 _OPTIONS = ("context", "max_turns", "run_config", "hooks", "error_handlers")
+_REPLY, _BEGUN = "x-reply", "x-begun"  # in a state, beside the SDK's own keys
 
 
 class OpenAIAgent(Framework):
@@ -65,16 +74,19 @@ class OpenAIAgent(Framework):
             self.returns = agent.output_type or str
 
     async def advance(self, inputs: dict[str, Any], state: Json, answers: Sequence[Answer]) -> Done | Pause:
+        state = state and dict(state)
+        reply = state and state.pop(_REPLY, None)
+        current_turn().effects.resume(state.pop(_BEGUN, ()) if state else ())
         progress = await self._restore(inputs, state)
         for item, answer in zip(progress.get_interruptions(), answers, strict=True):
             _decide(progress, item, answer)
-        hooks, handlers = _OneRequest(self._options.get("hooks")), self._options.get("error_handlers")
+        hooks, handlers = _OneRequest(self._options.get("hooks"), progress, reply), self._options.get("error_handlers")
         try:
             result = await Runner.run(
                 self._agent, progress, hooks=hooks, run_config=self._config(), error_handlers=handlers
             )
         except _TurnOver:
-            return _pause(progress)
+            return hooks.before_calls or _pause(progress)
         except MaxTurnsExceeded as error:
             if hooks.has_acted():  # stored first, so that it is the next turn that fails
                 return _pause(progress)
@@ -86,6 +98,14 @@ class OpenAIAgent(Framework):
         if result.interruptions or result.checkpoint_reason:
             return _pause(result.to_state())
         return Done(result.final_output)
+
+    def objection(self, state: Json, index: int, answer: Answer) -> str | None:
+        if why := model_calls.objection(answer):
+            return why
+        name = answer.asked["tool"]
+        tools = [tool for member in _team(self._agent, set()) for tool in member.tools if tool.name == name]
+        whys = [_misfit(tool, answer.value["arguments"]) for tool in tools]
+        return whys[0] if whys and all(whys) else None
 
     async def _restore(self, inputs: dict[str, Any], state: Json) -> RunState[Any]:
         context = self._options.get("context", model_calls.engine_deps())
@@ -121,12 +141,32 @@ class _TurnOver(Exception):
 class _OneRequest(Relay):
     """Stops the run before a model request that follows other work."""
 
-    def __init__(self, users: RunHooks[Any] | None) -> None:
+    def __init__(self, users: RunHooks[Any] | None, progress: RunState[Any], reply: Json) -> None:
         super().__init__(users)
+        self.before_calls: Pause | None = None
+        self._progress, self._reply = progress, reply
         self._has_asked = self._has_called = False
 
     def has_acted(self) -> bool:
         return self._has_called or bool(current_turn().effects.standing())
+
+    async def response(self, ask: Callable[[], Any], take: Callable[[Any], None], context: Any) -> Any:
+        """The stored reply, or else a new one. One that calls anything ends an idempotent turn."""
+        if self._reply is not None:
+            [response], self._reply, self._has_asked = _deserialize_model_responses([self._reply]), None, True
+            record_model_usage(context.usage, response.usage)
+            return response
+        effects = current_turn().effects
+        if not effects.idempotent or effects.is_write() is False:
+            return await ask()
+        before = _pause(self._progress).state
+        response = await ask()
+        if all(getattr(item, "type", None) in ("message", "reasoning") for item in response.output):
+            return response
+        take(response)
+        self._progress._model_responses = [response]
+        self.before_calls = Pause(before | {_REPLY: self._progress._serialize_model_responses()[0]})
+        raise _TurnOver
 
     async def on_llm_start(self, context: RunContextWrapper[Any], agent: Agent[Any], *rest: Any) -> None:
         if self._has_asked or self.has_acted():
@@ -139,11 +179,21 @@ class _OneRequest(Relay):
         await self.inner.on_tool_start(context, agent, tool)
 
 
+@intercepts(run_loop, "get_new_response")
+async def _get_new_response(_: Turn, original: Callable[..., Any], *args: Any, **options: Any) -> Any:
+    ask, watch = partial(original, *args, **options), running()
+    if watch is None or not isinstance(watch.inner, _OneRequest):
+        return await ask()
+    given = inspect.signature(original).bind(*args, **options).arguments
+    take = partial(watch.take, given["bindings"].public_agent)
+    return await watch.inner.response(ask, take, given["context_wrapper"])
+
+
 def _pause(progress: RunState[Any]) -> Pause:
     state = progress.to_json(context_serializer=lambda _: {})
     state["context"]["context"] = {}  # clients and secrets live there; a mapping would be stored as it is
     asks = [{"tool": item.name, "arguments": _arguments(item)} for item in progress.get_interruptions()]
-    return Pause(state, asks)
+    return Pause(state | {_BEGUN: current_turn().effects.begun()} if asks else state, asks)
 
 
 def _arguments(item: ToolApprovalItem) -> Json:
@@ -151,14 +201,28 @@ def _arguments(item: ToolApprovalItem) -> Json:
     given = _parsed(item.arguments)
     tools = (tool for tool in item.agent.tools if isinstance(tool, FunctionTool) and tool.name == item.name)
     tool = next((tool for tool in tools if tool.qualified_name == item.qualified_name), None)
-    if not isinstance(given, dict) or (function := getattr(tool, "__wrapped__", None)) is None:
+    if not isinstance(given, dict) or (model := _parameters(tool)) is None:
         return given
-    routine = function if inspect.isroutine(function) else function.__call__
-    model = function_schema(routine, use_docstring_info=False, strict_json_schema=False).params_pydantic_model
     with suppress(ValueError):
         read, again = (model.model_validate_json(json.dumps(given), strict=False) for _ in range(2))
         return steady(*(each.model_dump(mode="json", by_alias=True) for each in (read, again)))
     return given
+
+
+def _parameters(tool: object) -> type[BaseModel] | None:
+    if (function := getattr(tool, "__wrapped__", None)) is None:
+        return None
+    routine = function if inspect.isroutine(function) else function.__call__
+    return function_schema(routine, use_docstring_info=False, strict_json_schema=False).params_pydantic_model
+
+
+def _misfit(tool: object, arguments: Json) -> str | None:
+    try:
+        if model := _parameters(tool):
+            model.model_validate_json(json.dumps(arguments), strict=False)
+    except ValueError as error:
+        return model_calls.misfit(error)
+    return None
 
 
 def _parsed(arguments: str | None) -> Json:
@@ -171,7 +235,8 @@ def _decide(progress: RunState[Any], item: ToolApprovalItem, answer: Answer) -> 
     """The SDK cannot change a call's arguments, so an edit goes back to the model, and the old call never runs."""
     if answer.approved and not answer.edited:
         progress.approve(item)
-    elif answer.approved and (arguments := model_calls.edited_arguments(answer)) is not None:
+    elif answer.approved:
+        arguments = answer.value["arguments"]
         message = f"A person changed this call. Make it again with these arguments: {json.dumps(arguments)}"
         progress.reject(item, rejection_message=message)
     else:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import AsyncIterator, Callable
 from contextvars import ContextVar, copy_context
+from functools import partial
 from typing import Any
 
 import agents.tool
@@ -43,6 +44,7 @@ class _Watch(Relay):
         self._request: ModelRequest | None = None
         self._handoff: Work | None = None
         self.finish_reason: str | None = None
+        self.positions: dict[str, int] = {}  # of the calls that are being made, by id
 
     async def on_llm_start(self, context: RunContextWrapper[Any], agent: Agent[Any], *rest: Any) -> None:
         await self.inner.on_llm_start(context, agent, *rest)
@@ -51,17 +53,21 @@ class _Watch(Relay):
         self._request = await self._turn.request(has_hosted_tools=has_others)
 
     async def on_llm_end(self, context: RunContextWrapper[Any], agent: Agent[Any], response: Any) -> None:
+        if self._request is not None:  # else an earlier turn has stored this reply
+            self.take(agent, response)
+        # The SDK runs a handoff's own callback before it calls any hook.
+        with_code = {each.tool_name for each in agent.handoffs if isinstance(each, Handoff)}
+        if called := with_code.intersection(getattr(item, "name", None) for item in response.output):
+            self._handoff = self._turn.begin(f"handoff '{min(called)}'", self._parent)
+        await self.inner.on_llm_end(context, agent, response)
+
+    def take(self, agent: Agent[Any], response: Any) -> None:
         model, usage = _model_name(self._override or agent.model or get_default_model()), response.usage
         cached = usage.input_tokens_details.cached_tokens or 0, usage.input_tokens_details.cache_write_tokens or 0
         model_calls.report(model_calls.ModelCall(model, usage.input_tokens, usage.output_tokens, cached=cached))
         self.end_request(None)
         reason, self.finish_reason = self.finish_reason, None
         model_calls.require_whole(reason)
-        # The SDK runs a handoff's own callback before it calls any hook.
-        with_code = {each.tool_name for each in agent.handoffs if isinstance(each, Handoff)}
-        if called := with_code.intersection(getattr(item, "name", None) for item in response.output):
-            self._handoff = self._turn.begin(f"handoff '{min(called)}'", self._parent)
-        await self.inner.on_llm_end(context, agent, response)
 
     async def on_handoff(self, context: RunContextWrapper[Any], from_agent: Agent[Any], to_agent: Agent[Any]) -> None:
         if self._handoff is not None:
@@ -77,6 +83,10 @@ class _Watch(Relay):
         request, self._request = self._request, None
         if request is not None:
             request.end(error)
+
+
+def running() -> _Watch | None:
+    return _running.get()
 
 
 @intercepts(AgentRunner, "run")
@@ -120,13 +130,23 @@ def _note_finish(reply: object) -> None:
         watch.finish_reason = choices[0].finish_reason or watch.finish_reason
 
 
+@intercepts(tool_execution._FunctionToolBatchExecutor, "__init__")
+def _batch(_: Turn, original: Callable[..., None], *args: Any, tool_runs: list[Any], **options: Any) -> None:
+    if watch := _running.get():
+        watch.positions = {each.tool_call.call_id: n for n, each in enumerate(tool_runs)}
+    original(*args, tool_runs=tool_runs, **options)
+
+
 @intercepts(tool_execution, "_invoke_function_tool_with_metadata")
 async def _call_tool(turn: Turn, original: Callable[..., Any], *, function_tool: FunctionTool, **rest: Any) -> Any:
     hints = function_tool.mcp_annotations
     is_effect = not function_tool._is_agent_tool and not (hints and hints.read_only_hint)
-    with turn.doing(
-        f"tool '{function_tool.name}'", lambda error: _is_refusal(error, function_tool), is_effect=is_effect
-    ) as work:
+    id, watch, outer = rest["context"].tool_call_id, _running.get(), turn.work
+    # Only the call of an agent can stop for a person half way, and go on in a later turn.
+    key = f"{outer and outer.key} {id} {function_tool.name}" if function_tool._is_agent_tool else None
+    is_refusal = partial(_is_refusal, tool=function_tool)
+    with turn.doing(f"tool '{function_tool.name}'", is_refusal, is_effect=is_effect, key=key) as work:
+        work.position = watch.positions.get(id, 0) if watch else 0
         return await original(function_tool=_telling_of_timeouts(function_tool, turn, work), **rest)
 
 

@@ -30,7 +30,7 @@ from pydantic_ai.exceptions import ModelAPIError, UsageLimitExceeded
 from pydantic_core import to_json
 
 from callsheet.adapters import model_calls
-from callsheet.adapters.interface import Answer, Done, Pause
+from callsheet.adapters.interface import EDIT_REFUSED, Answer, Done, Pause
 from callsheet.adapters.pydantic_watch import is_correction
 from callsheet.adapters.turn import Framework
 from callsheet.errors import Permanent
@@ -73,6 +73,7 @@ class PydanticAgent(Framework):
                 for id, verdict in verdicts.items()
                 if asked[id].edited and isinstance(verdict, ToolApproved)
             }
+            batch.unedited = {id: answer.asked["arguments"] for id, answer in asked.items()}
             options["deferred_tool_results"] = DeferredToolResults(approvals=dict(verdicts))
         prompt = model_calls.prompt_of(inputs) if state is None else None
         try:
@@ -82,6 +83,9 @@ class PydanticAgent(Framework):
             raise Permanent(str(error)) from error
         except ModelAPIError as error:
             raise model_calls.model_failure(error) from error
+
+    def objection(self, state: Json, index: int, answer: Answer) -> str | None:
+        return model_calls.objection(answer)
 
 
 @dataclass
@@ -93,6 +97,12 @@ class _Batch(AbstractCapability[Any]):
     validated: dict[str, JsonObject] = field(default_factory=dict)  # what each call's tool will get, by its id
     schemas: dict[str, JsonObject] = field(default_factory=dict)  # and what the model was told that it takes
     edits: dict[str, JsonObject] = field(default_factory=dict)  # an approver's, in place of the model's arguments
+    unedited: dict[str, JsonObject] = field(default_factory=dict)
+    misfits: dict[str, str] = field(default_factory=dict)  # why the tool does not take an edit
+
+    def shown(self, call: ToolCallPart) -> JsonObject:
+        why = self.misfits.get(call.tool_call_id)
+        return {"tool": call.tool_name, "arguments": self.arguments(call)} | ({EDIT_REFUSED: why} if why else {})
 
     def arguments(self, call: ToolCallPart) -> JsonObject:
         """A tool whose only parameter is a model is called with that model's fields."""
@@ -116,12 +126,19 @@ class _Batch(AbstractCapability[Any]):
         whole = with_made_up(given, shown, shown, made)
         return None if whole == given and call.tool_call_id not in self.edits else whole
 
+    async def on_tool_validate_error(self, ctx: Any, *, call: ToolCallPart, error: Exception, **_: Any) -> Any:
+        """An edit that does not fit goes back to the approvers, and not to the model."""
+        if (id := call.tool_call_id) not in self.edits:
+            raise error
+        self.misfits[id], self.edits[id] = model_calls.misfit(error), self.unedited[id]
+        return self.unedited[id]
+
     async def after_tool_validate(self, ctx: Any, *, call: ToolCallPart, tool_def: Any, args: Any) -> Any:
         """An edit that the tool would read as something else is put again, since levels were tried on it as typed."""
         self.schemas[call.tool_call_id] = tool_def.parameters_json_schema
         if (edit := self.edits.get(call.tool_call_id)) is not None:
             self.validated[call.tool_call_id] = decode(to_json(args, serialize_unknown=True))
-            if self.arguments(call) != edit:
+            if self.arguments(call) != edit or call.tool_call_id in self.misfits:
                 raise ApprovalRequired
         return args
 
@@ -172,15 +189,13 @@ def _pause(run: Any, messages: list[ModelMessage], batch: _Batch) -> Pause:
         "asked": [call.tool_call_id for call in calls],
         "filled": {call.tool_call_id: whole for call in calls if (whole := batch.made_up(call)) is not None},
     }
-    return Pause(state, [{"tool": call.tool_name, "arguments": batch.arguments(call)} for call in calls])
+    return Pause(state, list(map(batch.shown, calls)))
 
 
 def _verdict(answer: Answer, whole: JsonObject | None) -> ToolApproved | ToolDenied:
-    if answer.approved and not answer.edited:
-        return ToolApproved(override_args=whole)
-    if answer.approved and (arguments := model_calls.edited_arguments(answer)) is not None:
-        return ToolApproved(override_args=arguments)
-    return ToolDenied(model_calls.refusal(answer))
+    if not answer.approved:
+        return ToolDenied(model_calls.refusal(answer))
+    return ToolApproved(override_args=answer.value["arguments"] if answer.edited else whole)
 
 
 def _annotation(output_type: Any) -> Any:

@@ -17,7 +17,7 @@ from callsheet.adapters.turn import Turn, intercepts
 
 # These give the model a tool's timeout, or an MCP call's error or lost connection, as if the tool had asked for it.
 _DISGUISES = ("pydantic_ai.toolsets.function:call_tool", "pydantic_ai.mcp:")
-_SENT_BACK = "the model was told to try again. If the agent only reads, adapt it with writes=False"
+_SENT_BACK = "the model was told to try again"
 
 
 @intercepts(Agent, "iter")
@@ -69,6 +69,7 @@ class _Watch(AbstractCapability[Any]):
 
     async def wrap_output_process(self, ctx: Any, *, output_context: Any, output: Any, handler: Any) -> Any:
         with self.turn.doing("the output function", _is_refusal, is_effect=output_context.has_function) as work:
+            work.position = _position(ctx)
             processed = await handler(output)
         if output_context.has_function and not ctx.partial_output:
             self.output = work
@@ -102,14 +103,22 @@ class _WatchedTools(WrapperToolset[Any]):
     async def call_tool(self, name: str, tool_args: dict[str, Any], ctx: Any, tool: Any) -> Any:
         hints = (tool.tool_def.metadata or {}).get("annotations")  # of an MCP tool
         is_read = isinstance(hints, dict) and hints.get("readOnlyHint") is True
+        key = f"{ctx.run_id} {ctx.run_step} {ctx.tool_call_id} {name}"
         try:
-            with self.watch.turn.doing(f"tool '{name}'", _is_refusal, is_effect=not is_read) as work:
+            with self.watch.turn.doing(f"tool '{name}'", _is_refusal, is_effect=not is_read, key=key) as work:
+                work.position = _position(ctx)
                 result = await super().call_tool(name, tool_args, ctx, tool)
         except Exception:
             self.watch.failed.add(ctx.tool_call_id)
             raise
         self.watch.finished[ctx.tool_call_id] = work
         return result
+
+
+def _position(ctx: Any) -> int:
+    reply = next((each for each in reversed(ctx.messages) if each.kind == "response"), None)
+    calls = reply.tool_calls if reply else ()
+    return next((n for n, call in enumerate(calls) if call.tool_call_id == ctx.tool_call_id), 0)
 
 
 def _is_refusal(error: BaseException) -> bool:

@@ -12,9 +12,11 @@ from importlib import import_module
 from typing import Any, TypeVar
 
 from callsheet.adapters.allowance import Allowance
-from callsheet.adapters.effects import Effects, Work
+from callsheet.adapters.effects import Effects, PartlyDone, Work
 from callsheet.adapters.interface import Adapter
 from callsheet.adapters.model_calls import definite
+from callsheet.adapters.request_ids import RequestIds
+from callsheet.errors import Transient
 from callsheet.executors.failures import outcome_of
 
 T = TypeVar("T")
@@ -37,6 +39,10 @@ class Turn:
         self.effects = effects
         self.allowance = allowance
         self.outer_work: Callable[[], Work | None] = lambda: None  # for a framework that has only callbacks
+        self._caller = outer.own_work if effects.attempt is None and (outer := _turn.get(None)) else None
+        if effects.attempt is not None:
+            ids = RequestIds()
+            effects.attempt.id_suffix = lambda: ids.suffix(_turn.get(self).own_work)
 
     async def run(self, advance: Callable[[], Awaitable[T]]) -> T:
         for module, watch in _WATCHES.items():
@@ -61,25 +67,39 @@ class Turn:
         effects = self.effects
         if self.allowance.refusal is not None and not effects.is_halted:
             raised = self.allowance.refusal  # also if the framework has caught it
-        if (doubt := effects.doubt(raised, is_definite=raised is not None and _is_definite(raised))) is not None:
-            return doubt
-        if raised is None or effects.idempotent or effects.standing():
-            return raised
-        return definite(raised)
+        meant = effects.failure(raised, is_definite=raised is not None and _is_definite(raised))
+        if isinstance(meant, PartlyDone) and effects.idempotent and raised and raised is self.allowance.refusal:
+            return raised  # the turn waits for its budget, and is then repeated
+        if meant is None or effects.standing():
+            return meant
+        harmless = definite(meant)
+        return meant if effects.idempotent and not isinstance(harmless, Transient) else harmless
 
     @property
     def work(self) -> Work | None:
         """The tool call or node that the caller is in."""
         return _work.get() or self.outer_work()
 
+    @property
+    def own_work(self) -> Work | None:
+        """`work`, in the attempt's own turn. An adapted step that is called directly is part of its caller."""
+        return self.work if self.effects.attempt else self._caller
+
     def require_going_on(self) -> None:
         self.effects.require_no_doubt()
         if self.allowance.refusal is not None:
             raise self.allowance.refusal
 
-    def begin(self, name: str, parent: Work | None, *, is_effect: bool = True) -> Work:
+    def begin(self, name: str, parent: Work | None, *, is_effect: bool = True, key: str | None = None) -> Work:
+        if self.allowance.refusal is not None:
+            raise self.allowance.refusal
+        return self.effects.begin(name, parent, is_effect=is_effect, key=key)
+
+    def require_may_ask(self, within: Work | None) -> None:
+        """`within` is the tool or subgraph that asks a model, and so acts on the reply before that is stored."""
+        if within is not None:
+            self.effects.halt_if_in_doubt(within)
         self.require_going_on()
-        return self.effects.begin(name, parent, is_effect=is_effect)
 
     def fail(self, work: Work, error: BaseException, *, is_refusal: bool = False) -> None:
         """`is_refusal` marks the framework's own way to say that a call did nothing.
@@ -91,9 +111,9 @@ class Turn:
 
     @contextmanager
     def doing(
-        self, name: str, is_refusal: Callable[[BaseException], bool], *, is_effect: bool = True
+        self, name: str, is_refusal: Callable[[BaseException], bool], *, is_effect: bool = True, key: str | None = None
     ) -> Iterator[Work]:
-        token = _work.set(work := self.begin(name, self.work, is_effect=is_effect))
+        token = _work.set(work := self.begin(name, self.work, is_effect=is_effect, key=key))
         try:
             yield work
         except BaseException as error:
@@ -105,7 +125,7 @@ class Turn:
 
     async def request(self, *, has_hosted_tools: bool) -> ModelRequest:
         """Call it just before a model is asked. The provider runs hosted tools itself, inside the request."""
-        self.require_going_on()
+        self.require_may_ask(self.work)
         await self.allowance.admit(call := object())
         try:
             return ModelRequest(self, call, self.begin("a hosted tool", self.work, is_effect=has_hosted_tools))
@@ -125,6 +145,7 @@ class ModelRequest:
         self.turn.allowance.settle(self.call)
         if error is None:
             self.turn.effects.end(self.work)
+            self.turn.effects.has_replied = True
         else:
             status = getattr(error, "status_code", None)
             self.turn.fail(self.work, error, is_refusal=isinstance(status, int) and status < 500 and status != 408)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from callsheet.core import budgets, doubt, failure, identity, keys, late_results, scope
 from callsheet.core.approvals import asking_again, guards
-from callsheet.core.commands import ALTERED, BARRED, Command, Outcome
+from callsheet.core.commands import ALTERED, BARRED, NOT_REPEATABLE, Command, Outcome
 from callsheet.core.demands import MOST_OUTPUT_CAP, Rates, takes_turns
 from callsheet.core.doubt import MAX_CRASHES
 from callsheet.core.memory import namespaces_of
@@ -111,7 +111,7 @@ def start(d: Decision, task: Task, worker: str, *, idempotent: bool, rates: Rate
     )
     command.check_only = task.probe == ticket
     command.memory, command.writes, command.keyed_id = memory, node.writes, task.request_id
-    command.barred, command.trace_flags = barred, head.trace_flags
+    command.barred, command.trace_flags, command.in_doubt = barred, head.trace_flags, task.in_doubt
     if task.settled:
         command.settled = unset.encode(run.read(task.settled))
     if may_need_approval:
@@ -218,6 +218,8 @@ def _settle_attempt(d: Decision, task: Task, outcome: Outcome) -> None:
             facts = {"error": None, "in_doubt": False, "read_id": task.read_id or outcome.read_id}
             d.complete(task, d.run.decode(outcome.output), outcome.output, **facts)
         return
+    if outcome.error and outcome.error["type"] == NOT_REPEATABLE:
+        d.note(task, "doubt", safe=False)
     doubt.take_in(d, task, outcome)
     if status == "unstarted" and outcome.error is None:
         settled = {"settled": d.run.keep(outcome.output), "attempts": task.attempts - 1} if outcome.output else {}

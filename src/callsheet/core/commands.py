@@ -25,6 +25,7 @@ Status: TypeAlias = Literal[
 
 BARRED: Final = "Barred"  # the type of error with which a step that is `barred` is refused its request id
 ALTERED: Final = "Altered"  # and that of a `guarded` step whose validators would change what it is given
+NOT_REPEATABLE: Final = "NotRepeatable"  # and that of an idempotent turn whose writes a model chose as it ran
 
 
 class Command(Struct, gc=False):
@@ -57,6 +58,7 @@ class Command(Struct, gc=False):
     settled: bytes | None = None  # `inputs`, with what the step's types made up for the first attempt
     settles_only: bool = False  # it is to give those and end, even if nothing is made up
     guarded: bool = False  # it may write, and comes after an approval
+    in_doubt: bool = False  # an earlier attempt may have had its effect
 
     @property
     def request_id(self) -> str:

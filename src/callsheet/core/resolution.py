@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from callsheet.core import attempts, failure, identity, policy, rerun, writes
-from callsheet.core.approvals import choices
+from callsheet.core.approvals import asking_again, choices
 from callsheet.core.decision import Decision
+from callsheet.core.demands import takes_turns
 from callsheet.core.inputs import Resolve
+from callsheet.core.states import READY
 from callsheet.core.structure import output_contract
 from callsheet.core.task import Task
 from callsheet.errors import Refused, WouldRepeat
@@ -50,6 +52,10 @@ def resolve(d: Decision, task: Task, given: Resolve) -> None:
     reason = "unknown" if being_checked else task.reason
     if not being_checked:
         d.move(task, "wake")
+    # A turn is many calls. Whatever became of the one in doubt, others may have finished, and spent their approvals.
+    is_spent = reason == "unknown" and takes_turns(task) and not task.safe and given.action in ("retry", "fail")
+    if is_spent:
+        d.note(task, "resolve", done_before=d.run.head.seq, named=given.action == "retry")
     if given.action == "output":
         d.complete(task, output, in_doubt=False, probe=None, error=None, supplied=True)
     elif given.action == "retry":
@@ -57,6 +63,8 @@ def resolve(d: Decision, task: Task, given: Resolve) -> None:
         in_doubt = task.in_doubt and task.safe and not (task.stopping or task.beaten)
         d.note(task, "resolve", in_doubt=in_doubt, over=True, probe=None, ticket=None, failures=0, crashes=0)
         attempts.requeue(d, task)
+        if is_spent and task.state == READY:
+            asking_again.holds(d, task, d.run.head.seq)
     else:
         error = task.error or failure.keep_error(d, task, {"type": "Resolved", "message": "a person gave up on it"})
         if given.action == "skip":

@@ -28,13 +28,12 @@ class Barred(Permanent):
 
 class Context:
     __slots__ = (
-        "_ids_given",
-        "_ids_used",
         "_memory",
         "cancel_requested",
         "cancelled",
         "command",
         "deps",
+        "id_suffix",
         "read_id",
         "services",
         "usage",
@@ -47,7 +46,7 @@ class Context:
         self.services: Services | None = None
         self.cancelled = False  # the attempt was cancelled or is past its deadline, so a long sync step should stop
         self.read_id = False
-        self._ids_given = self._ids_used = 0
+        self.id_suffix: Callable[[], str] | None = None  # tells apart the calls in a turn of an adapted agent
         # Its run was cancelled or its race lost. An unsafe step is not interrupted, and what it returns is its result.
         self.cancel_requested = False
         self.usage: JsonObject | None = None
@@ -63,15 +62,8 @@ class Context:
                 if command.writes is None and not self.is_write:
                     self._refuse_to_become_a_write()
                 self.read_id = True
-        self._ids_given = (used := self._ids_used) + 1
-        return digest(f"{command.request_id}\0{used}".encode()) if used else command.request_id
-
-    def renew_request_id(self) -> None:
-        """What follows in this attempt is other work, which a service must not take for a repeat of what went before.
-
-        Only ids that were read count, so a retry that takes more steps to reach a write gives it the same one.
-        """
-        self._ids_used = self._ids_given
+        suffix = self.id_suffix and self.id_suffix()
+        return digest(f"{command.request_id}\0{suffix}".encode()) if suffix else command.request_id
 
     @property
     def is_write(self) -> bool:

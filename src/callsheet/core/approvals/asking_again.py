@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Final
 
-from callsheet.core import rerun
+from callsheet.core import rerun, turns
 from callsheet.core.approvals import guards, levels
 from callsheet.core.run import Run
 from callsheet.core.states import SUCCEEDED
@@ -30,7 +30,7 @@ def holds_for_family(d: Decision, write: Task) -> bool:
 
 def holds(d: Decision, write: Task, done_by: int) -> bool:
     """True if the write must wait, since it has approvals that were given for an effect that it had by that seq."""
-    spent = guards.granted(d.run, write, done_by)
+    spent = guards.granted(d.run, write, done_by) or turns.granted_earlier(d.run, write, done_by)
     if spent:
         d.move(write, "hold", reason=REASON, awaits=[each.path for each in spent])
     for approval in spent:
