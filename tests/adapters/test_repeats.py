@@ -1,12 +1,14 @@
 """A turn that is run again makes the same calls under the same ids, or else waits for a person."""
 
 import asyncio
+from contextlib import suppress
 from functools import partial
 
 import agents
 import pytest
 from langchain.agents import create_agent
 from langchain_core.tools import tool
+from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, StateGraph
 from langgraph.prebuilt import ToolNode
 from langgraph.types import Send, interrupt
@@ -212,15 +214,18 @@ def refund(amount: int) -> str:
     raise cs.Permanent("declined")
 
 
-@pytest.mark.parametrize("place", ["tool", "subgraph with no checkpoints", "subgraph"])
+@pytest.mark.parametrize("place", ["tool", "adapted step", "no checkpoints", "own thread", "subgraph"])
 async def test_an_interrupt_does_not_repeat_what_its_node_has_run(place, shop, sqlite_url):
-    inner = StateGraph(State).add_node("pay", lambda _: shop.effects.append(30)).add_edge(START, "pay")
-    inner = inner.compile(checkpointer=None if place == "subgraph" else False)
+    saver = {"no checkpoints": False, "own thread": InMemorySaver()}.get(place)
+    inner = chain(("pay", lambda _: shop.effects.append(30)), checkpointer=saver)
 
     async def node(_):
-        await (
-            tool(paying(shop), description="Pays.").ainvoke({"amount": 30}) if place == "tool" else inner.ainvoke({})
-        )
+        if place == "tool":
+            await tool(paying(shop), description="Pays.").ainvoke({"amount": 30})
+        elif place == "adapted step":
+            await cs.adapt(inner, name="inner")(prompt="Pay.")
+        else:
+            await inner.ainvoke({}, {"configurable": {"thread_id": "own"}} if saver else None)
         interrupt("Go on?")
 
     [waiting] = (await outcome(sqlite_url, flow := flow_of(one_node(node)))).waiting
@@ -237,6 +242,30 @@ async def test_a_hook_does_not_run_a_finished_call_again(server, shop, sqlite_ur
     server.then(calls(("look_up", {"order": 7})), "Done.")
     view = await outcome(sqlite_url, flow_of(pydantic_agent(shop, capabilities=[Hooks(tool_execute=twice)])))
     assert (reasons(view), shop.effects) == (["unknown"], [("look_up", 7)])
+
+
+@pytest.mark.parametrize("asks", [False, True])
+@pytest.mark.parametrize("how", ["with_retry", "with_fallbacks", "another order"])
+async def test_a_failed_subgraph_that_had_acted_is_not_started_over(how, asks, sqlite_url):
+    def pay(state):
+        if state["prompt"] != "another":
+            refund(asks and interrupt("Pay?"))
+
+    inner = chain(note("book", ran := []), ("pay", pay))
+
+    async def node(state):
+        if how == "with_retry":
+            return await inner.with_retry(wait_exponential_jitter=False).ainvoke(state)
+        if how == "with_fallbacks":
+            return await inner.with_fallbacks([chain(note("book", ran))]).ainvoke(state)
+        with suppress(cs.Permanent):  # and not the interrupt
+            await inner.ainvoke(state)
+        return await inner.ainvoke({"prompt": "another"})
+
+    view = await outcome(sqlite_url, flow := flow_of(one_node(node)))
+    if asks and how == "another order":  # LangChain takes an interrupt for a failure
+        view = await decide(sqlite_url, flow, "approve", view.waiting[0].task)
+    assert (reasons(view), ran) == (([], ["book"] * 2) if how == "another order" else (["unknown"], ["book"]))
 
 
 async def test_a_halt_is_not_logged_as_a_fault_of_a_callback(sqlite_url, caplog):

@@ -128,10 +128,24 @@ class Effects:
         """Its own code has finished. An error from what still runs as part of it, such as a router, undoes nothing."""
         self._works.append(Work(work.name, work, work.is_effect, is_chosen=work.is_chosen, state="finished"))
 
+    def include(self, inner: Effects, caller: Work | None) -> None:
+        """Takes in a turn of an adapted step that `caller` has called directly."""
+        if inner.standing() and inner.is_write() is not False:
+            is_chosen = self.has_replied or inner._has_chosen()
+            self._works.append(Work("an adapted step", caller, True, is_chosen=is_chosen, state="finished"))
+        self.has_replied |= inner.has_replied
+
     def discard(self, work: Work, how: str) -> None:
         """The framework has dropped the result of `work`, which had finished, and so would do it again."""
         if self.is_write() and self._within(work):
             self._doubts.append((work, PartlyDone(f"{work.name} had finished when {how}. {_ONLY_READS}")))
+
+    def start_over(self, around: Work | None, done: Iterable[Work]) -> None:
+        """A failed part of `around`, in which `done` ran, is about to be tried again or replaced."""
+        for work in done:
+            self.discard(work, "what ran it failed, and was about to be tried again")
+        if around and around.key in self._begun:
+            self._doubts.append((around, PartlyDone(f"{around.name} was about to redo what it did before it asked")))
 
     def _repeat(self, work: Work) -> None:
         if self.idempotent and not self._has_chosen() and work.key not in self._begun:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any
 from uuid import UUID
@@ -24,6 +24,7 @@ from langgraph.pregel._loop import PregelLoop
 
 from callsheet.adapters import graph_tools, model_calls
 from callsheet.adapters.effects import Work, raised_in
+from callsheet.adapters.graph_saver import TurnSaver
 from callsheet.adapters.turn import Turn, intercepts
 
 _PREBUILT_AGENTS = ("langgraph.prebuilt.chat_agent_executor", "langchain.agents.factory")
@@ -58,12 +59,18 @@ class _WorkWatch(BaseCallbackHandler):
         self._places: dict[UUID | None, str | None] = {}  # for every chain, that of the node or task that it is in
         self._calls: dict[UUID, graph_tools.Call] = {}  # by the run of its tool
         self.loops: dict[UUID | None, PregelLoop] = {}  # by the run of its graph
+        self._parents: dict[UUID | None, UUID | None] = {}
+        self._inputs: dict[UUID, Any] = {}  # of the running chains that are no nodes
+        self._failed: dict[UUID | None, tuple[UUID, Any]] = {}  # the last of those to fail in a run, and its inputs
 
     def around_caller(self) -> Work | None:
         manager = (var_child_runnable_config.get() or {}).get("callbacks")
         return self._around.get(getattr(manager, "parent_run_id", None))
 
-    def on_chain_start(self, *_: Any, run_id: UUID, parent_run_id: UUID | None = None, **given: Any) -> None:
+    def on_chain_start(
+        self, serialized: Any, inputs: Any, *, run_id: UUID, parent_run_id: UUID | None = None, **given: Any
+    ) -> None:
+        self._parents[run_id] = parent_run_id
         parent = self._around[run_id] = self._around.get(parent_run_id)
         metadata = given.get("metadata") or {}
         name = metadata.get("langgraph_node", START)
@@ -76,25 +83,46 @@ class _WorkWatch(BaseCallbackHandler):
             node = self._turn.begin(f"{kind} '{name}'", parent, is_effect=is_effect, key=place)
             if (loop := self.loops.get(parent_run_id)) is not None:
                 node.position = next((n for n, id in enumerate(list(loop.tasks)) if place.endswith(id)), 0)
-            node.is_stored = loop is None or loop.checkpointer is not None
+            # A graph with a checkpointer or a thread of its own takes each call for a new one.
+            is_resumed = loop is None or (isinstance(loop.checkpointer, TurnSaver) and (loop.is_nested or not parent))
+            node.is_stored = parent.is_stored if is_task and parent else is_resumed
             self._nodes[place] = self._own[run_id] = self._around[run_id] = node
         elif parent and parent is self._nodes.get(place) and parent_run_id in self._own and _is_after_code(tags):
             self._turn.effects.returned(parent)
+        else:
+            self._inputs[run_id] = inputs
+            self._require_no_second_try(parent_run_id, inputs)
+
+    def _require_no_second_try(self, caller: UUID | None, inputs: Any) -> None:
+        """`with_retry`, `with_fallbacks` and a node's own loop all give a failed chain's inputs to another run."""
+        if (failed := self._failed.get(caller)) and _may_be_same(failed[1], inputs):
+            done = [work for run, work in list(self._own.items()) if failed[0] in self._line(run)]
+            self._turn.effects.start_over(self._around.get(caller), done)
+            self._turn.require_going_on()
+
+    def _line(self, run: UUID | None) -> Iterator[UUID]:
+        while run is not None:
+            yield run
+            run = self._parents.get(run)
 
     def give_up_on(self, place: str) -> None:
         if node := self._nodes.get(place):
             self._turn.fail(node, TimeoutError("it was still running when LangGraph gave up on it"))
 
     def on_chain_end(self, *_: Any, run_id: UUID, **__: Any) -> None:
+        self._inputs.pop(run_id, None)
         if work := self._own.get(run_id):
             self._turn.effects.end(work)
 
     def on_chain_error(self, error: BaseException, *, run_id: UUID, **_: Any) -> None:
         if work := self._own.get(run_id):
             self._fail(work, error, is_refusal=False)
+        elif run_id in self._inputs:  # `with_retry` takes an interrupt for a failure too
+            self._failed[self._parents[run_id]] = run_id, self._inputs.pop(run_id)
 
     def on_tool_start(self, serialized: Any, input_str: str, *, run_id: UUID, **given: Any) -> None:
         metadata, parent = given.get("metadata") or {}, self._around.get(given.get("parent_run_id"))
+        self._parents[run_id] = given.get("parent_run_id")
         hints = metadata.get("mcp", {}).get("tool", {}).get("annotations") or metadata
         is_read = True in (hints.get("readOnlyHint"), hints.get("read_only_hint"))
         if call := graph_tools.running_call(given.get("tool_call_id")):
@@ -143,6 +171,13 @@ async def _timed(_: Turn, original: Callable[..., Any], task: Any, config: Any, 
             if isinstance(handler, _WorkWatch):
                 handler.give_up_on(config["metadata"]["langgraph_checkpoint_ns"])
         raise
+
+
+def _may_be_same(first: Any, second: Any) -> bool:
+    try:
+        return first is second or bool(first == second)
+    except Exception:  # as an array's comparison does
+        return True
 
 
 def _is_after_code(tags: Sequence[str]) -> bool:

@@ -103,7 +103,9 @@ class OpenAIAgent(Framework):
         if why := model_calls.objection(answer):
             return why
         name = answer.asked["tool"]
-        tools = [tool for member in _team(self._agent, set()) for tool in member.tools if tool.name == name]
+        tools = [
+            tool for member in _team(self._agent, set(), as_tools=True) for tool in member.tools if tool.name == name
+        ]
         whys = [_misfit(tool, answer.value["arguments"]) for tool in tools]
         return whys[0] if whys and all(whys) else None
 
@@ -243,12 +245,12 @@ def _decide(progress: RunState[Any], item: ToolApprovalItem, answer: Answer) -> 
         progress.reject(item, rejection_message=model_calls.refusal(answer))
 
 
-def _team(agent: Agent[Any], seen: set[int]) -> Iterator[Agent[Any]]:
+def _team(agent: Agent[Any], seen: set[int], *, as_tools: bool = False) -> Iterator[Agent[Any]]:
     seen.add(id(agent))
     yield agent
-    for other in agent.handoffs:
+    for other in (*agent.handoffs, *(getattr(tool, "_agent_instance", None) for tool in agent.tools if as_tools)):
         if isinstance(other, Agent) and id(other) not in seen:
-            yield from _team(other, seen)
+            yield from _team(other, seen, as_tools=as_tools)
 
 
 def _has_own_retries(agent: Agent[Any]) -> bool:

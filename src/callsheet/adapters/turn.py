@@ -39,7 +39,8 @@ class Turn:
         self.effects = effects
         self.allowance = allowance
         self.outer_work: Callable[[], Work | None] = lambda: None  # for a framework that has only callbacks
-        self._caller = outer.own_work if effects.attempt is None and (outer := _turn.get(None)) else None
+        self._outer = _turn.get(None) if effects.attempt is None else None  # whose work has called it directly
+        self._caller = self._outer.work if self._outer else None
         if effects.attempt is not None:
             ids = RequestIds()
             effects.attempt.id_suffix = lambda: ids.suffix(_turn.get(self).own_work)
@@ -60,6 +61,8 @@ class Turn:
         finally:
             _work.reset(work)
             _turn.reset(turn)
+            if self._outer:
+                self._outer.effects.include(self.effects, self._caller)
         cause = meant.__cause__ or meant  # whose traceback is the one to show
         raise meant.with_traceback(cause.__traceback__) from cause.__cause__
 
@@ -83,7 +86,9 @@ class Turn:
     @property
     def own_work(self) -> Work | None:
         """`work`, in the attempt's own turn. An adapted step that is called directly is part of its caller."""
-        return self.work if self.effects.attempt else self._caller
+        if self._outer is None:
+            return self.work
+        return self._caller if self._outer.effects.attempt else self._outer.own_work
 
     def require_going_on(self) -> None:
         self.effects.require_no_doubt()
@@ -97,6 +102,8 @@ class Turn:
 
     def require_may_ask(self, within: Work | None) -> None:
         """`within` is the tool or subgraph that asks a model, and so acts on the reply before that is stored."""
+        if self._outer:
+            self._outer.require_may_ask(self._caller)
         if within is not None:
             self.effects.halt_if_in_doubt(within)
         self.require_going_on()
