@@ -40,11 +40,12 @@ class Bank:
     """Drops repeats by request id. A payment of an amount in `trouble` lands, and then meets that."""
 
     def __init__(self, trouble=()):
-        self.paid, self.trouble = {}, dict(trouble)
+        self.paid, self.ids, self.trouble = {}, [], dict(trouble)
 
         async def pay(amount: int) -> str:
             """Pays."""
-            self.paid.setdefault(cs.context().request_id, amount)
+            self.ids.append(cs.context().request_id)
+            self.paid.setdefault(self.ids[-1], amount)
             if (error := self.trouble.pop(amount, None)) == "hang":
                 await asyncio.Event().wait()
             if error:
@@ -97,6 +98,18 @@ async def test_so_does_each_node_of_subgraphs_side_by_side(policy, sqlite_url):
     graph.add_conditional_edges(START, lambda _: [Send("inner", {"prompt": n}) for n in ("10", "20")])
     view = await outcome(sqlite_url, order(graph, **IDEMPOTENT), {})
     assert (view.state, bank.amounts) == ("SUCCEEDED", [11, 12, 21, 22])
+
+
+async def test_a_node_keeps_its_id_when_a_retry_skips_the_one_before(sqlite_url):
+    bank = Bank({2: TimeoutError()})
+
+    async def pay(amount, _):
+        await bank.pay(amount)
+
+    inner = StateGraph(State).add_sequence([("a", partial(pay, 1)), ("b", partial(pay, 2))])
+    inner.add_conditional_edges(START, lambda _: "b" if bank.paid else "a")
+    assert (await outcome(sqlite_url, order(one_node(inner.compile()), **IDEMPOTENT), {})).state == "SUCCEEDED"
+    assert bank.ids[0] != bank.ids[1] == bank.ids[2]
 
 
 @pytest.mark.parametrize(

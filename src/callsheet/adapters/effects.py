@@ -43,6 +43,7 @@ class Work:
     is_effect: bool
     key: str | None = None  # the same whenever the framework runs this very call, in any turn
     position: int = 0  # among the calls of a reply, or the nodes of a super-step
+    is_routed: bool = False  # a graph came to it in this attempt, and did not begin with it
     is_stored: bool = False  # once it has finished, a pause for a person does not run it again
     is_chosen: bool = False  # a model had replied in this attempt when it began
     state: Literal["running", "finished", "refused", "failed", "paused"] = "running"
@@ -61,7 +62,7 @@ class Effects:
     idempotent: bool
     is_write: Callable[[], bool | None]
     attempt: Context | None  # None in a direct call
-    _works: list[Work] = field(default_factory=list)
+    works: list[Work] = field(default_factory=list)
     _doubts: list[tuple[Work, BaseException]] = field(default_factory=list)
     _by_key: dict[str, Work] = field(default_factory=dict)
     _begun: frozenset[str] = frozenset()
@@ -91,7 +92,7 @@ class Effects:
         if work.is_chosen:
             self.halt_if_in_doubt(work)
         self.require_no_doubt()
-        self._works.append(work)
+        self.works.append(work)
         if key:
             self._by_key[key] = work
         return work
@@ -126,13 +127,13 @@ class Effects:
 
     def returned(self, work: Work) -> None:
         """Its own code has finished. An error from what still runs as part of it, such as a router, undoes nothing."""
-        self._works.append(Work(work.name, work, work.is_effect, is_chosen=work.is_chosen, state="finished"))
+        self.works.append(Work(work.name, work, work.is_effect, is_chosen=work.is_chosen, state="finished"))
 
     def include(self, inner: Effects, caller: Work | None) -> None:
         """Takes in a turn of an adapted step that `caller` has called directly."""
         if inner.standing() and inner.is_write() is not False:
             is_chosen = self.has_replied or inner._has_chosen()
-            self._works.append(Work("an adapted step", caller, True, is_chosen=is_chosen, state="finished"))
+            self.works.append(Work("an adapted step", caller, True, is_chosen=is_chosen, state="finished"))
         self.has_replied |= inner.has_replied
 
     def discard(self, work: Work, how: str) -> None:
@@ -155,7 +156,7 @@ class Effects:
 
     def standing(self) -> list[Work]:
         """The innermost work that has had an effect in this attempt, or may have."""
-        found = [work for work in list(self._works) if work.is_effect and work.state != "refused"]
+        found = [work for work in list(self.works) if work.is_effect and work.state != "refused"]
         outer = {above for work in found if work.parent for above in work.parent.line()}
         return [work for work in found if work not in outer]
 
@@ -163,7 +164,7 @@ class Effects:
         return [each for each in self.standing() if work in each.line()]
 
     def _has_chosen(self) -> bool:
-        return any(work.is_chosen and work.state != "refused" for work in list(self._works))
+        return any(work.is_chosen and work.state != "refused" for work in list(self.works))
 
     def failure(self, raised: Exception | None, *, is_definite: bool) -> Exception | None:
         """What the turn ends with, given its own error. None if it keeps its result."""

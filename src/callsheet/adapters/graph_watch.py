@@ -59,6 +59,7 @@ class _WorkWatch(BaseCallbackHandler):
         self._places: dict[UUID | None, str | None] = {}  # for every chain, that of the node or task that it is in
         self._calls: dict[UUID, graph_tools.Call] = {}  # by the run of its tool
         self.loops: dict[UUID | None, PregelLoop] = {}  # by the run of its graph
+        self._first_step: int | None = None
         self._parents: dict[UUID | None, UUID | None] = {}
         self._inputs: dict[UUID, Any] = {}  # of the running chains that are no nodes
         self._failed: dict[UUID | None, tuple[UUID, Any]] = {}  # the last of those to fail in a run, and its inputs
@@ -81,8 +82,12 @@ class _WorkWatch(BaseCallbackHandler):
             kind = "task" if is_task else "node"
             is_effect = _runs_own_code(self._graph, place)
             node = self._turn.begin(f"{kind} '{name}'", parent, is_effect=is_effect, key=place)
+            step = metadata.get("langgraph_step")
+            self._first_step = step if self._first_step is None else self._first_step
+            node.is_routed = parent is not None or step != self._first_step
             if (loop := self.loops.get(parent_run_id)) is not None:
-                node.position = next((n for n, id in enumerate(list(loop.tasks)) if place.endswith(id)), 0)
+                peers = (id for id, task in list(loop.tasks.items()) if task.name == name or not node.is_routed)
+                node.position = next((n for n, id in enumerate(peers) if place.endswith(id)), 0)
             # A graph with a checkpointer or a thread of its own takes each call for a new one.
             is_resumed = loop is None or (isinstance(loop.checkpointer, TurnSaver) and (loop.is_nested or not parent))
             node.is_stored = parent.is_stored if is_task and parent else is_resumed

@@ -11,11 +11,11 @@ from functools import wraps
 from importlib import import_module
 from typing import Any, TypeVar
 
+from callsheet.adapters import request_ids
 from callsheet.adapters.allowance import Allowance
 from callsheet.adapters.effects import Effects, PartlyDone, Work
 from callsheet.adapters.interface import Adapter
 from callsheet.adapters.model_calls import definite
-from callsheet.adapters.request_ids import RequestIds
 from callsheet.errors import Transient
 from callsheet.executors.failures import outcome_of
 
@@ -42,8 +42,7 @@ class Turn:
         self._outer = _turn.get(None) if effects.attempt is None else None  # whose work has called it directly
         self._caller = self._outer.work if self._outer else None
         if effects.attempt is not None:
-            ids = RequestIds()
-            effects.attempt.id_suffix = lambda: ids.suffix(_turn.get(self).own_work)
+            effects.attempt.id_suffix = lambda: request_ids.suffix(_turn.get(self).own_work, effects.works)
 
     async def run(self, advance: Callable[[], Awaitable[T]]) -> T:
         for module, watch in _WATCHES.items():

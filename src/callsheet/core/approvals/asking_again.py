@@ -30,7 +30,7 @@ def holds_for_family(d: Decision, write: Task) -> bool:
 
 def holds(d: Decision, write: Task, done_by: int) -> bool:
     """True if the write must wait, since it has approvals that were given for an effect that it had by that seq."""
-    spent = guards.granted(d.run, write, done_by) or turns.granted_earlier(d.run, write, done_by)
+    spent = guards.granted(d.run, write, done_by) + turns.granted_earlier(d.run, write, done_by)
     if spent:
         d.move(write, "hold", reason=REASON, awaits=[each.path for each in spent])
     for approval in spent:
