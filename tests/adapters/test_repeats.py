@@ -41,12 +41,14 @@ class Bank:
 
     def __init__(self, trouble=()):
         self.paid, self.ids, self.trouble = {}, [], dict(trouble)
+        self.is_hanging = asyncio.Event()
 
         async def pay(amount: int) -> str:
             """Pays."""
             self.ids.append(cs.context().request_id)
             self.paid.setdefault(self.ids[-1], amount)
             if (error := self.trouble.pop(amount, None)) == "hang":
+                self.is_hanging.set()
                 await asyncio.Event().wait()
             if error:
                 raise error
@@ -112,22 +114,31 @@ async def test_a_node_keeps_its_id_when_a_retry_skips_the_one_before(sqlite_url)
     assert bank.ids[0] != bank.ids[1] == bank.ids[2]
 
 
-@pytest.mark.parametrize(
-    ("framework", "trouble"), [*((each, TimeoutError()) for each in FRAMEWORKS), ("graph", "hang")]
-)
-async def test_a_write_that_a_nested_model_chose_is_not_retried(framework, trouble, server, shop, sqlite_url):
-    bank = Bank({30: trouble})
+async def test_and_when_it_is_run_again_after_an_interrupt(sqlite_url):
+    bank = Bank()
+
+    async def node(_):
+        await bank.pay(30)
+        interrupt("Go on?")
+
+    [waiting] = (await outcome(sqlite_url, paying := order(one_node(node), **IDEMPOTENT), {})).waiting
+    assert ((await decide(sqlite_url, paying, "approve", waiting.task)).state, bank.amounts) == ("SUCCEEDED", [30])
+
+
+@pytest.mark.parametrize(("framework", "is_stopped"), [*((each, False) for each in FRAMEWORKS), ("graph", True)])
+async def test_a_write_that_a_nested_model_chose_is_not_retried(framework, is_stopped, server, shop, sqlite_url):
+    bank = Bank({30: "hang" if is_stopped else TimeoutError()})
     agent = with_tools(framework, shop, bank.pay, name="inner")
     start = [] if framework == "graph" else [DELEGATE]
     server.then(*start, PAY, "Paid by hand.", "Done.")
-    timeout = "1s" if trouble == "hang" else "1m"
-    paying = order(delegating(framework, shop, agent) if start else agent, idempotent=True, timeout=timeout)
+    paying = order(delegating(framework, shop, agent) if start else agent, idempotent=True)
+    if is_stopped:
+        async with cs.Engine(sqlite_url, flows=[paying], config=cs.Config(), grace=0) as engine:
+            await engine.start(paying, {}, id="r")
+            await bank.is_hanging.wait()
     [waiting] = (await outcome(sqlite_url, paying, {})).waiting
-    assert (waiting.reason, len(server.requests), "other request ids" in waiting.text) == (
-        "unknown",
-        len(start) + 1,
-        True,
-    )
+    assert (waiting.reason, len(server.requests)) == ("unknown", len(start) + 1)
+    assert "other request ids" in waiting.text
     assert ((await resolved(sqlite_url, paying, waiting.task)).state, bank.amounts) == ("SUCCEEDED", [30])
 
 

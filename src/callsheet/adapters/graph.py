@@ -56,7 +56,8 @@ class Graph(Framework):
         work, models = graph_watch.callbacks(current_turn(), self._graph)
         config = merge_configs(self._config(state), {"callbacks": [work, models]})
         serde = ExactSerializer(_own_serializer(self._graph))
-        effects = current_turn().effects
+        effects, ids = current_turn().effects, current_turn().request_ids.by_key
+        ids.update((state or {}).get("ids", {}))
         effects.resume((state or {}).get("begun", ()))
         # To LangGraph too, what follows an answer is a new invocation.
         invocation = Invocation(serde, state and state["saved"], None if state is None or answers else state)
@@ -90,7 +91,7 @@ class Graph(Framework):
         kept |= {"saved": saver.dump(), "asked": asked, "answered": answered, "results": calls.dump()}
         kept["schemas"] = {each.id: each.response_schema for each in snapshot.interrupts if each.response_schema}
         shown = to_jsonable_python(shown, fallback=str)
-        return Pause(kept | {"begun": effects.begun()}, shown, leads_on=not models.has_called_tools)
+        return Pause(kept | {"begun": effects.begun(), "ids": ids}, shown, leads_on=not models.has_called_tools)
 
     def objection(self, state: Json, index: int, answer: Answer) -> str | None:
         if index >= len(state["asked"]):

@@ -11,11 +11,11 @@ from functools import wraps
 from importlib import import_module
 from typing import Any, TypeVar
 
-from callsheet.adapters import request_ids
 from callsheet.adapters.allowance import Allowance
 from callsheet.adapters.effects import Effects, PartlyDone, Work
 from callsheet.adapters.interface import Adapter
 from callsheet.adapters.model_calls import definite
+from callsheet.adapters.request_ids import RequestIds
 from callsheet.errors import Transient
 from callsheet.executors.failures import outcome_of
 
@@ -41,8 +41,9 @@ class Turn:
         self.outer_work: Callable[[], Work | None] = lambda: None  # for a framework that has only callbacks
         self._outer = _turn.get(None) if effects.attempt is None else None  # whose work has called it directly
         self._caller = self._outer.work if self._outer else None
+        self.request_ids = RequestIds(effects.works)
         if effects.attempt is not None:
-            effects.attempt.id_suffix = lambda: request_ids.suffix(_turn.get(self).own_work, effects.works)
+            effects.attempt.own_id = lambda id: self.request_ids.of(_turn.get(self).own_work, id)
 
     async def run(self, advance: Callable[[], Awaitable[T]]) -> T:
         for module, watch in _WATCHES.items():

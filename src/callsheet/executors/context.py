@@ -13,7 +13,7 @@ from callsheet.errors import Permanent, Transient
 from callsheet.executors.memory import Memories
 from callsheet.executors.memory_reads import Reads
 from callsheet.executors.services import Services
-from callsheet.flow.values import Json, JsonObject, digest
+from callsheet.flow.values import Json, JsonObject
 
 if TYPE_CHECKING:
     from callsheet.executors.artifacts import Artifacts
@@ -33,7 +33,7 @@ class Context:
         "cancelled",
         "command",
         "deps",
-        "id_suffix",
+        "own_id",
         "read_id",
         "services",
         "usage",
@@ -46,7 +46,7 @@ class Context:
         self.services: Services | None = None
         self.cancelled = False  # the attempt was cancelled or is past its deadline, so a long sync step should stop
         self.read_id = False
-        self.id_suffix: Callable[[], str] | None = None  # tells apart the calls in a turn of an adapted agent
+        self.own_id: Callable[[str], str] | None = None  # in an adapted turn, gives the caller's id for the task's
         # Its run was cancelled or its race lost. An unsafe step is not interrupted, and what it returns is its result.
         self.cancel_requested = False
         self.usage: JsonObject | None = None
@@ -62,8 +62,7 @@ class Context:
                 if command.writes is None and not self.is_write:
                     self._refuse_to_become_a_write()
                 self.read_id = True
-        suffix = self.id_suffix and self.id_suffix()
-        return digest(f"{command.request_id}\0{suffix}".encode()) if suffix else command.request_id
+        return self.own_id(command.request_id) if self.own_id else command.request_id
 
     @property
     def is_write(self) -> bool:
