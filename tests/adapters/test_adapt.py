@@ -3,6 +3,7 @@
 import logging
 
 import pytest
+from pydantic import BaseModel
 
 import callsheet as cs
 from callsheet.adapters import Adapter, Done, Pause
@@ -130,3 +131,22 @@ def test_a_flow_keeps_the_steps_of_its_modules_that_it_no_longer_calls(tmp_path)
     (tmp_path / "f.yaml").write_text("flow: f\nmodules: [kept_steps]\nnodes: {a: {set: 1}}\n")
     flow = cs.load(tmp_path / "f.yaml")
     assert (list(flow.steps), flow.spec["steps"]) == (["old"], {})
+
+
+class Patch(BaseModel):
+    name: str | None = None
+    email: str | None = None
+
+
+async def test_a_model_that_a_turn_is_given_keeps_its_unset_fields(sqlite_url):
+    class Patching(Adapter):
+        name, inputs, returns = "patching", {"patch": Patch}, dict
+
+        async def advance(self, inputs, state, answers):
+            return Done(inputs["patch"].model_dump(exclude_unset=True))
+
+    @cs.flow
+    def patched(patch: Patch):
+        return cs.adapt(Patching())(patch)
+
+    assert (await outcome(sqlite_url, patched, {"patch": Patch(name="Ann")})).output == {"name": "Ann"}

@@ -19,6 +19,7 @@ from callsheet.adapters.effects import Effects
 from callsheet.adapters.interface import EDIT_REFUSED, Adapter, Answer, Done, Pause
 from callsheet.errors import Permanent, Transient, Unknown, did_you_mean
 from callsheet.executors.context import current
+from callsheet.flow import unset
 from callsheet.flow.builder.approvals import Asking
 from callsheet.flow.builder.reach import refuse_traced
 from callsheet.flow.nodes import DEFAULT_TIMEOUT, StepSpec
@@ -144,17 +145,19 @@ class Adapted(Step[..., Any]):
         return replace(super().spec, resumable=self._resumable)
 
     def parse_inputs(self, data: bytes) -> dict[str, Any]:
-        return super().parse_inputs(data if _turn(self) is None else encode(decode(data)["inputs"]))
+        return super().parse_inputs(self._own_inputs(data))
 
     def settle_inputs(self, data: bytes) -> bytes | None:
-        if _turn(self) is None:
-            return super().settle_inputs(data)
-        turn = decode(data)
-        settled = super().settle_inputs(encode(turn["inputs"]))
-        return settled and encode(turn | {"inputs": decode(settled)})
+        settled = super().settle_inputs(self._own_inputs(data))
+        if settled is None or _turn(self) is None:
+            return settled
+        return unset.encode(unset.decode(data) | {"inputs": unset.decode(settled)})
 
     def altered_input(self, data: bytes) -> str | None:
-        return super().altered_input(data if _turn(self) is None else encode(decode(data)["inputs"]))
+        return super().altered_input(self._own_inputs(data))
+
+    def _own_inputs(self, data: bytes) -> bytes:
+        return data if _turn(self) is None else unset.encode(unset.decode(data)["inputs"])
 
     def dump_output(self, result: object) -> bytes:
         if isinstance(result, Pause):
