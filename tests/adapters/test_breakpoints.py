@@ -81,3 +81,12 @@ async def test_one_that_cannot_be_resumed_is_refused(sqlite_url):
     flow = flow_of(side_by_side(billing(paid := [], 9000, checkpointer=False)), idempotent=True)
     view = await outcome(sqlite_url, flow)
     assert (view.state, "without checkpointer=False" in view.status, paid) == ("FAILED", True, []), view.status
+
+
+async def test_an_edit_is_asked_again(sqlite_url):
+    flow = flow_of(side_by_side(billing(paid := [], 9000)))
+    [waiting] = (await outcome(sqlite_url, flow)).waiting
+    edit = waiting.show | {"state": {"amount": 1}}
+    [again] = (await decide(sqlite_url, flow, "approve", waiting.task, value=edit)).waiting
+    assert "not edited" in again.show.pop("edit_refused") and (again.show, paid) == (waiting.show, [])
+    assert ((await decide(sqlite_url, flow, "approve", again.task)).state, paid) == ("SUCCEEDED", [9000])
