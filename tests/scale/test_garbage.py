@@ -69,14 +69,14 @@ def test_a_long_read_leaves_the_applications_own_settings():
 
 
 @pytest.mark.parametrize("others", ["idle", "busy", "reading"])
-def test_a_long_read_stands_aside_while_the_gil_is_wanted_but_for_only_half_of_its_time(monkeypatch, others):
+def test_a_long_read_stands_aside_while_the_gil_is_wanted_but_goes_on(monkeypatch, others):
     now, step, steps = [0.0], 0.0001, 20_000
     monkeypatch.setattr(giving_way, "perf_counter", lambda: now[0])
     monkeypatch.setattr(giving_way, "sleep", lambda time: now.append(now.pop() + time + 0.005 * (others == "busy")))
     with giving_way.short_read() if others == "reading" else ExitStack(), giving_way.long_read():
         for _ in giving_way.paced(range(steps)):
             now[0] += step
-    assert now[0] / (step * steps) == pytest.approx(1 if others == "idle" else 2, abs=0.05)
+    assert now[0] / (step * steps) == pytest.approx(1 if others == "idle" else 4, abs=0.05)
     ended = now[0] = now[0] + 1
     giving_way.give_way()
     assert now[0] == ended

@@ -1,7 +1,7 @@
 """Keeping long reads from holding the GIL against the rest of the process.
 
 A small read or a commit gives the GIL up dozens of times, and a busy thread then keeps it for 5 ms each time. So a long
-read offers it far more often, and stands aside while it is wanted.
+read offers it far more often, and stands aside while a small read is under way.
 """
 
 from __future__ import annotations
@@ -18,11 +18,10 @@ from callsheet.process import in_forked_child
 
 T = TypeVar("T")
 
-TURN = 0.0004  # seconds of work between offers
+TURN = 0.0003  # seconds of work between offers
 OFFER = 0.00001  # a sleep, so that a waiting thread has woken before the GIL is taken back
-TAKEN = 0.0002  # an offer that lasts longer was taken up
-PAUSE = 0.002
-PATIENCE = 1  # seconds of standing aside for each of work, so that a busy process slows a read and does not stop it
+PAUSE = 0.001
+PATIENCE = 3  # seconds of standing aside for each of work, so that a busy process slows a read and does not stop it
 LONGEST_WAIT = 0.05
 SWITCH_SECONDS = 0.0001
 MIDDLE_PER_FULL = 1000  # millions of objects. Long reads may overlap for ever, and garbage must still go
@@ -100,9 +99,9 @@ def give_way() -> None:
     credit = min(_pace.credit + PATIENCE * (began - resumed), LONGEST_WAIT)
     if credit > 0:
         sleep(OFFER)
-        is_wanted = perf_counter() - began > TAKEN
-        while (is_wanted or _short_reads) and perf_counter() - began < credit:
-            is_wanted = bool(_short_reads)  # its answer has yet to be sent
+        is_wanted = bool(_short_reads)
+        while is_wanted and perf_counter() - began < credit:
+            is_wanted = bool(_short_reads)  # one pause more, for its answer to be sent
             sleep(PAUSE)
     _pace.resumed = perf_counter()
     _pace.credit = credit - (_pace.resumed - began)
