@@ -9,9 +9,11 @@ import pytest
 from pydantic import BaseModel, ConfigDict, Field, RootModel, model_validator
 
 import callsheet as cs
+from callsheet.executors.agents.answers import judge
 from callsheet.flow import unset
 from callsheet.flow.codec import Codec
 from callsheet.flow.template import Template
+from callsheet.flow.types import schema_of
 from callsheet.flow.values import decode
 from tests.promise.bank import approve
 
@@ -74,6 +76,17 @@ def test_unset_fields_come_back_unset_at_any_depth(hint, value, find):
     assert (back, find(back).model_fields_set) == (value, {"city"})
     assert decode(data) == decode(codec.write(value))
     assert unset.encode(unset.decode(data)) == data
+
+
+def test_each_object_of_a_list_has_its_own_marks_and_white_space_from_outside_is_none():
+    values = [Patch(name="a"), Patch(email=None, address=NAMED), Patch(name='"\t:'), Patch(name="b")]
+    codec = Codec(list[Patch], "value")
+    back = codec.parse(unset.encode(unset.decode(codec.dump(values))))
+    assert [each.model_dump(exclude_unset=True) for each in back] == [
+        each.model_dump(exclude_unset=True) for each in values
+    ]
+    reply = judge('{"name"\t: null, "email" \t: null}', schema_of(Patch))
+    assert Codec(Patch, "value").parse(reply.output).model_fields_set == {"name", "email"}
 
 
 def test_a_field_that_a_validator_fills_in_is_set():

@@ -138,13 +138,12 @@ class Codec:
             self._refuse_non_finite(value)
         if self._has_any and may_hold_secret(data) and (problem := self._find_unstorable(value)):
             raise Violation(problem)
-        if len(data) > 2 * MAX_DEPTH:
-            self._refuse_unreadable(data, value)
+        plain = self._read_or_refuse(data, value) if self._may_be_unset or len(data) > 2 * MAX_DEPTH else None
         if self._reads_back:
             self._check_again(value if is_as_declared else None, data)
         elif self._has_any and 123 in data and _ODD_KEY.search(data) and not is_equal(value, back := decode(data)):
             refuse_losses(value, back, self._name)
-        return unset.with_marks(data, unset.noted(value, decode(data))) if self._may_be_unset else data
+        return unset.with_marks(data, unset.noted(value, plain)) if self._may_be_unset else data
 
     def settle(self, given: Json, name: str, *, read_once: bool = False) -> Json:
         """JSON from outside, as the type's validators leave it, so that conditions see what steps will get.
@@ -348,13 +347,14 @@ class Codec:
         if (b"NaN" in probe or b"Infinity" in probe) and (problem := find_unstorable(plain, self._name)):
             raise Violation(problem)
 
-    def _refuse_unreadable(self, data: bytes, value: Any) -> None:
+    def _read_or_refuse(self, data: bytes, value: Any) -> Json:
         try:
             plain = decode(data)
         except ValueError as error:
             raise Violation(self._find_unstorable(value) or f"{self._name} is not JSON: {error}") from None
         if len(data) > MAX_VALUE_BYTES:
             encode(plain, self._name)
+        return plain
 
     def _find_unstorable(self, value: Any) -> str | None:
         return find_unstorable(self._plain(value), self._name)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import dataclasses
 import os
+from base64 import b64encode
 from collections import deque
 from collections.abc import Collection, Iterator, Mapping
 from functools import lru_cache
@@ -19,23 +20,24 @@ from callsheet.flow import values
 from callsheet.flow.values import Json, JsonObject
 
 _MARK = b'"\t:'  # no JSON string holds a raw tab, so this can only end a key
-_SUFFIX = os.urandom(12).hex()  # stands for the mark while JSON is written or read, and is in nobody's key
+_SUFFIX = b64encode(os.urandom(9)).decode()  # stands for the mark while JSON is written or read. No key has it
 _SUFFIXED = f'{_SUFFIX}":'.encode()
 _NESTED = (dict, list)
+_SCALARS = frozenset({type(None), bool, int, float, str})
 
 
 class Defaulted(dict[str, Json]):
     """A plain copy has all of its fields set, as `Model(**fields)` would."""
 
     __slots__ = ("unset",)
-    unset: Collection[str]
+    unset: frozenset[str]
 
 
 def marked(fields: JsonObject, unset: Collection[str]) -> JsonObject:
     if not unset:
         return fields
     copy = Defaulted(fields)
-    copy.unset = unset
+    copy.unset = frozenset(unset)
     return copy
 
 
@@ -72,26 +74,51 @@ def decode(data: bytes) -> Json:
 
 def _suffixed(value: Any) -> Json:
     """`value` itself if nothing in it is unset."""
-    changed = {}
-    for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-        if isinstance(item, _NESTED) and (new := _suffixed(item)) is not item:
-            changed[key] = new
-    if isinstance(value, list):
-        return [changed.get(index, item) for index, item in enumerate(value)] if changed else value
-    if not (unset := keys_of(value)) and not changed:
-        return value
-    return {key + _SUFFIX if key in unset else key: changed.get(key, item) for key, item in value.items()}
+    copy = value
+    for key in _nested(value):
+        if (new := _suffixed(value[key])) is not value[key]:
+            copy = value.copy() if copy is value else copy
+            copy[key] = new
+    if type(value) is not Defaulted:
+        return copy
+    return dict(zip(_suffixed_keys(tuple(value), value.unset), copy.values(), strict=True))
 
 
 def _unsuffixed(value: Json) -> Json:
+    """It takes `value` apart."""
+    for key in _nested(value):
+        value[key] = _unsuffixed(value[key])
     if isinstance(value, list):
-        return [_unsuffixed(item) if isinstance(item, _NESTED) else item for item in value]
-    fields, unset = {}, []
-    for key, item in value.items():
-        if key.endswith(_SUFFIX):
-            unset.append(key := key.removesuffix(_SUFFIX))
-        fields[key] = _unsuffixed(item) if isinstance(item, _NESTED) else item
-    return marked(fields, unset)
+        return value
+    if _SUFFIX not in "".join(value):  # so that a large mapping's keys are not kept in the cache
+        return value
+    keys, unset = _unsuffixed_keys(tuple(value))
+    fields = Defaulted(zip(keys, value.values(), strict=True))
+    fields.unset = unset
+    return fields
+
+
+# The objects in a long list mostly have the same keys, so none of these walks does work in Python for each field.
+
+
+def _nested(value: Json) -> list[Any]:
+    """The keys or indexes of the objects and lists in one."""
+    is_object = isinstance(value, dict)
+    if _SCALARS.issuperset(map(type, value.values() if is_object else value)):
+        return []
+    return [key for key, item in (value.items() if is_object else enumerate(value)) if isinstance(item, _NESTED)]
+
+
+@lru_cache(maxsize=256)
+def _suffixed_keys(keys: tuple[str, ...], unset: frozenset[str]) -> list[str]:
+    return [key + _SUFFIX if key in unset else key for key in keys]
+
+
+@lru_cache(maxsize=256)
+def _unsuffixed_keys(keys: tuple[str, ...]) -> tuple[list[str], frozenset[str]]:
+    """All of them, and those that are unset."""
+    plain = [key.removesuffix(_SUFFIX) for key in keys]
+    return plain, frozenset(plain).difference(keys)
 
 
 # From one form of a value to the next
@@ -126,26 +153,28 @@ def keys_in(value: Any) -> Collection[str]:
     """The stored keys of a model's own unset fields."""
     if (given := getattr(value, "__pydantic_fields_set__", None)) is None:
         return keys_of(value)
-    return [key for name, key in _optional(value.__class__) if name not in given]
+    return _keys_besides(value.__class__, frozenset(given))
 
 
 def noted(value: Any, written: Json) -> Json:
     """`written`, which is the JSON of `value`, with the unset fields of its models."""
     if not isinstance(written, _NESTED):
         return written
-    value, copy = _unwrapped(value), written.copy()
-    for key, part in _nested_parts(value, written):
+    parts = _nested_parts(value := _unwrapped(value), written)
+    copy = written.copy() if parts or type(written) is Defaulted else written
+    for key, part in parts:
         copy[key] = noted(part, written[key])
     if not isinstance(copy, dict):
         return copy
-    return marked(copy, [key for key in keys_in(value) if key in copy])
+    unset = frozenset(keys_in(value))
+    return marked(copy, unset if copy.keys() >= unset else unset & copy.keys())
 
 
 def restore(value: Any, read: Json) -> None:
     """Unsets those fields of the models in `value` that are unset in `read`, its JSON."""
     value = _unwrapped(value)
     if type(read) is Defaulted and (given := getattr(value, "__pydantic_fields_set__", None)):
-        given.difference_update(name for name, key in _optional(value.__class__) if key in read.unset)
+        given.difference_update(_names_of(value.__class__, read.unset))
     for key, part in _nested_parts(value, read):
         restore(part, read[key])
 
@@ -156,6 +185,8 @@ def _unwrapped(value: Any) -> Any:
 
 def _nested_parts(value: Any, written: Json) -> list[tuple[Any, Any]]:
     """Each part of `value` whose JSON is an object or a list, with its key or index in `written`."""
+    if not isinstance(written, _NESTED) or not _nested(written):
+        return []
     pairs: Any = ()
     if isinstance(written, dict):
         if isinstance(value, Mapping) and value.keys() >= written.keys():
@@ -186,3 +217,13 @@ def _fields(cls: Any) -> list[tuple[str, str]]:
 @lru_cache(maxsize=512)
 def _optional(cls: Any) -> list[tuple[str, str]]:
     return [(name, key) for name, key in _fields(cls) if not cls.__pydantic_fields__[name].is_required()]
+
+
+@lru_cache(maxsize=512)
+def _keys_besides(cls: Any, given: frozenset[str]) -> frozenset[str]:
+    return frozenset(key for name, key in _optional(cls) if name not in given)
+
+
+@lru_cache(maxsize=512)
+def _names_of(cls: Any, keys: frozenset[str]) -> frozenset[str]:
+    return frozenset(name for name, key in _optional(cls) if key in keys)
