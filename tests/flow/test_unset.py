@@ -2,11 +2,11 @@
 
 import dataclasses
 from decimal import Decimal
-from typing import Any
+from typing import Annotated, Any, Literal
 from uuid import UUID, uuid4
 
 import pytest
-from pydantic import BaseModel, ConfigDict, Field, RootModel, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, RootModel, field_validator, model_validator
 
 import callsheet as cs
 from callsheet.executors.agents.answers import judge
@@ -176,3 +176,74 @@ def test_a_flow_gives_its_caller_the_same(tmp_path):
         return draft()
 
     assert drafted.run(db=str(tmp_path / "runs.db")).model_dump(exclude_unset=True) == SENT
+
+
+class Change(BaseModel):
+    name: str | None = None
+    email: str | None = None
+    tags: list[str] = Field(default_factory=list)
+
+    @field_validator("name", "email")
+    @classmethod
+    def tidy(cls, text):
+        return text.strip()
+
+    @model_validator(mode="after")
+    def one_at_a_time(self):
+        if len(self.model_fields_set) != 1:
+            raise ValueError("give one field")
+        return self
+
+
+async def test_validators_meet_only_the_fields_that_were_given(sqlite_url):
+    @cs.step(writes=False)
+    def echo(change: Change) -> Change:
+        return change
+
+    @cs.step(writes=False)
+    def sent(change: Change, raw: Any = None) -> Any:
+        return [change.model_dump(exclude_unset=True), raw]
+
+    @cs.flow
+    def passing(change: Change) -> Any:
+        return sent(change)
+
+    @cs.flow
+    def changing(given: Change) -> Any:
+        made, signalled = echo(given), cs.wait("go", returns=Change)
+        edited = cs.approval(made, name="ok", after=[signalled]).value
+        return [sent(made, made), passing(made), sent(signalled), sent(edited), sent(Change(name="a"))]
+
+    whole = {"name": "a", "email": None, "tags": []}
+    async with cs.Engine(sqlite_url, flows=[changing]) as engine:
+        run = await engine.start(changing, {"given": {"name": " a"}})
+        with pytest.raises(cs.Refused, match="give one field"):
+            await run.signal("go", {})
+        await run.signal("go", {"email": "b "})
+        await run.wait()
+        with pytest.raises(cs.Refused, match="give one field"):
+            await approve(run, value=whole | {"email": "c"})
+        await approve(run, value=whole | {"name": "c "})
+        changes = [{"name": "a"}, {"email": "b"}, {"name": "c"}, {"name": "a"}]
+        assert await run.result() == [[{"name": "a"}, whole], *([each, None] for each in changes)]
+        await run.plan_fork("echo")
+
+
+def test_what_is_left_out_for_validators_changes_no_class_and_no_value():
+    class Cat(Change):
+        kind: Literal["cat"] = "cat"
+
+    class Dog(BaseModel):
+        kind: Literal["dog"] = "dog"
+        legs: int = 4
+
+    class Bird(BaseModel):
+        wings: int = 2
+
+    class Hen(BaseModel):
+        legs: Annotated[int, AfterValidator(abs)] = 2
+
+    for hint, value in [(Annotated[Dog | Cat, Field(discriminator="kind")], Dog()), (Bird | Hen, Hen())]:
+        codec = Codec(hint, "value")
+        assert (back := codec.parse(codec.dump(value)), back.model_fields_set) == (value, set())
+    assert Codec(Hen, "hen").parse(Codec(Dog, "dog").dump(Dog())).legs == 4

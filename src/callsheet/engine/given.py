@@ -84,8 +84,9 @@ def edited_value(store: RunStore, catalog: Catalog, id: str, path: str, given: J
         return value
     rules = _rules(store, catalog, run.head)
     try:
-        held = rules.hold(node.editable, _held_as_input(run, task, node, rules, shown, value), "value")
-        return unset.carried(shown, unset.carried(value, held))
+        value = unset.carried(shown, value)
+        value = unset.carried(value, _held_as_input(run, task, node, rules, shown, value))
+        return unset.carried(shown, unset.carried(value, rules.hold(node.editable, value, "value")))
     except Violation as violation:
         raise Refused(f"The edited value does not fit: {violation}") from None
 
@@ -146,5 +147,5 @@ def _with(value: Json, place: Where, part: Json) -> Json:
     if _at(value, place[:1]) is _NOWHERE:
         return value
     copy = value.copy()
-    copy[place[0]] = _with(value[place[0]], place[1:], part)
-    return copy
+    copy[place[0]] = new = _with(value[place[0]], place[1:], part)
+    return unset.marked(copy, [key for key in unset.keys_of(value) if key != place[0] or new == value[key]])

@@ -41,7 +41,7 @@ def start_request(
         raise Refused(f"A priority is a whole number from -{MAX_PRIORITY} to {MAX_PRIORITY}, not {priority!r}.")
     written, given = read_input(flow, input)
     if flow.root.keeps_unset:  # a fork's input is its parent's
-        given = unset.carried(input, given)
+        written, given = unset.carried(input, written), unset.carried(input, given)
     try:
         validated, misfit = _validated(flow, written, given), None
         data = plain = encode(validated, "input")

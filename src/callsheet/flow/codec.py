@@ -24,6 +24,7 @@ from callsheet.flow.aliases import fields_of, parts_of, stored_key
 from callsheet.flow.contract import Contract
 from callsheet.flow.readings import Alterations, filled, overlaid, with_made_up, without_added
 from callsheet.flow.round_trip import is_equal, refuse_losses, unfaithful_fields
+from callsheet.flow.schema_refs import TypeSpellingError
 from callsheet.flow.stored_form import (
     DIGITS,
     DIGITS_FOR_DATE,
@@ -109,6 +110,7 @@ class Codec:
     def parse(self, data: bytes) -> Any:
         if self._dated and _DIGITS.search(data):
             self._refuse_timestamps(data)
+        data = self._as_given(data)
         try:
             value = self._validator.validate_json(data, strict=True, by_name=True)
         except ValidationError as error:
@@ -116,6 +118,16 @@ class Codec:
         if self._may_be_unset and 9 in data:
             self._restore_unset(value, unset.decode(data))
         return value
+
+    def _as_given(self, data: bytes) -> bytes:
+        """Validators must not meet a null that nobody gave, nor find its field in `model_fields_set`."""
+        if not (self._may_be_unset and 9 in data and self.runs_code):
+            return data
+        return unset.encode(self._read_form.without_defaults(unset.decode(data), self._empty), trusted=True)
+
+    def _with_marks(self, value: Any, data: bytes, plain: Json) -> bytes:
+        """`data` is the JSON of `value`, and `plain` that decoded."""
+        return unset.with_marks(data, unset.noted(value, plain)) if self._may_be_unset else data
 
     def _restore_unset(self, value: Any, read: Json) -> None:
         if self.runs_code:  # a field that a validator has changed is set
@@ -139,11 +151,12 @@ class Codec:
         if self._has_any and may_hold_secret(data) and (problem := self._find_unstorable(value)):
             raise Violation(problem)
         plain = self._read_or_refuse(data, value) if self._may_be_unset or len(data) > 2 * MAX_DEPTH else None
+        data = self._with_marks(value, data, plain)
         if self._reads_back:
             self._check_again(value if is_as_declared else None, data)
         elif self._has_any and 123 in data and _ODD_KEY.search(data) and not is_equal(value, back := decode(data)):
             refuse_losses(value, back, self._name)
-        return unset.with_marks(data, unset.noted(value, plain)) if self._may_be_unset else data
+        return data
 
     def settle(self, given: Json, name: str, *, read_once: bool = False) -> Json:
         """JSON from outside, as the type's validators leave it, so that conditions see what steps will get.
@@ -152,7 +165,7 @@ class Codec:
         What just one step will read is instead left to that step.
         """
         try:
-            value = self._validator.validate_json(data := encode(given, name), by_name=True)
+            value = self._validator.validate_json(self._as_given(data := unset.encode(given, name)), by_name=True)
         except ValidationError as error:
             raise Violation(self._describe(error.errors(), name)) from None
         except Violation:
@@ -162,9 +175,9 @@ class Codec:
         if not self._may_tidy:
             return given
         try:
-            if encode(tidy := self._as_read(given, value)) == data:
+            if unset.encode(tidy := self._as_read(given, value)) == data:
                 return given
-            again = self._as_read(tidy, self.parse(encode(tidy)))
+            again = self._as_read(tidy, self.parse(unset.encode(tidy)))
         except Exception:  # the type reads another form than it holds, so steps must be given that
             return given
         if again != tidy and not read_once:
@@ -175,15 +188,16 @@ class Codec:
         """With what default factories make, so that every step gets the same id or time."""
         if self.has_factories:
             with suppress(Exception):
-                read = self.write(self.parse(encode(given)))
-                if self.write(self.parse(encode(whole := filled(given, decode(read))))) == read:
+                read = self.write(self.parse(unset.encode(given)))
+                whole = unset.carried(given, filled(given, decode(read)), fills=True)
+                if self.write(self.parse(unset.encode(whole))) == read:
                     return whole
         return given
 
     def computed(self, given: JsonObject, name: str) -> JsonObject:
         """A record's own computed fields, as it works them out from its others. Raises Violation."""
         try:
-            value = self.parse(encode(given))
+            value = self.parse(unset.encode(given))
             whole, others = decode(self.write(value)), decode(self.write(value, computed=False))
         except ValueError as error:
             raise Violation(f"{name}: its computed fields cannot be worked out: {error}") from None
@@ -201,8 +215,9 @@ class Codec:
             return None
         if (whole := with_made_up(given, read, again, self._made)) == given:
             return None
-        whole = self._without_empty(given, whole, value)
-        return None if whole == given else unset.encode(unset.carried(unset.noted(value, read), whole))
+        marks = unset.noted(value, read)
+        whole = self._without_empty(given, unset.carried(marks, whole), value)
+        return None if whole == given else unset.encode(unset.carried(marks, whole))
 
     def _outline(self, value: Any) -> Json:
         """Its JSON, with a stand-in for what has none."""
@@ -211,7 +226,7 @@ class Codec:
     def _without_empty(self, given: Json, whole: Json, value: Any) -> Json:
         """Less the empty defaults that JSON would spoil. Raises Violation if it would spoil any other."""
         try:
-            back = self._validator.validate_json(encode(whole), by_name=True)
+            back = self._validator.validate_json(self._as_given(unset.encode(whole)), by_name=True)
         except ValidationError as error:
             raise Violation(f"{self._describe(error.errors())}. {_UNSTORABLE_DEFAULT}") from None
         for name, made in unfaithful_fields(value, back):
@@ -259,6 +274,12 @@ class Codec:
         }
 
     @cached_property
+    def _empty(self) -> set[str]:
+        """The keys of the fields whose factories make something empty."""
+        fields = (each for part in self._parts for each in fields_of(part))
+        return {self._keys[name] for name, field in fields if "default_factory" in field["schema"]} - self._made
+
+    @cached_property
     def has_factories(self) -> bool:
         return any("default_factory" in part for part in self._parts)
 
@@ -272,7 +293,7 @@ class Codec:
 
     def _as_read(self, given: Json, value: Any) -> Json:
         has_sets = any(part["type"] in ("set", "frozenset") for part in self._parts)  # whose order is by chance
-        return overlaid(given, decode(self.write(value)), keeps_lists=has_sets)
+        return unset.carried(given, overlaid(given, decode(self.write(value)), keeps_lists=has_sets))
 
     def write(self, value: Any, *, computed: bool = True) -> bytes:
         return self._serializer.to_json(value, by_alias=True, warnings=False, exclude_computed_fields=not computed)
@@ -317,7 +338,7 @@ class Codec:
     def _check_again(self, value: Any, data: bytes) -> None:
         """Pydantic takes an instance on trust, though `model_construct` or an assignment may have broken it."""
         try:
-            back = self._validator.validate_json(data, strict=True, by_name=True)
+            back = self._validator.validate_json(self._as_given(data), strict=True, by_name=True)
         except ValidationError as error:
             if refused := [each for each in error.errors() if each["type"] in ("value_error", "assertion_error")]:
                 raise Violation(self._describe(refused)) from None
@@ -333,9 +354,16 @@ class Codec:
 
     def _refuse_drift(self, once: Any) -> None:
         """A validator may tidy a value, but one that changes it at every reading would give each step another."""
-        again = self.parse(data := self.write(once))
+        data = self.write(once)
+        again = self.parse(self._with_marks(once, data, decode(data)))
         if self.write(again) != data and not is_equal(once, again):
             raise Violation(f"{self._name} {_DRIFTS}")
+
+    @cached_property
+    def _read_form(self) -> Contract:
+        with suppress(TypeSpellingError):  # a result's excluded fields need not be JSON
+            return Contract(schema_of(self._annotation))
+        return self._written_form
 
     @cached_property
     def _written_form(self) -> Contract:

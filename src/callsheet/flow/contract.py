@@ -51,6 +51,10 @@ class Contract:
         """`value`, with each outermost object for which `change` gives something replaced by that."""
         return self._shape.with_objects(value, name, change)
 
+    def without_defaults(self, value: Json, empty: Collection[str]) -> Json:
+        """Less the unset fields that its reader would fill in the same. Those in `empty` default to [] or {}."""
+        return self._shape.without_defaults(value, "it", empty)
+
     def without_class_names(self, value: Json, taken: Collection[str]) -> Json:
         """For a taker that declares the classes `taken`. Raises Violation if it would mistake a look-alike for one."""
         return self._shape.without_class_names(value, "it", taken)
@@ -187,6 +191,26 @@ class _Shape:
         if isinstance(value, dict) and (changed := change(chosen.schema, value, name)) is not None:
             return changed
         return chosen._inside(value, name, lambda shape, item, path: shape.with_objects(item, path, change))
+
+    def without_defaults(self, value: Json, name: str, empty: Collection[str]) -> Json:
+        if not isinstance(value, list | dict) or (chosen := self._choose(value)) is None:
+            return value
+        whole = chosen._inside(value, name, partial(_Shape.without_defaults, empty=empty))
+        if not (unset_keys := unset.keys_of(whole)):
+            return whole
+        others = [each for each in self._candidates["dict"] if each is not chosen]
+        left_out = {key for key in unset_keys if chosen._fills(key, whole.get(key), empty, keeps_tags=bool(others))}
+        given = {key: item for key, item in whole.items() if key not in left_out}
+        if any(other.validator.is_valid(given) for other in others):
+            return whole  # only its fields say which member of the union it is
+        return unset.marked(given, given.keys() & unset_keys)
+
+    def _fills(self, key: str, item: Json, empty: Collection[str], *, keeps_tags: bool) -> bool:
+        if (field := self._declared.get(key)) is None or key in self.schema.get("required", ()):
+            return False
+        if keeps_tags and {"const", "enum"} & field.schema.keys():
+            return False
+        return bool(item == field.schema["default"]) if "default" in field.schema else key in empty and item in ([], {})
 
     def without_class_names(self, value: Json, name: str, taken: Collection[str]) -> Json:
         if not isinstance(value, list | dict) or (chosen := self._choose(value)) is None:

@@ -280,9 +280,13 @@ def _recomputed(classes: _ByFields, contract: Contract, value: Json, name: str) 
         """In place, so that the objects inside it are visited too."""
         alike = classes.get(_fields(schema), ())
         if cls := next((cls for cls in alike if part.get(CLASS_KEY, cls.__name__) == cls.__name__), None):
-            part.update(codec_of(cls).computed({key: item for key, item in part.items() if key != CLASS_KEY}, path))
+            part.update(codec_of(cls).computed(_unnamed(part), path))
 
     return contract.with_objects(deepcopy(value), name, recompute)
+
+
+def _unnamed(part: JsonObject) -> JsonObject:
+    return unset.marked({key: item for key, item in part.items() if key != CLASS_KEY}, unset.keys_of(part))
 
 
 def _by_fields(hints: Iterable[Any]) -> _ByFields:
@@ -309,12 +313,12 @@ def _hold(classes: _ByFields, contract: Contract, value: Json, name: str, *, fil
     def settled(schema: JsonObject, part: JsonObject, path: str) -> Json:
         alike = classes.get(_fields(schema), [])
         named = {key: item for key, item in part.items() if key == CLASS_KEY}
-        fields = {key: item for key, item in part.items() if key != CLASS_KEY}
         refusals = []
         for cls in (cls for cls in alike if named.get(CLASS_KEY, cls.__name__) == cls.__name__):
             try:
                 codec = codec_of(cls)
-                return named | (codec.fill if fills else codec.settle)(fields, path)
+                held = (codec.fill if fills else codec.settle)(_unnamed(part), path)
+                return unset.marked(named | held, unset.keys_of(held))
             except Violation as violation:
                 refusals.append(violation)
         if refusals:
