@@ -153,6 +153,16 @@ def checked(hint, change=lambda value: value):
     return Annotated[hint, AfterValidator(change)]
 
 
+class Member(BaseModel, frozen=True):
+    name: Upper
+    share: Decimal = Decimal(1)
+
+
+class Team(BaseModel):
+    members: set[Member]
+    lead: Upper = "A"
+
+
 @pytest.mark.parametrize(
     ("hint", "given", "altered"),
     [
@@ -176,6 +186,9 @@ def checked(hint, change=lambda value: value):
         (checked(set[str], lambda items: items | {"all"}), ["a"], "value"),
         (checked(dict[str, int], lambda items: {}), {"a": 1}, "value"),
         (set[Upper], ["a"], "value"),
+        (Team, {"members": [{"name": "A"}, {"name": "B", "share": 0.5}]}, None),
+        (Team, {"members": [{"name": "A"}, {"name": "b"}]}, "value.members"),
+        (Team, {"members": [{"name": "A"}], "lead": "a"}, "value.lead"),
         (dict[Upper, int], {"a": 1}, "value.a"),
         (Annotated[str, StringConstraints(strip_whitespace=True)], " a", "value"),
         (list[Lowered], [{"name": "a"}, {"name": "B"}], "value[1].name"),

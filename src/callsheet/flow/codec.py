@@ -245,7 +245,7 @@ class Codec:
             value = self.parse(data)
         except Violation:
             return None
-        plain = self._serializer.to_python(value, by_alias=True, warnings=False)
+        plain = self._plain(value)
         found = Alterations(self._keys, _spells).find(decode(data), decode(self.write(value)), plain, self._name)
         return next((path.removeprefix(".") for path in found), None)
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from callsheet.flow.unset import by_key
 from callsheet.flow.values import Json, JsonObject
 
 
@@ -74,9 +75,10 @@ class Alterations:
     spells: Callable[[Json, Any], bool]
 
     def find(self, given: Json, written: Json, value: Any, path: str) -> Iterator[str]:
-        """The places where `value`, whose records are dicts and whose JSON is `written`, does not mean `given`."""
+        """The places where `value`, whose JSON is `written`, does not mean `given`."""
         if given == written:
             return
+        value = by_key(value, written)
         if isinstance(given, dict) and isinstance(written, dict) and isinstance(value, dict):
             yield from self._in_object(given, written, value, path)
         elif isinstance(given, list) and isinstance(value, set | frozenset):
@@ -111,4 +113,11 @@ class Alterations:
     def _is_same_set(self, given: list[Json], written: list[Json], value: Collection[Any]) -> bool:
         meant, stored = {repr(item): item for item in given}, set(map(repr, written))
         respelt = [item for text, item in meant.items() if text not in stored]
-        return len(meant) >= len(value) and all(any(self.spells(item, each) for each in value) for item in respelt)
+        return len(meant) >= len(value) and all(self._is_among(item, written, value) for item in respelt)
+
+    def _is_among(self, item: Json, written: list[Json], value: Collection[Any]) -> bool:
+        """A record's own class would alter `item` again as it read it, so its fields are compared instead."""
+        return any(
+            not any(self.find(item, stored, each, "it")) if isinstance(stored, dict) else self.spells(item, each)
+            for stored, each in zip(written, value, strict=False)
+        )

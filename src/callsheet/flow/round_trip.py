@@ -54,21 +54,21 @@ def refuse_losses(given: Any, back: Any, name: str, *, exact: bool = False) -> N
             refuse_losses(item, read, path, exact=exact)
 
 
-def unfaithful_fields(value: Any, back: Any, field: str = "") -> Iterator[tuple[str, Any]]:
-    """The innermost fields that have come back with another value or class, each with the part that has."""
+def unfaithful_fields(value: Any, back: Any, field: tuple[str, Any] | None = None) -> Iterator[tuple[str, Any]]:
+    """The name and value of each innermost field in which something has come back with another value or class."""
     if type(value) is not type(back) and not isinstance(value, int | float):
-        yield field, value
+        yield field or ("", value)
     elif is_record(value):
         for name in _fields(type(value)):
-            yield from unfaithful_fields(getattr(value, name, None), getattr(back, name, None), name)
+            yield from unfaithful_fields(part := getattr(value, name, None), getattr(back, name, None), (name, part))
     elif isinstance(value, Mapping) and value.keys() == back.keys():
         for key, item in value.items():
-            yield from unfaithful_fields(item, back[key], field or key)
+            yield from unfaithful_fields(item, back[key], field or (key, item))
     elif isinstance(value, list | tuple | deque) and len(value) == len(back):
         for item, read in zip(value, back, strict=True):
             yield from unfaithful_fields(item, read, field)
     elif not is_equal(value, back):
-        yield field, value
+        yield field or ("", value)
 
 
 def _refuse_private_state(given: Any, back: Any, name: str) -> None:

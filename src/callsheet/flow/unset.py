@@ -179,6 +179,14 @@ def restore(value: Any, read: Json) -> None:
         restore(part, read[key])
 
 
+def by_key(value: Any, written: Json) -> Any:
+    """A record's fields, under the keys of `written`, its JSON. Any other value is left as it is."""
+    if not (values.is_record(value := _unwrapped(value)) and isinstance(written, dict)):
+        return value
+    names = {key: name for name, key in _fields(value.__class__)}
+    return {key: getattr(value, names.get(key, key), item) for key, item in written.items()}
+
+
 def _unwrapped(value: Any) -> Any:
     return _unwrapped(value.root) if getattr(type(value), "__pydantic_root_model__", False) else value
 
