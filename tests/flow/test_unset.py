@@ -15,7 +15,7 @@ from callsheet.flow.codec import Codec
 from callsheet.flow.template import Template
 from callsheet.flow.types import schema_of
 from callsheet.flow.values import decode
-from tests.promise.bank import approve
+from tests.promise.bank import approve, outcome, settled
 
 
 class Address(BaseModel):
@@ -247,3 +247,43 @@ def test_what_is_left_out_for_validators_changes_no_class_and_no_value():
         codec = Codec(hint, "value")
         assert (back := codec.parse(codec.dump(value)), back.model_fields_set) == (value, set())
     assert Codec(Hen, "hen").parse(Codec(Dog, "dog").dump(Dog())).legs == 4
+
+
+@pytest.mark.parametrize("writes", [False, True])
+async def test_a_null_that_is_given_after_a_send_back_makes_another_request(sqlite_url, writes):
+    drafts, sent = iter([Patch(name="a", ref=UUID(int=1)), Patch(name="a", ref=UUID(int=1), email=None)]), []
+
+    @cs.step(writes=False)
+    def redraft() -> Patch:
+        return next(drafts)
+
+    @cs.step(idempotent=True, writes=writes)
+    def patch(patch: Patch) -> None:
+        sent.append("email" in patch.model_fields_set)
+
+    @cs.flow
+    def patching(given: Patch) -> None:
+        patch(given)
+
+    @cs.flow
+    def sent_back() -> None:
+        made = redraft()
+        cs.approval(1, name="ok", send_back_to=[made], after=[patching(made)])
+
+    async with cs.Engine(sqlite_url, flows=[sent_back]) as engine:
+        run = await settled(engine, sent_back)
+        await run.send_back("ok", user="cfo", to="redraft")
+        expected = ({"patching.patch": "human"}, [False]) if writes else ({"ok": "approval"}, [False, True])
+        assert (await outcome(run), sent) == expected
+
+
+async def test_a_fork_runs_again_what_reads_a_null_that_is_now_given(sqlite_url):
+    @cs.flow
+    def moving(address: Address) -> Any:
+        return [move(cs.set(address)), cs.set(1, name="last")]
+
+    async with cs.Engine(sqlite_url, flows=[moving]) as engine:
+        run = await settled(engine, moving, {"address": {}})
+        assert "move" in (await run.plan_fork("last")).kept
+        fork = await run.fork("last", input={"address": {"city": None}})
+        assert await fork.result() == [{"city": None}, 1]

@@ -63,6 +63,8 @@ def start(d: Decision, task: Task, worker: str, *, idempotent: bool, rates: Rate
         d.move(task, "start")
         failure.fail(d, task, failure.describe(d, task, error))
         return None
+    if type(node) is Call and node.keeps_unset:  # a null that is now given makes it another request
+        inputs = unset.with_marks(inputs, args)
     seen, granted = digest(inputs, 8), None
     if is_ready:
         if (task.round > 1 or task.cut_off) and identity.holds_repeat(d, task, seen, is_safe=safe):
@@ -100,7 +102,7 @@ def start(d: Decision, task: Task, worker: str, *, idempotent: bool, rates: Rate
         task.attempts,
         node.kind,
         node.step.name if isinstance(node, Call) else node.resource,
-        unset.with_marks(inputs, args) if type(node) is Call and node.keeps_unset else inputs,
+        inputs,
         node.returns.schema,
         task.safe,
         node.timeout,

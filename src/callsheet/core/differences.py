@@ -14,6 +14,7 @@ from callsheet.core.run import Run
 from callsheet.core.states import CREATED
 from callsheet.core.structure import child_node, walk
 from callsheet.core.task import Task
+from callsheet.flow import unset
 from callsheet.flow.contract import Contract
 from callsheet.flow.nodes import Block, Case, FlowBlock, Level, Map, Node, StepSpec
 from callsheet.flow.teams import Member
@@ -24,7 +25,7 @@ from callsheet.flow.values import Json, Violation, decode, encode
 _POLICY = frozenset(
     {"label", "on_failure", "retry", "timeout", "resource", "queue", "concurrency", "idempotent", "max_rounds"}
     | {"remind", "escalate", "notify", "send_back_to", "jump_to"}
-) | {"budget", "has_budget", "writes"}
+) | {"budget", "has_budget", "keeps_unset", "writes"}
 
 
 def spoilt_tasks(
@@ -34,7 +35,8 @@ def spoilt_tasks(
     constants = {"input": input, "shared": flow.shared.evaluate({"input": input}.__getitem__)}
     assert isinstance(parent.root.node, FlowBlock)
     # As bytes, because Python takes 1, 1.0 and true for the same.
-    edited = to_json(constants) != to_json(scope.flow_constants(parent, parent.root, parent.root.node))
+    was = scope.flow_constants(parent, parent.root, parent.root.node)
+    edited = unset.with_marks(to_json(constants), constants) != unset.with_marks(to_json(was), was)
     trial = twin() if edited else None
     if trial is not None:
         scope.block_memo(trial.root).constants = constants
@@ -138,11 +140,11 @@ def _readings(run: Run, task: Task) -> dict[str, bytes | str]:
             continue
         try:
             if name in ("output", "shared"):
-                readings[name] = encode(scope.evaluate_inside(run, task, template))
+                readings[name] = run.encode(scope.evaluate_inside(run, task, template))
             elif name in ("until", "review_if"):
                 readings[name] = encode(scope.evaluate_on_result(run, task, template, run.output(task)))
             else:
-                readings[name] = encode(scope.evaluate(run, task, template))
+                readings[name] = run.encode(scope.evaluate(run, task, template))
         except (ExpressionError, Violation) as error:
             readings[name] = str(error)
     return readings

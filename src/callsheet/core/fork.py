@@ -20,7 +20,7 @@ from callsheet.core.states import CREATED, OPEN, PASSED, SKIPPED, SUCCEEDED
 from callsheet.core.task import Task
 from callsheet.errors import Refused
 from callsheet.flow.nodes import Approval, FlowBlock, Map, Node
-from callsheet.flow.values import Json, encode
+from callsheet.flow.values import Json
 
 if TYPE_CHECKING:
     from callsheet.core.decision import Decision
@@ -144,7 +144,7 @@ def _hand_down(
         if task.settled and ("request_id" in facts or not task.is_work):
             facts["inputs"] = task.inputs
             data["settled"] = stored[task.settled]
-        signal = (task.signal[0], encode(parent.read(task.signal[1]))) if task.signal else None
+        signal = (task.signal[0], parent.encode(parent.read(task.signal[1]))) if task.signal else None
         if facts or signal:
             state = CREATED if not is_kept else task.state if task.state in PASSED else SKIPPED
             result.heirlooms.append(Heirloom(task.path, state, facts, data, signal, _level(task, state)))

@@ -15,7 +15,7 @@ from callsheet.core.teams.arguments import arguments
 from callsheet.flow.nodes import Block, FlowBlock, Loop, Map
 from callsheet.flow.teams import ARGS, BRIEFING, Gate, Team
 from callsheet.flow.template import ExpressionError, Template
-from callsheet.flow.values import Json, JsonObject, Violation, digest, encode
+from callsheet.flow.values import Json, JsonObject, Violation, digest
 
 ITEMS_PER_PAGE = 32
 
@@ -65,7 +65,7 @@ def flow_constants(run: Run, task: Task, node: FlowBlock) -> JsonObject:
             memo.given = None
         else:
             given = passed_input(run, task, node)
-            if task.settled and task.inputs == digest(encode(given), 8):
+            if task.settled and task.inputs == digest(run.encode(given), 8):
                 given = run.read(task.settled)
         memo.constants = {"input": given, "shared": node.shared.evaluate({"input": given}.__getitem__)}
     return memo.constants

@@ -15,7 +15,7 @@ from callsheet.core.states import PASSED
 from callsheet.core.task import Task
 from callsheet.flow.nodes import FlowBlock
 from callsheet.flow.template import ExpressionError
-from callsheet.flow.values import Json, Violation, digest, encode
+from callsheet.flow.values import Json, Violation, digest
 
 if TYPE_CHECKING:
     from callsheet.core.decision import Decision
@@ -39,7 +39,7 @@ def needed(run: Run, task: Task) -> Validation | None:
         return None
     try:
         given = scope.passed_input(run, task, node)
-        seen = digest(encode(given, "input"), 8)
+        seen = digest(run.encode(given, "input"), 8)
     except (ExpressionError, Violation):
         return None  # it fails as it begins
     if seen == task.inputs or (task.reentered and any(each.state in PASSED for each in run.below(task))):
@@ -77,6 +77,6 @@ def settle(d: Decision, task: Task, node: FlowBlock) -> None:
     if verdict.refusal is not None:
         raise Violation(verdict.refusal)
     if verdict.is_changed:
-        seen = digest(encode(scope.passed_input(d.run, task, node)), 8)
+        seen = digest(d.run.encode(scope.passed_input(d.run, task, node)), 8)
         d.note(task, "settle", inputs=seen, settled=d.keep(verdict.held, "input"))
         memo.constants = None

@@ -21,7 +21,7 @@ from callsheet.engine.views import ForkPlan, Note
 from callsheet.errors import NotFound, Refused, did_you_mean
 from callsheet.flow.definition import Definition, StoredDefinition
 from callsheet.flow.template import ExpressionError
-from callsheet.flow.values import Json, decode
+from callsheet.flow.values import Json
 from callsheet.store.dialect import Dialect
 from callsheet.store.families import FamilyStore
 from callsheet.store.pruning import PruneStore
@@ -78,7 +78,7 @@ def plan(store: RunStore, catalog: Catalog, fork: Fork, now: float) -> tuple[For
     assert isinstance(start, inputs.Start)
     try:
         inheritance = plan_fork(
-            parent, load, reached[fork.task], flow.root, decode(start.input), kin.writes, replaces=replaces
+            parent, load, reached[fork.task], flow.root, parent.decode(start.input), kin.writes, replaces=replaces
         )
     except ExpressionError as error:
         raise Refused(f"The flow's shared values cannot be worked out from this input: {error}") from None
