@@ -184,7 +184,7 @@ def by_key(value: Any, written: Json) -> Any:
     if not (values.is_record(value := _unwrapped(value)) and isinstance(written, dict)):
         return value
     names = {key: name for name, key in _fields(value.__class__)}
-    return {key: getattr(value, names.get(key, key), item) for key, item in written.items()}
+    return {key: getattr(value, names.get(key) or key, item) for key, item in written.items()}
 
 
 def _unwrapped(value: Any) -> Any:
