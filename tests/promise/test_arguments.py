@@ -256,7 +256,8 @@ class Order(BaseModel):
         return sum(line.cost for line in self.lines)
 
 
-async def test_computed_fields_follow_an_edit_and_need_the_flows_code(sqlite_url):
+@pytest.mark.parametrize("limits", [{}, {"editable": ["lines"]}])
+async def test_computed_fields_follow_an_edit_and_need_the_flows_code(sqlite_url, limits):
     @cs.step(writes=False)
     def quote() -> Order:
         return Order(lines=[Line(qty=1)])
@@ -265,7 +266,7 @@ async def test_computed_fields_follow_an_edit_and_need_the_flows_code(sqlite_url
     def ordering() -> Any:
         order = quote()
         levels = [{"approvers": ["lead"]}, {"approvers": ["cfo"], "when": order.total > 1000}]
-        return cs.approval(order, levels=levels, name="ok").value
+        return cs.approval(order, levels=levels, name="ok", **limits).value
 
     edit = {"lines": [{"qty": 50, "cost": 100}], "total": 7}
     async with cs.Engine(sqlite_url, flows=[ordering]) as engine, cs.Engine(sqlite_url, worker=False) as bare:
@@ -275,3 +276,20 @@ async def test_computed_fields_follow_an_edit_and_need_the_flows_code(sqlite_url
         await approve(run, user="lead", value=edit)
         await approve(run, user="cfo")
         assert await run.result() == {"lines": [{"qty": 50, "cost": 5000}], "total": 5000}
+
+
+async def test_a_field_that_is_only_called_read_only_is_not_editable(engine):
+    class Quote(Line):
+        price: int = Field(json_schema_extra={"readOnly": True})
+
+    @cs.step(writes=False)
+    def quote() -> Quote:
+        return Quote(qty=1, price=5)
+
+    @cs.flow
+    def quoting() -> Any:
+        return cs.approval(quote(), editable=["qty"], name="ok").value
+
+    run = await settled(engine, quoting)
+    with pytest.raises(cs.Refused, match="this changes 'price'"):
+        await approve(run, value={"qty": 2, "price": 1, "cost": 100})

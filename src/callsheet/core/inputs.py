@@ -110,6 +110,7 @@ class Vote(Struct):
     position: Position = "beside"
     channel: str = "python"
     holder: str | None = None  # whose seat is reassigned
+    computed: tuple[str, ...] = ()  # the fields of `value` that its class has worked out, which are nobody's edit
 
 
 class Resolve(Struct):

@@ -67,26 +67,27 @@ def supplied_output(store: RunStore, catalog: Catalog, id: str, path: str, outpu
     return as_json(output, "output", output_contract(_run(store, catalog, id).at(path).node))
 
 
-def edited_value(store: RunStore, catalog: Catalog, id: str, path: str, given: Json) -> Json:
-    """Held to the validators of its types. The core refuses whatever else is wrong."""
+def edited_value(store: RunStore, catalog: Catalog, id: str, path: str, given: Json) -> tuple[Json, list[str]]:
+    """Held to its types' validators, and the fields that they compute. The core refuses whatever else is wrong."""
     run = _run(store, catalog, id)
     task = run.at(path)
     if task.phase == paths.REVIEW:
         task = run.child(task, paths.REVIEW)
     if task.reason != "approval" or not isinstance(node := task.node, Approval):
-        return as_json(given, "value")
+        return as_json(given, "value"), []
     value, shown = as_json(given, "value", node.editable), run.read(task.shown)
     if value == shown:
-        return value
+        return value, []
     try:
         gates.admit_edit(run, task, node, value)
     except (ExpressionError, Violation):
-        return value
+        return value, []
     rules = _rules(store, catalog, run.head)
     try:
         value = unset.carried(shown, value)
         value = unset.carried(value, _held_as_input(run, task, node, rules, shown, value))
-        return unset.carried(shown, unset.carried(value, rules.hold(node.editable, value, "value")))
+        held = unset.carried(shown, unset.carried(value, rules.hold(node.editable, value, "value")))
+        return held, rules.computed_keys(node.editable, held)
     except Violation as violation:
         raise Refused(f"The edited value does not fit: {violation}") from None
 

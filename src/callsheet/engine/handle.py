@@ -244,12 +244,10 @@ class RunHandle(Deciding):
         loaded = self._engine.catalog.flows.get(inspection.head_of(store, self.id).flow_hash)
         return dataclasses.replace(fork, flow=fork.flow or loaded)
 
-    async def _edited(self, task: str, value: Json) -> Json:
+    async def _edited(self, task: str, value: Json) -> tuple[Json, list[str]]:
         return await self._read_as(edited_value, task, value)
 
-    async def _read_as(
-        self, read: Callable[[RunStore, Catalog, str, str, Json], Json], place: str, value: Json
-    ) -> Json:
+    async def _read_as(self, read: Callable[[RunStore, Catalog, str, str, Json], T], place: str, value: Json) -> T:
         return await self._engine.read(lambda store: read(store, self._engine.catalog, self.id, place, value))
 
     async def _apply(self, given: inputs.Input, id: str | None = None) -> None:

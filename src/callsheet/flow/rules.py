@@ -80,6 +80,18 @@ class Rules:
         held = _hold(self._anywhere, contract, value, name)
         return _recomputed(computing, contract, held, name) if (computing := _computing(self._anywhere)) else held
 
+    def computed_keys(self, contract: Contract, value: Json) -> list[str]:
+        """The fields of `value` itself that `hold` works out."""
+        keys: list[str] = []
+
+        def note(schema: JsonObject, part: JsonObject, path: str) -> Json:
+            keys.extend(_computed(_computing(self._anywhere), schema, part, path))
+            return part
+
+        if isinstance(value, dict):
+            contract.with_objects(value, "value", note)
+        return keys
+
     @property
     def has_result_types(self) -> bool:
         return bool(self._in_results)
@@ -274,15 +286,19 @@ def _computes(cls: Any) -> bool:
 
 
 def _recomputed(classes: _ByFields, contract: Contract, value: Json, name: str) -> Json:
-    from callsheet.flow.codec import codec_of
-
     def recompute(schema: JsonObject, part: JsonObject, path: str) -> None:
         """In place, so that the objects inside it are visited too."""
-        alike = classes.get(_fields(schema), ())
-        if cls := next((cls for cls in alike if part.get(CLASS_KEY, cls.__name__) == cls.__name__), None):
-            part.update(codec_of(cls).computed(_unnamed(part), path))
+        part.update(_computed(classes, schema, part, path))
 
     return contract.with_objects(deepcopy(value), name, recompute)
+
+
+def _computed(classes: _ByFields, schema: JsonObject, part: JsonObject, path: str) -> JsonObject:
+    from callsheet.flow.codec import codec_of
+
+    alike = classes.get(_fields(schema), ())
+    cls = next((cls for cls in alike if part.get(CLASS_KEY, cls.__name__) == cls.__name__), None)
+    return codec_of(cls).computed(_unnamed(part), path) if cls else {}
 
 
 def _unnamed(part: JsonObject) -> JsonObject:

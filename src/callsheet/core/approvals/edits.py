@@ -38,7 +38,7 @@ def editable(task: Task, node: Approval) -> list[str] | None:
     return list(declared) if declared is not None and gates.fixed_fields(task) else None
 
 
-def admit(run: Run, task: Task, node: Approval, given: Json) -> Json:
+def admit(run: Run, task: Task, node: Approval, given: Json, computed: Sequence[str]) -> Json:
     """What is to be shown from now on, or UNCHANGED if `given` is no edit."""
     shown = run.read(task.shown)
     if is_same(given, shown):
@@ -69,7 +69,7 @@ def admit(run: Run, task: Task, node: Approval, given: Json) -> Json:
             _require_within(task, [within], shown, value)
             _require_within(task, allowed, shown[within], value.get(within))
         else:
-            _require_within(task, allowed, shown, value)
+            _require_within(task, allowed, shown, value, computed)
     _require_same_approvers(run, task, node, value)
     _require_decidable(run, task, node, value)
     return value
@@ -163,13 +163,13 @@ def _reviews_a_decision(task: Task) -> bool:
     return task.key == REVIEW and task.parent is not None and choices.carries_decision(task.parent)
 
 
-def _require_within(task: Task, allowed: Sequence[str], shown: Json, value: Json) -> None:
+def _require_within(task: Task, allowed: Sequence[str], shown: Json, value: Json, computed: Sequence[str] = ()) -> None:
     if not allowed:
         raise Refused(f"'{task.path}' takes no edit. Approve what it shows, or reject it.")
     only = f"'{task.path}' takes edits only to {', '.join(allowed)}"
     if not isinstance(shown, dict) or not isinstance(value, dict):
         raise Refused(f"{only}, and this replaces the whole value.")
-    may_differ = {*allowed, *gates.fixed_fields(task)}
+    may_differ = {*allowed, *computed, *gates.fixed_fields(task)}
     for name in shown | value:
         if name not in may_differ and not is_same(shown.get(name, _ABSENT), value.get(name, _ABSENT)):
             raise Refused(f"{only}, and this changes '{name}'. Give that as it is shown.")

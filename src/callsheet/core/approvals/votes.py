@@ -60,7 +60,7 @@ def _why_closed(task: Task) -> str:
 
 
 def _approve(d: Decision, task: Task, node: Approval, ballot: Ballot, vote: Vote) -> None:
-    value = edits.admit(d.run, task, node, vote.value) if vote.edited else edits.UNCHANGED
+    value = edits.admit(d.run, task, node, vote.value, vote.computed) if vote.edited else edits.UNCHANGED
     edited = None if value is edits.UNCHANGED else d.keep(value)
     voids = edited is not None or _may_precede_edit(d, task, node, ballot)
     ballot.edited = edited is not None or edits.was_edited(d.run, task, node, ballot)

@@ -90,13 +90,15 @@ class Deciding(ABC):
         comment = as_json(details.get("comment"), "comment")
         if comment is not None and (not isinstance(comment, str) or len(comment) > MAX_COMMENT):
             raise Refused(f"A comment is text of at most {MAX_COMMENT:,} characters.")
+        edit, computed = (None, []) if value is UNEDITED else await self._edited(check_path(task), value)
         vote = inputs.Vote(
             task=check_path(task),
             user=check_name(user, "A user"),
             action=action,
             comment=comment,
             edited=value is not UNEDITED,
-            value=None if value is UNEDITED else await self._edited(check_path(task), value),
+            value=edit,
+            computed=tuple(computed),
             round=details.get("round"),
             seen=details.get("seen"),
             to=check_name(to, "`to`") if action not in ("approve", "reject", "nudge") else None,
@@ -110,7 +112,7 @@ class Deciding(ABC):
         await self._apply(vote, receipt)
 
     @abstractmethod
-    async def _edited(self, task: str, value: Json) -> Json: ...
+    async def _edited(self, task: str, value: Json) -> tuple[Json, list[str]]: ...
 
     @abstractmethod
     async def _apply(self, given: inputs.Input, id: str | None = None) -> None: ...
