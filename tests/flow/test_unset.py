@@ -14,8 +14,9 @@ from callsheet.flow import unset
 from callsheet.flow.codec import Codec
 from callsheet.flow.template import Template
 from callsheet.flow.types import schema_of
-from callsheet.flow.values import decode
-from tests.promise.bank import approve, outcome, settled
+from callsheet.flow.values import decode, encode
+from tests.promise.bank import NO, approve, outcome, settled
+from tests.support.flows import call, flow, scripted
 
 
 class Address(BaseModel):
@@ -74,7 +75,7 @@ def test_unset_fields_come_back_unset_at_any_depth(hint, value, find):
     codec = Codec(hint, "value")
     back = codec.parse(data := codec.dump(value))
     assert (back, find(back).model_fields_set) == (value, {"city"})
-    assert decode(data) == decode(codec.write(value))
+    assert codec.parse(encode(decode(data))) == value
     assert unset.encode(unset.decode(data)) == data
 
 
@@ -287,3 +288,17 @@ async def test_a_fork_runs_again_what_reads_a_null_that_is_now_given(sqlite_url)
         assert "move" in (await run.plan_fork("last")).kept
         fork = await run.fork("last", input={"address": {"city": None}})
         assert await fork.result() == [{"city": None}, 1]
+
+
+async def test_a_task_that_began_with_every_field_set_keeps_its_arguments_and_request_id(sqlite_url, monkeypatch):
+    pay = scripted("pay", NO, idempotent=True)
+    pay.fn.__annotations__["value"] = Address
+    paying = flow(p=call(cs.step(pay.fn, name="pay", idempotent=True), {"city": "${unset(None)}"}))
+    async with cs.Engine(sqlite_url, flows=[paying]) as engine:
+        with monkeypatch.context() as as_schema_1:
+            as_schema_1.setattr(paying.root.nodes["p"], "keeps_unset", False)
+            run = await settled(engine, paying)
+        await run.retry()
+        await run.result()
+    first, second = pay.calls
+    assert (second.request_id, second.value.model_fields_set) == (first.request_id, {"city"})

@@ -63,9 +63,12 @@ def start(d: Decision, task: Task, worker: str, *, idempotent: bool, rates: Rate
         d.move(task, "start")
         failure.fail(d, task, failure.describe(d, task, error))
         return None
-    if type(node) is Call and node.keeps_unset:  # a null that is now given makes it another request
-        inputs = unset.with_marks(inputs, args)
     seen, granted = digest(inputs, 8), None
+    # A null that is now given makes it another request. A task that began under schema 1 has a digest without the
+    # added tab, and goes on with every field set.
+    if type(node) is Call and node.keeps_unset and seen != task.inputs:
+        inputs = unset.with_marks(inputs, args)
+        seen = digest(inputs + b"\t", 8)
     if is_ready:
         if (task.round > 1 or task.cut_off) and identity.holds_repeat(d, task, seen, is_safe=safe):
             return None
