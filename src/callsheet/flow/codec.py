@@ -209,7 +209,8 @@ class Codec:
         Raises Violation if that cannot be stored, unless it is empty, as a new defaultdict is, and so always the same.
         """
         try:
-            given, read = decode(data), self._outline(value := self.parse(data))
+            given, data = decode(data), self._as_given(data)
+            read = self._outline(value := self.parse(data))
             again = self._outline(self.parse(data)) if self.runs_code else read
         except Exception:  # it is for `parse` to say what is wrong
             return None

@@ -195,22 +195,35 @@ class _Shape:
     def without_defaults(self, value: Json, name: str, empty: Collection[str]) -> Json:
         if not isinstance(value, list | dict) or (chosen := self._choose(value)) is None:
             return value
-        whole = chosen._inside(value, name, partial(_Shape.without_defaults, empty=empty))
-        if not (unset_keys := unset.keys_of(whole)):
-            return whole
-        others = [each for each in self._candidates["dict"] if each is not chosen]
-        left_out = {key for key in unset_keys if chosen._fills(key, whole.get(key), empty, keeps_tags=bool(others))}
-        given = {key: item for key, item in whole.items() if key not in left_out}
-        if any(other.validator.is_valid(given) for other in others):
-            return whole  # only its fields say which member of the union it is
-        return unset.marked(given, given.keys() & unset_keys)
+        if unset_keys := unset.keys_of(value):
+            rivals = [each for each in self._candidates["dict"] if each is not chosen]
+            defaults = chosen._defaults_but_tags if rivals else chosen._defaults
+            given = {
+                key: item
+                for key, item in value.items()
+                if key not in unset_keys or item != defaults.get(key, ...)
+                if not (key in empty and key in unset_keys and key in chosen._made and item in ([], {}))
+            }
+            if not any(rival.validator.is_valid(given) for rival in rivals):  # or it could be read as that one
+                value = unset.marked(given, given.keys() & unset_keys)
+        if not unset.nested(value):
+            return value
+        return chosen._inside(value, name, partial(_Shape.without_defaults, empty=empty))
 
-    def _fills(self, key: str, item: Json, empty: Collection[str], *, keeps_tags: bool) -> bool:
-        if (field := self._declared.get(key)) is None or key in self.schema.get("required", ()):
-            return False
-        if keeps_tags and {"const", "enum"} & field.schema.keys():
-            return False
-        return bool(item == field.schema["default"]) if "default" in field.schema else key in empty and item in ([], {})
+    @cached_property
+    def _defaults(self) -> JsonObject:
+        return {key: shape.schema["default"] for key, shape in self._declared.items() if "default" in shape.schema}
+
+    @cached_property
+    def _defaults_but_tags(self) -> JsonObject:
+        """A union reads a member's tag before it fills in any default."""
+        tags = {key for key, shape in self._declared.items() if {"const", "enum"} & shape.schema.keys()}
+        return {key: default for key, default in self._defaults.items() if key not in tags}
+
+    @cached_property
+    def _made(self) -> set[str]:
+        """The fields that need not be given, and whose defaults are not in the schema."""
+        return self._declared.keys() - self._defaults.keys() - set(self.schema.get("required", ()))
 
     def without_class_names(self, value: Json, name: str, taken: Collection[str]) -> Json:
         if not isinstance(value, list | dict) or (chosen := self._choose(value)) is None:

@@ -75,7 +75,7 @@ def decode(data: bytes) -> Json:
 def _suffixed(value: Any) -> Json:
     """`value` itself if nothing in it is unset."""
     copy = value
-    for key in _nested(value):
+    for key in nested(value):
         if (new := _suffixed(value[key])) is not value[key]:
             copy = value.copy() if copy is value else copy
             copy[key] = new
@@ -86,7 +86,7 @@ def _suffixed(value: Any) -> Json:
 
 def _unsuffixed(value: Json) -> Json:
     """It takes `value` apart."""
-    for key in _nested(value):
+    for key in nested(value):
         value[key] = _unsuffixed(value[key])
     if isinstance(value, list):
         return value
@@ -101,7 +101,7 @@ def _unsuffixed(value: Json) -> Json:
 # The objects in a long list mostly have the same keys, so none of these walks does work in Python for each field.
 
 
-def _nested(value: Json) -> list[Any]:
+def nested(value: Json) -> list[Any]:
     """The keys or indexes of the objects and lists in one."""
     is_object = isinstance(value, dict)
     if _SCALARS.issuperset(map(type, value.values() if is_object else value)):
@@ -193,7 +193,7 @@ def _unwrapped(value: Any) -> Any:
 
 def _nested_parts(value: Any, written: Json) -> list[tuple[Any, Any]]:
     """Each part of `value` whose JSON is an object or a list, with its key or index in `written`."""
-    if not isinstance(written, _NESTED) or not _nested(written):
+    if not isinstance(written, _NESTED) or not nested(written):
         return []
     pairs: Any = ()
     if isinstance(written, dict):
