@@ -6,9 +6,10 @@ import threading
 from typing import Annotated
 
 import pytest
-from pydantic import AfterValidator
+from pydantic import AfterValidator, BaseModel, Field
 
 import callsheet as cs
+from callsheet.flow.definition import define
 from tests.support.flows import assert_log_gives_snapshot, ended, states
 
 
@@ -49,7 +50,7 @@ class Slow:
         def queued(name: str) -> str:
             return inner(fetch.options(queue="q")(name))
 
-        self.outer, self.queued = outer, queued
+        self.inner, self.outer, self.queued = inner, outer, queued
 
     async def start(self, engine):
         run = await engine.start(self.outer, {"name": "slow"}, id="slow")
@@ -87,20 +88,80 @@ async def test_the_next_worker_asks_again(db, slow):
     assert slow.greeted == ["SLOW"]
 
 
-async def test_a_worker_of_another_version_begins_the_sub_flow(sqlite_url, slow):
-    async with cs.Engine(sqlite_url) as engine:
-        await slow.start(engine)
+def without_the_sub_flow():
+    @cs.flow
+    def outer(name: str) -> str:
+        return name
 
-    @cs.step
-    def greet(name: str) -> str:
+    return outer
+
+
+def with_another_input():
+    @cs.flow
+    def inner(name: str, title: str) -> str:
         return name
 
     @cs.flow
     def outer(name: str) -> str:
-        return greet(name)
+        return inner(name, "Dr")
 
+    return outer
+
+
+@pytest.mark.parametrize(
+    ("newer", "reason"), [(without_the_sub_flow, "missing_step"), (with_another_input, "changed_step")]
+)
+async def test_a_sub_flow_waits_for_a_worker_that_has_it(sqlite_url, slow, newer, reason):
+    async with cs.Engine(sqlite_url, worker=False) as client:
+        await client.start(slow.outer, {"name": "ann"}, id="r")
+    async with cs.Engine(sqlite_url, flows=[newer()]) as engine:
+        run = engine.run("r")
+        assert [(wait.task, wait.reason) for wait in (await run.settled()).waiting] == [("inner", reason)]
+        await run.resolve("inner", "retry")
+        assert [(wait.task, wait.reason) for wait in (await run.settled()).waiting] == [("inner", reason)]
+        engine.add(slow.outer)
+        assert await soon(run) == "ANN"
+
+
+async def test_a_newer_version_validates_for_an_older_run(sqlite_url, slow):
+    @cs.flow
+    def outer(name: str) -> list[str]:
+        return [slow.inner(name)]
+
+    async with cs.Engine(sqlite_url, worker=False) as client:
+        await client.start(slow.outer, {"name": "ann"}, id="r")
     async with cs.Engine(sqlite_url, flows=[outer]) as engine:
-        assert await soon(engine.run("slow")) == "slow"
+        assert await soon(engine.run("r")) == "ANN"
+
+
+async def test_a_published_flow_borrows_the_validators_of_those_that_it_calls(sqlite_url, slow):
+    async with cs.Engine(sqlite_url, flows=[slow.outer]) as engine:
+        source = "flow: top\nnodes:\n  a: {flow: outer, with: {name: ann}}\noutput: ${a}"
+        await engine.publications.publish(source)
+        assert await soon(await engine.start(engine.publications.named("top"))) == "ANN"
+
+
+async def test_a_process_without_the_code_leaves_validators_and_factories_to_a_worker(db, slow):
+    class Ticket(BaseModel):
+        ref: str = Field(default_factory=lambda: "made")
+
+    @cs.flow
+    def file(ticket: Ticket) -> str:
+        return ticket.ref
+
+    nodes = {
+        "go": {"wait": "go"},
+        "a": {"flow": "inner", "with": {"name": "${go}"}},
+        "b": {"flow": "file", "with": {"ticket": {}}, "after": ["go"]},
+    }
+    document = {"flow": "waits", "nodes": nodes, "output": ["${a}", "${b}"]}
+    waits = define(document, steps={}, flows={"inner": slow.inner, "file": file})
+    async with cs.Engine(db, worker=False) as client:
+        await client.start(waits, id="r")
+    async with cs.Engine(db, worker=False) as client:
+        await client.run("r").signal("go", "ann")
+    async with cs.Engine(db, flows=[waits]) as engine:
+        assert await soon(engine.run("r")) == ["ANN", "made"]
 
 
 async def test_a_client_leaves_the_validators_to_a_worker(sqlite_url, slow):

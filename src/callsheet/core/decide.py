@@ -90,6 +90,8 @@ def _lost(d: Decision, given: inputs.Lost) -> None:
 def _release(d: Decision, given: inputs.Release) -> None:
     for task in [task for task in d.run.held.values() if task.reason in given.reasons]:
         d.move(task, "release")
+        if not task.is_work:
+            d.later(Decision.begin, task)
 
 
 def _signal(d: Decision, given: inputs.Signal) -> None:

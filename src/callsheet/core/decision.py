@@ -124,7 +124,7 @@ class Decision:
             return
         if self.is_full:
             self.note(task, "defer", wake_at=self.now + 0.001)
-        elif not (type(node := task.node) is FlowBlock and node.hold_input and validation.holds_back(self.run, task)):
+        elif not (type(node := task.node) is FlowBlock and node.is_validated and validation.holds_back(self.run, task)):
             self.move(task, "start")
             self.enter(task)
 

@@ -63,6 +63,8 @@ def resolve(d: Decision, task: Task, given: Resolve) -> None:
         in_doubt = task.in_doubt and task.safe and not (task.stopping or task.beaten)
         d.note(task, "resolve", in_doubt=in_doubt, over=True, probe=None, ticket=None, failures=0, crashes=0)
         attempts.requeue(d, task)
+        if not task.is_work:  # a sub-flow whose validators were missing
+            d.later(Decision.begin, task)
         if is_spent and task.state == READY:
             asking_again.holds(d, task, d.run.head.seq)
     else:

@@ -5,7 +5,6 @@ Nothing of the wait is stored: whoever next owns the run asks again.
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
 from callsheet.core import inputs, scope
@@ -26,16 +25,16 @@ class Validation(NamedTuple):
 
     run: str
     task: str
-    flow: str
+    node: FlowBlock
     key: str
     given: Json
-    hold: Callable[[Json], Json]
+    may_alter: bool
 
 
 def needed(run: Run, task: Task) -> Validation | None:
     """What an approval or finished work has gone by is not altered."""
     node = task.node
-    if not isinstance(node, FlowBlock) or (hold := node.hold_input) is None or task.phase:
+    if not isinstance(node, FlowBlock) or not node.is_validated or task.phase:
         return None
     try:
         given = scope.passed_input(run, task, node)
@@ -46,7 +45,7 @@ def needed(run: Run, task: Task) -> Validation | None:
         return None
     may_alter = not (run.has_approval and guards.is_guarded(run, task))
     key = f"{run.head.span_id} {task.round} {seen} {may_alter}"
-    return Validation(run.id, task.path, node.name, key, given, lambda value: hold(node.input, value, may_alter))
+    return Validation(run.id, task.path, node, key, given, may_alter)
 
 
 def holds_back(run: Run, task: Task) -> bool:

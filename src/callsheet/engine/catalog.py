@@ -25,7 +25,7 @@ from callsheet.flow.nodes import Agent, Call, FlowBlock, Node, StepSpec, Work
 from callsheet.flow.rules import Rules
 from callsheet.flow.steps import Step
 from callsheet.flow.teams import Team
-from callsheet.flow.values import CLASS_KEY, Json
+from callsheet.flow.values import CLASS_KEY, Json, JsonObject
 from callsheet.store.runs import RunStore
 
 LACKS = ("missing_step", "changed_step")
@@ -55,6 +55,7 @@ class Version:
     stored: bool
     bindings: dict[Work, Binding | Unbound] = field(default_factory=dict)
     steps: dict[str, Binding | Unbound] = field(default_factory=dict)  # by name, for all the nodes that call one
+    sub_flows: dict[str, Rules | Unbound] = field(default_factory=dict)  # likewise
 
 
 class Catalog:
@@ -74,7 +75,7 @@ class Catalog:
         self.flows = {**self.flows, flow.hash: flow}
         self.names |= {flow.name}
         for version in list(self._versions.values()):
-            version.steps, version.bindings = {}, {}
+            version.steps, version.bindings, version.sub_flows = {}, {}, {}
 
     def prepare(self) -> None:
         """Does at start-up what the first run of each flow would otherwise wait for."""
@@ -111,6 +112,13 @@ class Catalog:
             bindings[node] = binding
         return binding
 
+    def bind_sub_flow(self, head: RunHead, node: FlowBlock) -> Rules | Unbound:
+        """The validators of its input."""
+        sub_flows = self._versions[head.flow_hash].sub_flows
+        if node.name not in sub_flows:
+            sub_flows[node.name] = self._bind_sub_flow(head, node)
+        return sub_flows[node.name]
+
     def rules(self, head: RunHead) -> Rules | None:
         """Those of the run's own version, or else of the newest. None if its flow is not loaded."""
         namesakes = [flow for flow in self.flows.values() if flow.name == head.flow]
@@ -135,6 +143,20 @@ class Catalog:
                 executor = FunctionExecutor(step, self._threads, keeps_request_id=not stored.has_key)
                 return Binding(executor, step.spec.idempotent, not step.is_async)
         return Unbound("changed_step", f"step '{stored.name}' has changed: {_breaking_change(stored, steps[0])}")
+
+    def _bind_sub_flow(self, head: RunHead, node: FlowBlock) -> Rules | Unbound:
+        # The run's own version first, then the newest. A published flow has no code, and borrows from those it calls.
+        names = {each.name for each in walk(self._versions[head.flow_hash].root) if isinstance(each, FlowBlock)}
+        flows = [flow for flow in self.flows.values() if flow.name in names]
+        flows.sort(key=lambda flow: (not isinstance(flow, StoredDefinition), flow.hash == head.flow_hash))
+        unbound = Unbound("missing_step", f"the worker has no flow '{node.name}' to validate its input")
+        for flow in reversed(flows):
+            if rules := flow.rules if flow.name == node.name else flow.rules.flows.get(node.name):
+                spec = flow.spec["flows"].get(node.name, flow.spec)
+                if (change := _changed_input(node.input.schema, spec.get("input", {}))) is None:
+                    return rules
+                unbound = Unbound("changed_step", f"flow '{node.name}' has changed: {change}")
+        return unbound
 
     def _executor(self, node: Work) -> Executor:
         if node.kind not in self._executors:
@@ -162,16 +184,23 @@ def _class_optional(schema: Json) -> Json:
     return [_class_optional(part) for part in schema if part != CLASS_KEY] if isinstance(schema, list) else schema
 
 
+def _changed_input(stored: JsonObject, current: JsonObject) -> str | None:
+    if current == stored:
+        return None
+    if removed := stored.get("properties", {}).keys() - current.get("properties", {}).keys():
+        return f"it no longer takes '{min(removed)}'"
+    if added := set(current.get("required", ())) - set(stored.get("required", ())):
+        return f"it now needs '{min(added)}'"
+    problem = mismatch(stored, _class_optional(current))
+    return problem and f"its input: {problem}"
+
+
 def _breaking_change(stored: StepSpec, step: Step[..., Any]) -> str | None:
     current = step.spec
     if current == stored:
         return None
-    if removed := stored.params.get("properties", {}).keys() - current.params.get("properties", {}).keys():
-        return f"it no longer takes '{min(removed)}'"
-    if added := set(current.params.get("required", ())) - set(stored.params.get("required", ())):
-        return f"it now needs '{min(added)}'"
-    if problem := mismatch(stored.params, _class_optional(current.params)):
-        return f"its input: {problem}"
+    if change := _changed_input(stored.params, current.params):
+        return change
     if problem := mismatch(current.returns, stored.returns):
         return f"its output: {problem}"
     if stored.resumable and not current.resumable:

@@ -41,10 +41,10 @@ def apply(validate: Validate, outcome: Outcome) -> None:
         outcome.borrowed, outcome.cached_by = False, None
 
 
-def verdict_on(validation: Validation) -> Validated:
+def verdict_on(validation: Validation, rules: Rules) -> Validated:
     task, key, given = validation.task, validation.key, validation.given
     try:
-        held = validation.hold(given)
+        held = rules.hold_called_input(validation.node.input, given, validation.may_alter)
         return Validated(task, key, held, is_changed=held is not given)
     except Violation as violation:
         return Validated(task, key, refusal=str(violation))

@@ -8,7 +8,7 @@ a team's members, `operands` to nodes whose expressions must know their types, a
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
@@ -18,7 +18,7 @@ from callsheet.flow.budget import stricter
 from callsheet.flow.contract import Contract
 from callsheet.flow.inference import with_operands
 from callsheet.flow.namespaces import parts_of
-from callsheet.flow.nodes import DEFAULT_TIMEOUT, FlowBlock, HoldInput, Node, Retry, StepSpec
+from callsheet.flow.nodes import DEFAULT_TIMEOUT, FlowBlock, Node, Retry, StepSpec
 from callsheet.flow.resumable import lower
 from callsheet.flow.team_compiler import compile_team, takes_turns
 from callsheet.flow.teams import Team
@@ -33,10 +33,10 @@ OPTIONAL_ITEM_RETRIES = 2
 Fields: TypeAlias = dict[str, Any]
 
 
-def compile_spec(spec: JsonObject, holds: Mapping[str, HoldInput] | None = None) -> FlowBlock:
+def compile_spec(spec: JsonObject, validated: Collection[str] = ()) -> FlowBlock:
     if spec["format"] > SPEC_FORMAT:
         raise Refused(f"Flow '{spec['flow']}' was stored by a newer Callsheet. Upgrade this one to read it.")
-    compiler = _Compiler(step_specs(spec), spec["flows"], holds or {})
+    compiler = _Compiler(step_specs(spec), spec["flows"], validated)
     root = compiler.flow(spec)
     root.has_budget = compiler.has_budget
     root.keeps_unset = any(map(_takes_unset, compiler.steps.values())) or unset.matters_to(spec.get("returns"))
@@ -60,7 +60,7 @@ def is_write_request(http: JsonObject) -> bool:
 class _Compiler:
     steps: dict[str, StepSpec]
     flows: dict[str, JsonObject]
-    holds: Mapping[str, HoldInput]
+    validated: Collection[str]
     compiled: dict[str, FlowBlock] = field(default_factory=dict)
     has_budget: bool = False
 
@@ -212,7 +212,7 @@ def _flow(compiler: _Compiler, spec: JsonObject, common: Fields) -> Node:
     if own := compiler.compiled[name].budget:
         common = common | {"budget": stricter(own, common.get("budget", {}))}
     args = Template(spec.get("with", {}))
-    return replace(compiler.compiled[name], args=args, hold_input=compiler.holds.get(name), **common)
+    return replace(compiler.compiled[name], args=args, is_validated=name in compiler.validated, **common)
 
 
 def _sleep(compiler: _Compiler, spec: JsonObject, common: Fields) -> Node:

@@ -36,9 +36,7 @@ class Definition:
 
     @cached_property
     def root(self) -> FlowBlock:
-        return compile_spec(
-            self.spec, {name: rules.hold_called_input for name, rules in self.rules.flows.items() if rules.reads_input}
-        )
+        return compile_spec(self.spec, self.rules.validated_sub_flows)
 
     @property
     def stored(self) -> JsonObject:
@@ -58,7 +56,9 @@ class StoredDefinition(Definition):
 
     @cached_property
     def root(self) -> FlowBlock:
-        return compile_spec(self.spec if VALIDATED in self._stored else with_undeclared_operands(self.spec))
+        if VALIDATED not in self._stored:
+            return compile_spec(with_undeclared_operands(self.spec))
+        return compile_spec(self.spec, self._stored[VALIDATED].get("sub_flows", ()))
 
     @property
     def stored(self) -> JsonObject:

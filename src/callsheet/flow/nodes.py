@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import ClassVar, Literal, TypeAlias
+from typing import ClassVar, Literal
 
 from callsheet.flow.contract import Contract
 from callsheet.flow.cycles import reachable
 from callsheet.flow.template import Template
-from callsheet.flow.values import Json, JsonObject
+from callsheet.flow.values import JsonObject
 
 DEFAULT_TIMEOUT = 600.0
 MAX_SIGNERS = 1000
-
-HoldInput: TypeAlias = Callable[[Contract, Json, bool], Json]  # see Rules.hold_called_input
 
 
 @dataclass(frozen=True, slots=True)
@@ -154,7 +152,7 @@ class FlowBlock(Block):
     input: Contract
     shared: Template
     args: Template | None = None
-    hold_input: HoldInput | None = None  # a sub-flow's validators, in a process that has them
+    is_validated: bool = False  # a sub-flow whose input must pass its Python types, in a worker that has them
     has_budget: bool = False  # anywhere in the run's tree; set only at the root
     keeps_unset: bool = False  # one of its steps does, or its own result; likewise
 

@@ -122,8 +122,8 @@ class Rules:
             return _held_arguments(step, literals, left_out, is_shown=node is not member.node)
         if sourced or member.fixed:  # a validator may need the whole
             return literals
-        if isinstance(node, FlowBlock) and node.hold_input:
-            return node.hold_input(member.params, literals, True)
+        if isinstance(node, FlowBlock) and node.is_validated and (called := self.flows.get(node.name)):
+            return called.hold_called_input(member.params, literals, True)
         return self.hold_result(member.params, literals, "with")
 
     def classes_taken(self, input: str) -> list[type]:
@@ -139,7 +139,11 @@ class Rules:
         """
         inputs = [flow for flow, rules in {**self.flows, name: self}.items() if rules._validates_input()]
         models = {*_validated(self._anywhere), *_computing(self._anywhere)}
-        return {"inputs": inputs, "models": sorted(map(sorted, models))}
+        return {"inputs": inputs, "models": sorted(map(sorted, models)), "sub_flows": self.validated_sub_flows}
+
+    @property
+    def validated_sub_flows(self) -> list[str]:
+        return sorted(name for name, rules in self.flows.items() if rules.reads_input)
 
     def _validates_input(self) -> bool:
         from callsheet.flow.codec import has_validators

@@ -47,7 +47,7 @@ class SteppedProcess:
             for request in self.pending:
                 request.needs_lock = True  # the commit may have landed
             raise
-        self.pending = [Request(each.run, verdict_on(each)) for each in batch.validations]
+        self.pending = [Request(each.run, verdict_on(each, rules)) for each, rules in batch.validations]
         return batch
 
     def _due(self, before: float, limit: int) -> list[Any]:

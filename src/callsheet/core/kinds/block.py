@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 def enter(d: Decision, task: Task, node: Block) -> None:
     if isinstance(node, FlowBlock) and node.args is not None:
-        if node.hold_input is not None:
+        if node.is_validated:
             validation.settle(d, task, node)
         scope.flow_constants(d.run, task, node)  # a bad input fails the sub-flow before any of it runs
     scope.block_memo(task).unfinished = None

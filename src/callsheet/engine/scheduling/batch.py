@@ -13,6 +13,7 @@ from callsheet.core.validation import Validation
 from callsheet.engine.requests import Request
 from callsheet.engine.scheduling.memory_races import MemoryRaces
 from callsheet.executors.runner import Attempt
+from callsheet.flow.rules import Rules
 
 PRIORITY_STEP = 1e7  # seconds by which each level of priority moves a run up the queue of due runs
 
@@ -26,7 +27,7 @@ class Batch(Struct):
     receipts: dict[str, set[str]] = field(default_factory=dict)
     started: list[Attempt] = field(default_factory=list)
     interrupted: list[Attempt] = field(default_factory=list)
-    validations: list[Validation] = field(default_factory=list)
+    validations: list[tuple[Validation, Rules]] = field(default_factory=list)
     written: list[Run] = field(default_factory=list)
     changes: list[Changes] = field(default_factory=list)
     interrupting: list[Run] = field(default_factory=list)  # may have attempts in flight that are no longer wanted

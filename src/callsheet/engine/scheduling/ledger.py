@@ -313,9 +313,11 @@ class Ledger(Holdings):
             decision = Decision(run, batch.now)
             decision.begin(task)
             decision.follow_through()
+        elif isinstance(rules := self.catalog.bind_sub_flow(run.head, needed.node), Unbound):
+            attempts.hold(Decision(run, batch.now), task, rules.reason, rules.detail)
         elif run.validating.get(task.path) != needed.key:
             run.validating[task.path] = needed.key
-            batch.validations.append(needed)
+            batch.validations.append((needed, rules))
 
     def _start(self, batch: Batch, run: Run, task: Task) -> None:
         node = task.node

@@ -31,6 +31,7 @@ from callsheet.errors import StoreError
 from callsheet.executors.runner import Attempt, Runner
 from callsheet.executors.threads import ThreadPool, Threads, take_within
 from callsheet.executors.validating import verdict_on
+from callsheet.flow.rules import Rules
 from callsheet.store.dialect import Conflict, Unavailable
 from callsheet.store.writer import Writer
 
@@ -138,8 +139,8 @@ class Scheduler:
         command = attempt.command
         self._inbox.put(Request(command.run, inputs.Report(command.task, command.ticket, outcome), attempt=attempt))
 
-    def _validate(self, validation: Validation) -> None:
-        self._inbox.put(Request(validation.run, verdict_on(validation)))
+    def _validate(self, validation: Validation, rules: Rules) -> None:
+        self._inbox.put(Request(validation.run, verdict_on(validation, rules)))
 
     # The scheduler's own thread
 
@@ -241,8 +242,8 @@ class Scheduler:
         ledger = self.ledger
         for attempt in batch.interrupted:
             self.runner.withdraw(attempt)
-        for validation in batch.validations:
-            self._validators[validation.flow].submit(self._validate, validation)
+        for validation, rules in batch.validations:
+            self._validators[validation.node.name].submit(self._validate, validation, rules)
         self._answers += [(request.reply, request.refusal) for request in batch.requests if request.reply]
         self._unlaunched.append(batch)
         others_have_work = batch.gates_changed or batch.tell_others

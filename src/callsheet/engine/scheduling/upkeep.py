@@ -8,11 +8,11 @@ from contextlib import suppress
 
 from callsheet.core import inputs, paths
 from callsheet.core.run import Run
-from callsheet.engine.catalog import HOLD_REASONS, LACKS, Binding
+from callsheet.engine.catalog import HOLD_REASONS, LACKS, Binding, Unbound
 from callsheet.engine.requests import Request
 from callsheet.engine.scheduling.ledger import Ledger
 from callsheet.engine.scheduling.parking import Poisoned
-from callsheet.flow.nodes import Work
+from callsheet.flow.nodes import FlowBlock, Work
 from callsheet.store.misdated import Misdated, may_be_misdated
 from callsheet.store.workers import WorkerStore
 
@@ -81,6 +81,8 @@ class Upkeep:
         with suppress(Poisoned), Poisoned.on_fault(id):  # it may have been deleted, or be damaged
             head = store.heads([id])[id]
             node = Run(head, catalog.version(head.flow_hash, store).root, store, store.tasks(id, [""])).at(path).node
+            if isinstance(node, FlowBlock):
+                return not isinstance(catalog.bind_sub_flow(head, node), Unbound)
             return isinstance(node, Work) and type(catalog.bind(head, node)) is Binding
         return False
 
