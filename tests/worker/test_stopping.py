@@ -19,7 +19,7 @@ from callsheet.engine.scheduling import scheduler
 from callsheet.engine.telemetry.wiring import Telemetry
 from callsheet.store.connect import connect
 from callsheet.store.workers import WorkerStore
-from tests.support.flows import Gate, call, flow, scripted
+from tests.support.flows import Gate, call, ended, flow, scripted
 from tests.worker import unruly
 from tests.worker.conftest import COMMAND
 
@@ -98,6 +98,22 @@ async def test_only_an_interrupt_of_an_application_excuses_what_a_step_raises(sq
             raise leaving_by
     async with cs.Engine(sqlite_url, worker=False) as client:
         assert (await client.run("a").show()).state == state
+
+
+async def test_a_step_that_ctrl_c_breaks_runs_again_if_its_check_finds_nothing(sqlite_url):
+    paying = Gate(OSError("its child died"))
+    paid = flow(a=call(scripted("pay", paying, "paid", check=lambda **_: None), retry=0))
+    with suppress(asyncio.CancelledError):
+        async with cs.Engine(sqlite_url) as engine:
+            await engine.start(paid, id="a")
+            await paying.reached()
+            paying.open()
+            raise asyncio.CancelledError
+    async with cs.Engine(sqlite_url, worker=False) as client:
+        [waiting] = (await client.run("a").show()).waiting
+        assert "shut down when this step raised OSError: its child died" in waiting.text
+    async with cs.Engine(sqlite_url, flows=[paid], clock=lambda: time.time() + 86400) as engine:
+        assert (await ended(engine.run("a"))).state == "SUCCEEDED"  # though it has no retry
 
 
 async def test_a_worker_ends_though_a_step_holds_the_gil_when_the_signal_comes(project):

@@ -294,7 +294,7 @@ def _settle_check(d: Decision, task: Task, outcome: Outcome) -> None:
         d.move(task, "block", reason="unknown", probe=None, wake_at=task.deadline)
     else:
         d.note(task, "cleared", in_doubt=False, probe=None)
-        if d.run.read(task.error)["type"] == "WorkerLost":
+        if d.run.read(task.error)["type"] in ("WorkerLost", "Shutdown"):
             requeue(d, task)
         else:
             _retry_or_fail(d, task, task.error, None)

@@ -239,7 +239,10 @@ def _as_if_cut_short(command: Command, outcome: Outcome) -> Outcome:
     """
     if command.idempotent or command.check_only:
         return Outcome("unstarted", usage=outcome.usage, over=False)
-    outcome.status = "unknown"
+    raised = outcome.error or {}
+    cause = ": ".join(filter(None, (raised.get("type"), raised.get("message"))))
+    message = f"the worker was being shut down when this step raised {cause}"
+    outcome.status, outcome.error = "unknown", raised | {"type": "Shutdown", "message": message}
     return outcome
 
 
