@@ -126,6 +126,15 @@ async def test_a_worker_ends_though_a_step_holds_the_gil_when_the_signal_comes(p
     assert process.wait(30) == -signal.SIGKILL
 
 
+def test_a_default_timeout_for_sockets_does_not_deafen_a_worker(project):
+    process = project.python(
+        "import socket; socket.setdefaulttimeout(0.001)" + COMMAND, "worker", "unruly:order", "--json"
+    )
+    assert process.stdout.readline()
+    process.terminate()
+    assert process.wait(30) == 0
+
+
 async def test_a_stop_leaves_no_child_of_a_pool(project):
     process = project.start("worker")
     async with project.client() as client:

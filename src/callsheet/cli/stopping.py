@@ -124,6 +124,7 @@ def _listening(
     and `loop.add_signal_handler` takes the wake-up descriptor. `grace` is None if no step can run.
     """
     receiver, sender = socket.socketpair()
+    receiver.setblocking(True)  # whatever a flow's module gave to `socket.setdefaulttimeout`
     sender.setblocking(False)
     handled = acted_on = 0
 
