@@ -71,6 +71,8 @@ async def test_steps_whose_children_get_ctrl_c_too_are_left_as_by_a_kill(project
         unsafe = await client.start(unruly.misbehave_in_thread, {"habit": "waits_for_a_program"})
         await client.start(unruly.misbehave_safely, {"habit": "waits_for_a_program"}, id="safe")
         await project.hanging(2)
+        await client.start(unruly.misbehave, {"habit": "awaits_a_pool"})  # which must not use up the grace period
+        await project.hanging(3)
         os.killpg(process.pid, signal.SIGINT)
         assert process.wait(30) == 0
         assert [wait.reason for wait in (await unsafe.show()).waiting] == ["unknown"]

@@ -135,6 +135,11 @@ def waits_for_a_pool():
         pool.submit(_wait_for_cue).result()
 
 
+async def awaits_a_pool():
+    with ProcessPoolExecutor(1) as pool:
+        await asyncio.wrap_future(pool.submit(_wait_for_cue))
+
+
 def waits_for_shielded_children():
     shield = {"initializer": signal.signal, "initargs": (signal.SIGINT, signal.SIG_IGN)}
     with ProcessPoolExecutor(1, **shield) as executor, multiprocessing.Pool(1, **shield) as pool:

@@ -176,7 +176,9 @@ class Runner:
                 outcome = self._begin(attempt) or await execute(attempt.command, attempt.context)
             else:
                 outcome = await begun.finish()
-        except (KeyboardInterrupt, GeneratorExit):
+        except (KeyboardInterrupt, GeneratorExit) as error:
+            if isinstance(error, KeyboardInterrupt) and self.is_signalled():  # a process pool passes on its child's
+                self._end(attempt, self._failure(attempt, error))
             raise
         except BaseException as error:  # a step's sys.exit() or stray cancel must not take the worker down
             outcome = self._failure(attempt, error)
