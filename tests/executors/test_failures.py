@@ -1,5 +1,6 @@
 import asyncio
 import http.client
+from subprocess import CalledProcessError
 from types import SimpleNamespace
 from urllib.error import HTTPError
 
@@ -44,6 +45,10 @@ class Awkward(Exception):
         (HTTPError("/", 503, "busy", None, None), "unknown"),
         (error(response=SimpleNamespace(status_code=500)), "unknown"),
         (error(response=SimpleNamespace(status_code=404)), "error"),
+        (CalledProcessError(-2, "pay"), "unknown"),
+        (CalledProcessError(130, "pay"), "unknown"),
+        (CalledProcessError(2, "pay"), "error"),
+        (KeyboardInterrupt(), "unknown"),
         (Awkward(), "error"),
     ],
 )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import os
+import signal
 import traceback
 from collections.abc import Callable, Iterator
 
@@ -21,6 +22,7 @@ _LOST_CONTACT = (
     *("Timeout", "Connection", "Disconnect", "Network", "Transport", "ProtocolError", "IncompleteRead"),
     *("ChunkedEncoding", "ClientPayload", "OperationalError", "CancelledError", "SSLEOF", "DeadlineExceeded"),
 )
+_INTERRUPTED = (-signal.SIGINT, 128 + signal.SIGINT)  # a child's status, and the same through a shell
 
 
 def outcome_of(error: BaseException, redact: Callable[[str], str]) -> Outcome:
@@ -82,6 +84,9 @@ def _leaves_doubt(error: BaseException) -> bool:
         word in kind.__name__ for kind in type(error).__mro__ for word in _LOST_CONTACT
     ):
         return True
+    status = _attribute(error, "returncode")
+    if isinstance(error, KeyboardInterrupt) or (type(status) is int and status in _INTERRUPTED):
+        return True  # a child may die of Ctrl-C before an application has begun to leave its engine
     holders = (error, _attribute(error, "response"))
     codes = (_attribute(holder, name) for holder in holders for name in ("status_code", "status", "code"))
     return any(isinstance(code, int) and 500 <= code < 600 for code in codes)
