@@ -195,7 +195,7 @@ class _Shape:
     def without_defaults(self, value: Json, name: str, empty: Collection[str]) -> Json:
         if not isinstance(value, list | dict) or (chosen := self._choose(value)) is None:
             return value
-        if unset_keys := unset.keys_of(value):
+        if isinstance(value, dict) and (unset_keys := unset.keys_of(value)):
             rivals = [each for each in self._candidates["dict"] if each is not chosen]
             defaults = chosen._defaults_but_tags if rivals else chosen._defaults
             given = {
