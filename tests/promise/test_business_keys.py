@@ -149,3 +149,12 @@ async def test_a_key_is_in_doubt_once_a_person_has_done_its_container_by_hand(en
     await run.resolve("b", "output", output=None)
     assert await outcome(run) == "SUCCEEDED"
     assert (await outcome(await settled(engine, definition)), len(pay.calls)) == ({"b.p": "unknown"}, 1)
+
+
+@pytest.mark.parametrize(("writes", "second"), [(True, {"p": "unknown"}), (False, "SUCCEEDED")])
+@pytest.mark.parametrize("step", [scripted, safe])
+async def test_a_key_whose_job_a_fallback_has_done_is_not_free(engine, step, writes, second):
+    pay, other = step("pay", NO, key=lambda value: value), safe("other", writes=writes)
+    definition = flow(p=call(pay, 7, fallback=call(other)))
+    assert await outcome(await settled(engine, definition)) == "SUCCEEDED"
+    assert await outcome(await settled(engine, definition)) == second

@@ -361,3 +361,59 @@ async def test_a_signer_who_was_added_in_a_fork_must_sign_in_the_rest_of_the_fam
     await run.settled()
     assert (await approve(run), pay.calls) == ({"ok": "approval"}, [])
     assert await approve(run, user="compliance") == "SUCCEEDED"
+
+
+@pytest.mark.parametrize("how", ["retry", "fork"])
+async def test_a_relatives_write_counts_inside_a_container_that_is_kept_without_it(engine, how):
+    pay = scripted("pay", NO, NO)
+    auto = {"nodes": {"p": call(pay, 1, on_failure="skip")}, "output": "${p}"}
+    run = await settled(engine, flow(auto=auto, second=call(pay, when="${auto is None}")))
+    assert await outcome(await run.fork("auto")) == "SUCCEEDED"
+    assert await would_repeat(run.retry() if how == "retry" else run.fork("second")) == ["auto.p"]
+
+
+async def test_a_relatives_write_counts_at_an_index_where_this_run_has_paid_someone_else(engine):
+    pay = scripted("pay", "paid", NO)
+    run = await settled(engine, flow(m={"map": "${input}", "concurrency": 1, "do": call(pay, "${item}")}), ["a", "b"])
+    sibling = await run.fork("m[1]", input=["b"], repeat=["m[0]"])
+    assert await outcome(sibling) == "SUCCEEDED"
+    assert await would_repeat(run.retry()) == await would_repeat(run.fork("m[1]")) == ["m[0]"]
+
+
+async def test_a_write_whose_node_is_gone_must_be_named_if_the_fork_could_write(engine):
+    run = await settled(engine, flow(p=call(scripted("wire")), x=failing(after=["p"])))
+    assert await would_repeat(run.fork("x", flow=flow(payout=call(scripted("pay")), x={"set": 1}))) == ["p"]
+    assert await outcome(await run.fork("x", flow=flow(x={"set": 1}))) == "SUCCEEDED"
+
+
+def signed_items(pay, name="ok", **levels):
+    gated = {name: ask("${item}", **levels or {"approvers": ["cfo"]}), "p": call(pay, "${item}", after=[name])}
+    return flow(m={"map": "${input}", "do": {"nodes": gated}})
+
+
+@pytest.mark.parametrize(
+    ("items", "changes", "task"),
+    [
+        (["b"], {}, "m[0].ok"),
+        (["a", "b"], {"levels": [{"approvers": ["ceo"], "when": "${false}"}, {"approvers": ["cfo"]}]}, "m[1].ok"),
+        (["a", "b"], {"name": "gate"}, "m[1].gate"),
+    ],
+)
+async def test_an_added_signer_follows_an_approval_that_moves(engine, items, changes, task):
+    pay = scripted("pay")
+    run = await settled(engine, signed_items(pay), ["a", "b"])
+    await run.add_signer("m[1].ok", user="cfo", to="legal")
+    fork = await run.fork("m", input=items, flow=signed_items(pay, **changes), replace=True)
+    asked = {each.task: each.approvers for each in (await fork.settled()).waiting}
+    assert asked.pop(task) == ["cfo", "legal"] and all(others == ["cfo"] for others in asked.values())
+
+
+async def test_an_added_signer_or_their_replacement_signs_a_loops_next_round(engine):
+    gate = ask("${index}", approvers=["cfo"], on_reject="continue")
+    run = await settled(engine, flow(l={"loop": {"max": 3, "until": "${result.approved}"}, "do": gate}))
+    await run.add_signer("l[0]", user="cfo", to="legal")
+    await run.reject("l[0]", user="legal")
+    await run.settled()
+    await run.transfer("l[1]", user="legal", to="counsel")
+    await run.reject("l[1]", user="counsel")
+    assert [each.approvers for each in (await run.settled()).waiting] == [["cfo", "counsel"]]

@@ -307,3 +307,53 @@ def test_the_checker_refuses_a_write_beside_the_approval_that_shows_its_data(gat
 
 def test_a_members_rejection_is_read_by_its_decider():
     assert flow(s={"supervisor": {"instructions": "Go", "team": {"sign": LENIENT}}}).name == "f"
+
+
+def supervisor(plan, team, **keys):
+    decide = safe("decide", {"tasks": plan}, then={"done": 1}, writes=False)
+    return {"supervisor": {"decide": decide, "team": team}, **keys}
+
+
+def gated(pay):
+    return {"nodes": {"ok": ask(500), "p": call(pay, "${ok.value}")}}
+
+
+async def test_a_containers_fallback_needs_the_approval_in_an_inner_fallback(engine):
+    wire = scripted("wire")
+    inner = failing(fallback=gated(scripted("pay", NO)))
+    run = await settled(engine, flow(b={"nodes": {"auto": inner}, "fallback": call(wire, 500)}))
+    assert (await approve(run, "b.auto/fallback.ok", value=5), wire.calls) == ("FAILED", [])
+
+
+@pytest.mark.parametrize("way", ["fallback", "skip"])
+async def test_nothing_writes_past_a_supervisor_that_failed_before_its_approval(engine, way):
+    pay = scripted("pay")
+    plan = [{"name": "a", "call": "look"}, {"name": "g", "call": "gate", "after": ["a"]}]
+    team = {"look": failing(times=9), "gate": gated(pay)}
+    policy = {"fallback": call(pay)} if way == "fallback" else {"on_failure": "skip"}
+    run = await settled(engine, flow(s=supervisor(plan, team, **policy), p=call(pay, after=["s"])))
+    assert ((await run.show()).error["type"], pay.calls) == ("NotApproved", [])
+
+
+async def test_nobody_supplies_a_reviewed_value_by_hand(engine):
+    nodes = {"quote": {"set": 150, "review_if": True}, "x": failing(after=["quote"])}
+    run = await settled(engine, flow(b={"nodes": nodes, "output": "${quote}", "on_failure": "human"}))
+    assert await approve(run, "b.quote/review") == {"b": "human"}
+    with pytest.raises(cs.Refused, match="only its approvers can give"):
+        await run.resolve("b", "output", output=9000)
+
+
+@pytest.mark.parametrize(("given", "state"), [("${b}", "FAILED"), ("${cents}", "FAILED"), ("done", "SUCCEEDED")])
+@pytest.mark.parametrize("way", ["fallback", "race"])
+async def test_a_signature_does_not_cover_a_value_that_took_its_place(engine, way, given, state):
+    block = {"nodes": {"ok": ask(5), "x": failing(after=["ok"])}, "output": "${ok.value}"}
+    if way == "fallback":
+        block, task = block | {"fallback": {"set": 9000}}, "b.ok"
+    else:
+        block, task = {"race": [block, {"wait": "go"}]}, "b[0].ok"
+    cents = call(safe("cents", writes=False), "${b}")
+    run = await settled(engine, flow(b=block, cents=cents, p=call(scripted("pay"), given, after=["b"])))
+    await approve(run, task)
+    if way == "race":
+        await run.signal("go", 9000)
+    assert await outcome(run) == state

@@ -16,7 +16,7 @@ from itertools import takewhile
 from typing import Literal, TypeGuard
 
 from callsheet.errors import Unknown
-from callsheet.executors.context import Context
+from callsheet.executors.context import Context, NotRepeatable
 
 _ONLY_READS = "If the agent only reads, adapt it with writes=False"
 _OTHER_CALLS = "so a retry might make other calls, under other request ids"
@@ -24,10 +24,6 @@ _OTHER_CALLS = "so a retry might make other calls, under other request ids"
 
 class PartlyDone(Unknown):
     """Its cause ended a turn in which other work may have had its effect."""
-
-
-class NotRepeatable(Unknown):
-    """The core knows it by its name, `commands.NOT_REPEATABLE`, and leaves the turn to a person."""
 
 
 class Halted(RuntimeError):

@@ -25,7 +25,7 @@ Status: TypeAlias = Literal[
 
 BARRED: Final = "Barred"  # the type of error with which a step that is `barred` is refused its request id
 ALTERED: Final = "Altered"  # and that of a `guarded` step whose validators would change what it is given
-NOT_REPEATABLE: Final = "NotRepeatable"  # and that of an idempotent turn whose writes a model chose as it ran
+NOT_REPEATABLE: Final = "NotRepeatable"  # and that of an idempotent step whose request id would stop no repeat
 
 
 class Command(Struct, gc=False):

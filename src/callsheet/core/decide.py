@@ -20,7 +20,7 @@ from callsheet.core import (
     validation,
     writes,
 )
-from callsheet.core.approvals import votes
+from callsheet.core.approvals import added_signers, votes
 from callsheet.core.decision import Decision
 from callsheet.core.kinds import KINDS, wait
 from callsheet.core.run import Run
@@ -70,7 +70,7 @@ def _start(d: Decision, given: inputs.Start) -> None:
             mailbox.put(d, event, d.run.keep(data))
         family.note(d, given.conflicts, set(given.repeat))
         family.note_repeats(d, given.approved_again)
-        family.note_signers(d, given.signers)
+        added_signers.take_over(d, given.signers)
         fork.inherit(d, given.heirlooms)
     scope.block_memo(d.run.root).given = given.input  # or a first step that has to queue would read it back
     d.begin(d.run.root)
@@ -157,7 +157,7 @@ def _retry(d: Decision, given: inputs.Retry) -> None:
         raise Refused(f"Run {run.id} cannot be retried, because {run.read(root.error)['message']}. Fork it instead.")
     rerun.revive(d, root, given.repeat, given.elsewhere)
     family.note_repeats(d, given.approved_again)
-    family.note_signers(d, given.signers)
+    added_signers.take_over(d, given.signers)
     d.offer(root)
     if given.is_restored:
         d.later(_hold, root)  # once the root has begun, and before any node does

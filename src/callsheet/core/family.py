@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from itertools import islice
+from itertools import islice, pairwise
 from typing import TYPE_CHECKING, Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from callsheet.core import paths, writes
-from callsheet.core.approvals.ballot import added_signers
+from callsheet.core.approvals import added_signers
 from callsheet.core.run import Run
 from callsheet.core.states import FAILED, OPEN, SKIPPED
 from callsheet.core.structure import child_node
@@ -35,6 +35,8 @@ class Write(Struct, frozen=True):
     is_sure: bool = True
     is_done: bool = False
     within: str = ""  # the only part of another run in which it could be repeated
+    inputs: str | None = None  # their digest, if it is done
+    may_move: bool = False  # another run could repeat it at another path
 
 
 def writes_of(run: Run, *, with_borrowed: bool = False, goes_on: bool = True) -> list[Write]:
@@ -51,7 +53,20 @@ def writes_of(run: Run, *, with_borrowed: bool = False, goes_on: bool = True) ->
         if (with_borrowed or not task.borrowed) and (writes.stands(task) or is_unreported(run, task)):
             why = f"run {run.id} {'has' if task.stood or writes.has_result(task) else 'may have'} done it"
             is_sure = writes.is_write(task) or not writes.is_sure_to_be_reached((task, *task.ancestors()))
-            found.append(Write(task.path, writes.possible(task.node), why, is_sure, is_done=True))
+            found.append(Write(task.path, _ways_to_do(task), why, is_sure, is_done=True, inputs=inputs_of(task)))
+    return found
+
+
+def inputs_of(task: Task) -> str | None:
+    return task.inputs or task.borrowed_inputs
+
+
+def _ways_to_do(task: Task) -> frozenset[str]:
+    """Its action, and those that stand in for it or for which it stands in."""
+    found = writes.possible(task.node)
+    for below, above in pairwise((task, *task.ancestors())):
+        if other_way := above.node if below.key == paths.FALLBACK else above.node.fallback:
+            found |= writes.possible(other_way)
     return found
 
 
@@ -60,21 +75,21 @@ class Record(Struct, frozen=True):
 
     writes: list[Write]
     has_refused: bool
-    signers: JsonObject = {}
+    signers: Sequence[JsonObject] = ()  # see added_signers.py
 
     @staticmethod
     def of(run: Run) -> Record:
         tasks = run.below(run.root) if run.has_approval else []
-        signers = {task.path: added for task in tasks if (added := added_signers(task))}
-        return Record(writes_of(run), any(_was_refused(run, task) for task in tasks), signers)
+        return Record(writes_of(run), any(_was_refused(run, task) for task in tasks), run.root.signers_added)
 
 
 def _was_refused(run: Run, task: Task) -> bool:
-    """Whether an approval's people would not have it as it was shown, or let it expire."""
+    """Whether an approval's people would not have it as it was shown, wanted another's signature, or let it expire."""
     if not isinstance(task.node, Approval) or task.borrowed:
         return False
     is_rejected = task.output is not None and not run.output(task)["approved"]
-    return is_rejected or task.state == FAILED or task.edited or task.sent_back is not None
+    is_incomplete = task.output is None and bool(added_signers.by_level(task))
+    return is_rejected or is_incomplete or task.state == FAILED or task.edited or task.sent_back is not None
 
 
 def is_unreported(run: Run, task: Task) -> bool:
@@ -89,21 +104,19 @@ def repeated(run: Run, flow: Node, is_kept: Callable[[Task], bool], others: Iter
     def as_repeated(write: Write) -> Write | None:
         task: Task | None = run.root
         node: Node | None = flow
-        kept, is_stand_in = None, False
+        kept = None
         for key in paths.split(write.task):
-            # Another version's fallback did the job of a node that this one has too.
-            is_stand_in |= key == paths.FALLBACK and node is not None and bool(writes.possible(node))
             task, node = task and task.children.get(key), node and child_node(node, key)
             kept = kept or (task if task is not None and node is not None and is_kept(task) else None)
-        if kept is None:
-            has_its_place = is_stand_in or (node is not None and writes.possible(node))
-            return write if has_its_place or write.actions & ahead else None
-        if task is not None and writes.stands(task):
-            return None
-        # This run went without it. So it may do the job another way, or come round to it after a send-back.
-        if kept.state == SKIPPED and (write.actions & ahead or (write.is_done and ahead)):
-            return write
-        return replace(write, is_sure=False, within=kept.path)
+        if kept is None and node is not None and writes.possible(node):
+            return replace(write, may_move="[" in write.task)
+        if kept is not None and task is not None and writes.stands(task):
+            is_the_same = None in (write.inputs, inputs_of(task)) or write.inputs == inputs_of(task)
+            return None if is_the_same or not write.actions & ahead else replace(write, may_move=True)
+        # This run goes without it there. So it may do the job another way, or come round to it after a send-back.
+        if (write.is_done and ahead) or (write.actions & ahead and (kept is None or kept.state == SKIPPED)):
+            return replace(write, may_move=True)
+        return None if kept is None else replace(write, is_sure=False, within=kept.path)
 
     return list(filter(None, map(as_repeated, others)))
 
@@ -128,18 +141,13 @@ def note(d: Decision, conflicts: Sequence[Write], named: Collection[str]) -> Non
     writes.bar(
         d, [writes.Bar(write.within, action, write.why) for write in unnamed for action in sorted(write.actions)]
     )
-    note_repeats(d, [write.task for write in conflicts if write.task in named])
+    note_repeats(d, ["" if write.may_move else write.task for write in conflicts if write.task in named])
 
 
 def note_repeats(d: Decision, paths: Sequence[str]) -> None:
     if paths and d.run.has_approval:
         root = d.run.root
         d.note(root, "repeat", repeating={**(root.repeating or {}), **dict.fromkeys(paths, d.run.head.seq)})
-
-
-def note_signers(d: Decision, signers: JsonObject | None) -> None:
-    if signers:
-        d.note(d.run.root, "signers", family_signers=signers)
 
 
 def _units(node: Node, path: str = "") -> Iterator[tuple[str, Node]]:

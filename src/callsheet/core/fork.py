@@ -9,7 +9,7 @@ from itertools import filterfalse
 from typing import TYPE_CHECKING
 
 from callsheet.core import differences, doubt, family, keys, paths, rerun, writes
-from callsheet.core.approvals import records
+from callsheet.core.approvals import added_signers, records
 from callsheet.core.approvals.spent import followers, spent_approvals
 from callsheet.core.commands import request_id
 from callsheet.core.compensation import is_owed
@@ -119,12 +119,14 @@ def _hand_down(
             if task.path in result.repeats:
                 result.again[task.path] = "it is gone from the flow, but another node makes the same call"
             continue
-        facts = rerun.signers_kept(task)
+        facts = added_signers.kept(task)
         # A doubt is handed down with the container that went on without it.
         is_passed_over = task.in_doubt and any(map(plan.keeps, task.ancestors()))
         if is_kept := plan.keeps(task) or is_passed_over:
             # `borrowed`: the work is the parent's, and a fork never undoes it.
             facts |= {"borrowed": True} | {name: task.__dict__[name] for name in _KEPT_FACTS if name in task.__dict__}
+            if inputs := family.inputs_of(task):
+                facts["borrowed_inputs"] = inputs
             result.kept.append(task.path)
         elif task.path in plan.reset or task.path in plan.resumed:
             result.again[task.path] = causes.get(task.path) or _why(task, plan)

@@ -42,7 +42,7 @@ class Start(Struct, gc=False):
     approved_again: Sequence[str] = ()
     repeat: Sequence[str] = ()
     is_restored: bool = False  # see Restored
-    signers: JsonObject | None = None
+    signers: Sequence[JsonObject] = ()
 
 
 class Report(Struct, gc=False):
@@ -156,7 +156,7 @@ class Retry(Struct):
     elsewhere: Sequence[Write] = ()
     approved_again: Sequence[str] = ()  # where no approval that was given before counts
     is_restored: bool = False  # see Restored
-    signers: JsonObject | None = None  # those whom its relatives have added to approvals
+    signers: Sequence[JsonObject] = ()  # those whom its relatives have added to approvals
 
 
 Input: TypeAlias = (

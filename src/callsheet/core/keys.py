@@ -12,7 +12,7 @@ from callsheet.core.states import BLOCKED, CREATED, OPEN
 from callsheet.core.task import Task
 from callsheet.flow.nodes import Call
 
-Standing: TypeAlias = Literal["done", "pending", "blocked", "doubtful", "erased", "free"]
+Standing: TypeAlias = Literal["done", "pending", "blocked", "doubtful", "done_otherwise", "erased", "free"]
 KEY_BLOCKED = "KeyBlocked"  # the type of error with which an attempt is put off until a person has acted
 LONGEST_WAIT = 60.0
 UNSETTLED = ("pending", "blocked")
@@ -31,8 +31,9 @@ def standing(run: Run, holder: Task, claimed_in_round: int, *, for_undoing: bool
     if holder.state in OPEN:
         return "pending"
     if not writes.has_result(holder):  # a fallback with this key would hold it itself
-        was_done_by_hand = any(above.supplied for above in holder.ancestors())  # perhaps this part of it too
-        return "doubtful" if holder.in_doubt or was_done_by_hand else "free"
+        if any(each.supplied or (each.fell_back and writes.standing(run, each)) for each in _up_to_undoing(holder)):
+            return "done_otherwise"  # by hand or by a fallback, and so not under its request id
+        return "doubtful" if holder.in_doubt else "free"
     if undoers := undoers_of(run, holder):
         if any(undoer.state == BLOCKED for undoer in undoers):
             return "blocked"

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from callsheet.core import family, writes
-from callsheet.core.approvals.ballot import added_signers
+from callsheet.core.approvals import added_signers
 from callsheet.core.paths import ATTACHMENTS, COMPENSATE, FALLBACK, REVIEW
 from callsheet.core.run import Run
 from callsheet.core.states import CANCELLED, CREATED, OPEN, PASSED, SKIPPED, SUCCEEDED
@@ -47,7 +47,7 @@ _CARRIED_OVER = (
     "passed_doubt",
     "vouched_at",
     "repeating",
-    "family_signers",
+    "signers_added",
     "bars",
     "read_id",
     "was_in_doubt",
@@ -180,7 +180,7 @@ def reopen(d: Decision, plan: Plan, feedback: JsonObject | None = None, named: C
             facts |= {"worked_in": task.round_of_work, "borrowed": task.borrowed}
         if path in undone:
             facts["undos"] = task.undos + 1
-        facts |= signers_kept(task)
+        facts |= added_signers.kept(task)
         if task.ballot and (task.state != CANCELLED or task.ballot["signed"] or task.ballot["earlier"]):
             facts["shown_before"] = True  # an answer that is delivered twice must not count in the next round too
         if not task.is_work:
@@ -235,11 +235,6 @@ def _bars_for_maps(plan: Plan) -> Iterator[writes.Bar]:
 
 def carried_over(task: Task) -> JsonObject:
     return {name: task.__dict__[name] for name in _CARRIED_OVER if name in task.__dict__}
-
-
-def signers_kept(task: Task) -> JsonObject:
-    """Whoever was added to an approval must sign whenever it is put again, or that would be a way round them."""
-    return {"added_signers": added} if (added := added_signers(task)) else {}
 
 
 def _of_its_effect(d: Decision, task: Task, *, is_undone: bool, is_named: bool, is_kept: bool) -> JsonObject:

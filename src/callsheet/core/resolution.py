@@ -38,7 +38,7 @@ def resolve(d: Decision, task: Task, given: Resolve) -> None:
         d.offer(task)
         return
     if given.action == "output":
-        if choices.carries_decision(task):
+        if choices.carries_decision(task) or choices.carries_reviewed(task):
             raise Refused(
                 f"The output of '{task.path}' holds an approval's decision, which only its approvers can give. "
                 "Retry it, so that they are asked."

@@ -65,6 +65,7 @@ class Task:
     supplied: bool = False  # a person gave its output
     unanswered: bool = False  # a condition that gave null left out an approval in it
     borrowed: bool = False  # another run did the work, so this one never undoes it
+    borrowed_inputs: str | None = None  # the digest of those with which it did
 
     # Attempts
     attempts: int = 0
@@ -143,7 +144,7 @@ class Task:
     passed_doubt: str | None = None  # on any task: a write at or below it that the run went on without, in doubt
     bars: Sequence[Sequence[Any]] = ()  # see writes.Bar
     repeating: JsonObject | None = None  # the writes of its family that it may do too, each with the seq since
-    family_signers: JsonObject | None = None  # those whom its relatives have added, by approval and level
+    signers_added: Sequence[JsonObject] = ()  # in it or its family. See added_signers.py
     paused: bool = False
     vouched_at: float = 0.0  # when a person last let it go on after a restore
     called_off: bool = False  # it was cancelled when it had already begun to fail

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from callsheet.core.attempts import add_usage
 from callsheet.core.commands import Command
-from callsheet.errors import Permanent, Transient
+from callsheet.errors import Permanent, Transient, Unknown
 from callsheet.executors.memory import Memories
 from callsheet.executors.memory_reads import Reads
 from callsheet.executors.services import Services
@@ -24,6 +24,10 @@ current: ContextVar[Context] = ContextVar("callsheet.context")
 
 class Barred(Permanent):
     """The core knows it by its name, `commands.BARRED`, and leaves the task to a person."""
+
+
+class NotRepeatable(Unknown):
+    """The core knows it by its name, `commands.NOT_REPEATABLE`, and leaves even an idempotent step to a person."""
 
 
 class Context:

@@ -16,7 +16,7 @@ from callsheet.core.commands import ALTERED, Command, Outcome
 from callsheet.core.keys import KEY_BLOCKED
 from callsheet.errors import Permanent, StoreError, Transient, Unknown
 from callsheet.executors.business_keys import BusinessKey
-from callsheet.executors.context import Context, context
+from callsheet.executors.context import Context, NotRepeatable, context
 from callsheet.executors.threads import Threads
 from callsheet.flow import unset
 from callsheet.flow.contract import Contract
@@ -122,6 +122,8 @@ class FunctionExecutor:
             return _put_off(KEY_BLOCKED, f"{holder} has the same key and is blocked", run=answer.run)
         if answer.standing == "doubtful":
             raise Unknown(f"{holder} has the same key, and was skipped or deleted with its outcome unknown")
+        if answer.standing == "done_otherwise":
+            raise NotRepeatable(f"{holder} has the same key, and a fallback or a person may have done its job")
         if answer.standing == "erased":
             raise Unknown(f"{holder} has the same key and had its effect, but its result has been erased")
         if answer.output is None:

@@ -34,8 +34,7 @@ def holds_approval(node: Node) -> bool:
     if isinstance(node, Approval) or node.review_if is not None or (node.fallback and holds_approval(node.fallback)):
         return True
     if isinstance(node, Supervisor):
-        members = (member.node for member in node.members.values())
-        return any(holds_approval(each.nodes["call"] if isinstance(each, Gate) else each) for each in members)
+        return asks_in_plans(node)
     return not is_opaque(node) and any(map(holds_approval, parts(node)))
 
 
@@ -58,13 +57,25 @@ def approvals_before(block: Block) -> dict[str, tuple[str, ...]]:
 @per_node
 def guards_a_write(node: Node) -> bool:
     """Whether some of its own work may write only after an approval that it holds."""
+    if isinstance(node, Supervisor):  # whose plans may put any member after any other
+        members = [member.node for member in node.members.values()]
+        return asks_in_plans(node) and any(map(_may_write, members))
     if is_opaque(node):
         return False
     if isinstance(node, Block) and any(
         earlier and _may_write(node.nodes[name]) for name, earlier in approvals_before(node).items()
     ):
         return True
-    return any(map(guards_a_write, parts(node)))
+    return any(guards_a_write(each) for part in parts(node) for each in _with_fallbacks(part))
+
+
+def _with_fallbacks(node: Node) -> list[Node]:
+    return [node, *_with_fallbacks(node.fallback)] if node.fallback else [node]
+
+
+def asks_in_plans(node: Supervisor) -> bool:
+    members = (member.node for member in node.members.values())
+    return any(holds_approval(each.nodes["call"] if isinstance(each, Gate) else each) for each in members)
 
 
 def _may_write(node: Node) -> bool:

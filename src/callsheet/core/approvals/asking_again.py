@@ -8,7 +8,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Final
 
 from callsheet.core import rerun, turns
-from callsheet.core.approvals import guards, levels
+from callsheet.core.approvals import added_signers, guards, levels
 from callsheet.core.run import Run
 from callsheet.core.states import SUCCEEDED
 from callsheet.core.task import Task
@@ -61,7 +61,7 @@ def _reopen(d: Decision, approval: Task) -> None:
     node, value = approval.node, d.run.output(approval)["value"]
     assert isinstance(node, Approval)
     facts = rerun.carried_over(approval) | {"output": approval.output, "asked_again": guards.given_at(approval)}
-    facts |= rerun.signers_kept(approval)
+    facts |= added_signers.kept(approval)
     d.move(approval, "reopen", round=approval.round + 1, **facts)
     d.move(approval, "ready")
     d.move(approval, "start", shown=d.keep(value), shown_before=True, edited=was_edited)

@@ -241,8 +241,3 @@ class Ballot:
             raise Refused(f"'{name}' is asked already, and counts only once.")
         if len(self.signed) + len(self.added) + len(self.delegates) >= MAX_SIGNERS:
             raise Refused(f"A level has at most {MAX_SIGNERS:,} signers.")
-
-
-def added_signers(task: Task) -> JsonObject:
-    """By level, in this round or an earlier one."""
-    return (task.added_signers or {}) | (Ballot.of(task).added_by_level() if task.ballot else {})

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 
 from callsheet.core.approvals import readers
+from callsheet.core.paths import REVIEW
 from callsheet.core.provenance import (
     ITEM,
     TESTED,
@@ -20,7 +21,7 @@ from callsheet.core.provenance import (
     within,
 )
 from callsheet.core.task import Task
-from callsheet.flow.nodes import Approval, Loop, Map
+from callsheet.flow.nodes import Approval, Loop, Map, Work
 
 
 def has_chosen(task: Task, guard: Task, *, is_rejected: bool) -> bool:
@@ -47,6 +48,29 @@ def goes_by_decision(loop: Place) -> bool:
 def carries_decision(task: Task) -> bool:
     """Whether any of an approval's outcome is part of the task's output."""
     return any(isinstance(place.node, Approval) for place, _ in origins([(place_of(task), ())]))
+
+
+def carries_reviewed(task: Task) -> bool:
+    """Whether another node's result that is held for review is part of it."""
+    own = place_of(task)
+    return any(place.node.review and place != own for place, _ in origins([(own, ())]))
+
+
+def takes_value(write: Task, approval: Task) -> bool:
+    """Whether its arguments are made from what the approval has signed, even by way of steps."""
+    signed = place_of(approval)
+    return _takes_value(place_of(write), signed.outer if signed.key == REVIEW else signed)
+
+
+@lru_cache(maxsize=1024)
+def _takes_value(write: Place, signed: Place) -> bool:
+    steps = [write]
+    for step in steps:
+        read = {place for place, _ in origins(list(arguments(step)))}
+        if signed in read:
+            return True
+        steps += (place for place in read if isinstance(place.node, Work) and place not in steps)
+    return False
 
 
 @lru_cache(maxsize=1024)

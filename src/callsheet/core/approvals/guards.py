@@ -15,7 +15,7 @@ from callsheet.core.states import CREATED, PASSED, SKIPPED, SUCCEEDED
 from callsheet.core.structure import holds_map
 from callsheet.core.task import Task
 from callsheet.core.teams import rounds
-from callsheet.flow.approval_order import approvals_before, guards_a_write, holds_approval, is_opaque
+from callsheet.flow.approval_order import approvals_before, asks_in_plans, guards_a_write, holds_approval, is_opaque
 from callsheet.flow.cycles import reachable
 from callsheet.flow.nodes import Approval, Block, Branch, Loop, Map, Race
 from callsheet.flow.teams import Supervisor
@@ -30,14 +30,24 @@ class Verdict(NamedTuple):
     """`task` is an approval, or a container in which the run did not get as far as one."""
 
     task: Task
-    standing: Literal["granted", "rejected", "passed over", "edited"]
+    standing: Literal["granted", "rejected", "passed over", "edited", "replaced"]
+
+    @property
+    def was_given(self) -> bool:
+        """One is `replaced` if its container's output came from elsewhere, and so holds a value that nobody signed."""
+        return self.standing in ("granted", "replaced")
 
 
 def objection(d: Decision, task: Task) -> JsonObject | None:
     """The error with which work that may write must fail the run, if it may not start."""
     for path, standing in _withheld(d, task):
-        if not choices.has_chosen(task, d.run.at(path), is_rejected=standing == "rejected"):
-            fix = "To run it all the same, make its `when` read `.approved`. If it has no effect, say writes=False"
+        guard = d.run.at(path)
+        if standing == "replaced" and not choices.takes_value(task, guard):
+            continue
+        if not choices.has_chosen(task, guard, is_rejected=standing in ("rejected", "replaced")):
+            is_readable = isinstance(guard.node, Approval) and guard.key != REVIEW
+            test = "read `.approved`" if is_readable else "test that node's output for null"
+            fix = f"To run it all the same, make its `when` {test}. If it has no effect, say writes=False"
             type = "Rejected" if standing == "rejected" else "NotApproved"
             return {"type": type, "message": f"it needs the approval in '{path}', which was {standing}. {fix}"}
     return None
@@ -54,7 +64,7 @@ def granted(run: Run, task: Task, by_seq: int) -> list[Task]:
     for guard, is_own in _guards(run, task):
         # They are only ever given again later, so all the items of a map need look at them just once.
         if run.approved_since.get(key := (guard.path, guard.round, is_own), 0) <= by_seq:
-            given = [each.task for each in _verdicts(run, guard, is_own=is_own) if each.standing == "granted"]
+            given = [each.task for each in _verdicts(run, guard, is_own=is_own) if each.was_given]
             given = [each for each in given if run.output(each)["by"]]
             run.approved_since[key] = min(map(given_at, given), default=sys.maxsize)
             found += (each for each in given if given_at(each) <= by_seq)
@@ -89,7 +99,7 @@ def _withheld(d: Decision, task: Task) -> Iterator[Sequence[str]]:
 
 
 def _was_edited(verdict: Verdict) -> bool:
-    return verdict.standing == "granted" and verdict.task.edited
+    return verdict.was_given and verdict.task.edited
 
 
 def _guards(run: Run, task: Task) -> list[tuple[Task, bool]]:
@@ -131,9 +141,26 @@ def _verdicts(run: Run, task: Task, *, is_own: bool = False) -> Iterator[Verdict
         if task.state == CREATED and not isinstance(node, Approval):  # reading one's outcome excuses no other
             yield from _within(run, task)
     elif task.state != SKIPPED or task.error is not None:  # else the flow's own conditions left it out
-        yield from _within(run, task)
+        is_replaced = not is_own and _is_replaced(task)
+        for each in _within(run, task):
+            yield each._replace(standing="replaced") if is_replaced and each.standing == "granted" else each
         if not is_own:
             yield from _attached(run, task)
+
+
+def _is_replaced(task: Task) -> bool:
+    """By a fallback, or by a race's winner, that has no approval of its own."""
+    if task.fell_back:
+        return task.node.fallback is not None and not holds_approval(task.node.fallback)
+    if task.parent is None or not isinstance(race := task.parent.node, Race) or task.state == SUCCEEDED:
+        return False
+    return not all(map(holds_approval, race.entrants))
+
+
+def _of_last_calls(run: Run, team: Task) -> Iterator[Verdict]:
+    calls = (each for each in run.below(team) if each.parent is team and ":" in str(each.key))
+    last = {str(each.key).partition(":")[0]: each for each in sorted(calls, key=lambda each: each.started or 0.0)}
+    return (found for each in last.values() for found in _verdicts(run, each))
 
 
 def _attached(run: Run, task: Task) -> Iterator[Verdict]:
@@ -152,10 +179,11 @@ def _within(run: Run, task: Task) -> Iterator[Verdict]:
         decision = run.output(task)
         yield Verdict(task, "passed over" if decision is None else "granted" if decision["approved"] else "rejected")
         return
-    if isinstance(node, Supervisor):  # which has been told of a rejection, and has chosen what to do about it
-        calls = (each for each in run.below(task) if each.parent is task and ":" in str(each.key))
-        last = {str(each.key).partition(":")[0]: each for each in sorted(calls, key=lambda each: each.started or 0.0)}
-        yield from (found for each in last.values() for found in _verdicts(run, each) if found.standing != "rejected")
+    if isinstance(node, Supervisor) and asks_in_plans(node):
+        if task.state != SUCCEEDED or task.fell_back or task.supplied:
+            yield Verdict(task, "passed over")  # it had yet to say whom else it would ask
+        else:  # it has been told of a rejection, and has chosen what to do about it
+            yield from (each for each in _of_last_calls(run, task) if each.standing != "rejected")
     if is_opaque(node):
         return
     if isinstance(node, Block):

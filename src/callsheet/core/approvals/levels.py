@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from callsheet.core import failure, scope
-from callsheet.core.approvals import asking_again, edits, records, staleness
+from callsheet.core.approvals import added_signers, asking_again, edits, records, staleness
 from callsheet.core.approvals.ballot import Ballot
 from callsheet.core.states import BLOCKED
 from callsheet.core.task import Task
@@ -120,9 +120,7 @@ def _open(
         pool = others if len(others) >= needed else pool
     remind_at = None if node.remind is None else d.now + node.remind
     escalate_at = None if node.escalate is None else d.now + node.escalate.after
-    elsewhere = (d.run.root.family_signers or {}).get(task.path, {}).get(str(index), {})
-    added = {name: seat for name, seat in elsewhere.items() if name not in barred}
-    added |= (task.added_signers or {}).get(str(index), {})
+    added = added_signers.due_at(d.run, task, index, by)
     return Ballot(
         index, pool, needed, by, expires, remind_at, escalate_at, barred or None, added=added, met=met, edited=False
     )

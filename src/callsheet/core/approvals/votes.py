@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from callsheet.core.approvals import edits, levels, records, routes, staleness
+from callsheet.core.approvals import added_signers, edits, levels, records, routes, staleness
 from callsheet.core.approvals.ballot import Ballot
 from callsheet.core.inputs import Vote
 from callsheet.core.paths import REVIEW
@@ -128,6 +128,7 @@ def _hand_on(d: Decision, task: Task, node: Approval, ballot: Ballot, vote: Vote
         d.note(task, "ballot", shown_before=True)  # in a later round, the adviser may be a signer
     records.audit(d, task, vote.action, ballot.level, vote)
     _repost(d, task, node, ballot, also=None if ballot.why_not(to) else to)
+    added_signers.remember(d, task)
 
 
 def _advise(d: Decision, task: Task, node: Approval, ballot: Ballot, vote: Vote) -> None:

@@ -42,7 +42,7 @@ def claim(db: Dialect, load: Load, command: Command, key: BusinessKey) -> KeyAns
     standing = cast("keys.Standing", held.standing or "free")
     if standing == "erased" and (command.attempt > 1 or command.check_only):
         standing = "free"  # its first attempt was told, so this one has a person's word or is safe
-    if not is_mine and standing in ("free", "doubtful"):
+    if not is_mine and standing in ("free", "doubtful", "done_otherwise"):
         store.replace(replace(mine, generation=held.generation))
     request_id = digest(f"{held.key}:{held.generation}".encode())
     return KeyAnswer(standing, request_id, held.run, held.task, held.output)

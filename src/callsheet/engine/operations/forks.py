@@ -89,7 +89,8 @@ def plan(store: RunStore, catalog: Catalog, fork: Fork, now: float) -> tuple[For
     again = [Note(path, why) for path, why in inheritance.again.items()]
     start.conflicts, start.repeat = inheritance.conflicts, list(fork.repeat)
     start.approved_again = [*inheritance.approved_again, *kin.approved_again]
-    start.is_restored, start.signers = relatives.predates_restore(store, parent), kin.signers
+    start.is_restored = relatives.predates_restore(store, parent)
+    start.signers = [*parent.root.signers_added, *kin.signers]
     request.needs_lock, request.others = True, {head.id, *kin.members}
     request.before = partial(_join_family, request.run, kin, inheritance, fork.user, replaces)
     return ForkPlan(head.id, inheritance.kept, again, list(inheritance.repeats), inheritance.repeats), request

@@ -40,7 +40,7 @@ class Relatives:
     members: frozenset[str]
     writes: list[family.Write] = field(default_factory=list)
     approved_again: list[str] = field(default_factory=list)  # the whole run, once a relative's approver has said no
-    signers: JsonObject = field(default_factory=dict)
+    signers: list[JsonObject] = field(default_factory=list)
     seqs: dict[str, int] = field(default_factory=dict)
 
     def take_in(self, run: Run) -> None:
@@ -66,9 +66,7 @@ def look_up(store: RunStore, catalog: Catalog, id: str) -> Relatives:
             found.take_in(run := inspection.load(store, catalog, member))
             left = family.Record.of(run)
         found.writes += left.writes
-        for path, levels in left.signers.items():
-            for level, added in levels.items():
-                found.signers.setdefault(path, {}).setdefault(level, {}).update(added)
+        found.signers += left.signers
         if left.has_refused:
             found.approved_again = [""]
     return found
