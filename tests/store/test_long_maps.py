@@ -74,3 +74,5 @@ async def test_a_long_map_keeps_the_sum_of_its_items_usage(db, monkeypatch):
         for each in (run, fork):
             assert await each.wait() == "SUCCEEDED"
             assert (await each.show(folded=True)).usage == (await each.show()).usage != spent
+        with patch.object(ItemStore, "_usage", side_effect=AssertionError("It summed the fork's items.")):
+            await fork.show(folded=True)

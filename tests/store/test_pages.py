@@ -66,7 +66,8 @@ def _check_events(store, head):
 def _check_tasks(store, catalog, head):
     seen, log = Counter(), store.events(head.id)
     whole, folded = (inspection.run_view(store, catalog, head.id, None, 0.0, folded=it) for it in (False, True))
-    assert (folded.state, folded.usage.model_calls) == (whole.state, whole.usage.model_calls)
+    assert folded.state == whole.state
+    assert folded.usage.to_json() == pytest.approx(whole.usage.to_json())
     assert len(folded.waiting) + folded.more_waiting == len(whole.waiting)
     past = inspection.run_view(store, catalog, head.id, head.seq, 0.0)
     assert [task.path for task in past.tasks] == [task.path for task in whole.tasks]

@@ -223,9 +223,9 @@ class Run:
         """A long map keeps the sum of what its items use, or each look at the run would read them all."""
         before = task.usage or {}
         while parent := task.parent:
-            if type(task.key) is int and (used := parent.__dict__.get("used")) is not None:
+            if type(task.key) is int and (used := parent.used) is not None:
                 sums = {name: used.get(name, 0) + (total - before.get(name, 0)) for name, total in usage.items()}
-                parent.__dict__["used"] = used | sums
+                parent.used = used | sums
                 self.changed[parent.path] = parent
             task = parent
 

@@ -106,7 +106,7 @@ class ItemStore:
         _, first, last = self._below(parent)
         starts = sorted(paths.join(parent.path, number) for number in but)
         ends = [f"{path[:-1]}^" for path in starts]  # what is in the item "m[3]" sorts from that up to "m[3^"
-        if (used := vars(parent).get("used")) is None:
+        if (used := parent.used) is None:
             return self._usage([*zip([first, *ends], [*starts, last], strict=True)])
         left_out = self._usage([*zip(starts, ends, strict=True)]) if used and starts else {}
         return {name: max(round(total - left_out.get(name, 0), 12), 0) for name, total in used.items()}

@@ -40,7 +40,7 @@ def _store_pages(d: Decision, task: Task, items: list[Json]) -> None:
     prefix = f"items.{d.run.head.seq}."
     for page, first in enumerate(range(0, len(items), scope.ITEMS_PER_PAGE)):
         d.run.new_payloads[f"{prefix}{page}"] = d.run.encode(items[first : first + scope.ITEMS_PER_PAGE], "items")
-    is_first = task.round == 1 and not task.reentered  # or else its items may have used something already
+    is_first = task.round == 1  # or else its items may have used something already. A fork inherits no usage
     d.note(task, "page", size=len(items), pages=prefix, **({"used": {}} if is_first else {}))
 
 
