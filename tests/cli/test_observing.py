@@ -56,16 +56,33 @@ def test_show_folds_a_long_input_and_advises_no_retry_of_a_map_that_is_too_large
     assert "TooLarge" in shown and "callsheet retry" not in shown
 
 
-def test_a_large_run_is_told_in_the_same_words_without_reading_its_items(cli, project, monkeypatch):
-    nodes = 'm: {map: "${range(60)}", concurrency: 60, do: {approval: {show: "${item}"}}}'
-    (project / "many.yaml").write_text(f"flow: many\nnodes:\n  {nodes}\n")
-    cli("run", "many.yaml", "--id", "r")
-    cli("approve", "r", "m[0]", "--as", "ana")
+TROUBLED = """
+import callsheet as cs
+from callsheet.flow.definition import define
+
+@cs.step(idempotent=True)
+def refuse(n: int) -> int:
+    raise cs.Permanent(f"Not {n}.")
+
+def each(count, policy):
+    do = {"call": "refuse", "with": {"n": "${item}"}, "on_failure": policy}
+    return {"map": f"${{range({count})}}", "concurrency": 60, "do": do}
+
+nodes = {"tried": each(12, "skip"), "m": each(20, "human")}
+many = define({"flow": "many", "nodes": nodes}, steps={"refuse": refuse})
+"""
+
+
+def test_a_large_run_is_shown_whole_but_answered_without_reading_its_items(cli, project, monkeypatch):
+    (project / "troubled.py").write_text(TROUBLED)
+    cli("run", "troubled.py:many", "--id", "r")
     whole = cli("show", "r").out
     monkeypatch.setattr("callsheet.engine.reading.readers.LARGE_RUN", 20)
+    assert cli("show", "r").out == whole and "--json lists 2 more notes" in whole
     monkeypatch.setattr("callsheet.engine.reading.inspection.load", lambda *_: pytest.fail("It read every task."))
-    assert cli("show", "r").out == whole and "60 items: 59 blocked, 1 succeeded" in whole
-    assert "--json lists 48 more waiting tasks" in cli("approve", "r", "m[1]", "--as", "ana").out
+    told = cli("resolve", "r", "m[19]", "--skip").out
+    assert "--json lists 9 more waiting tasks" in told and "Note" not in told
+    assert told.count("Traceback") == whole.count("Traceback") == 10
 
 
 def test_events_are_filtered_and_followed(cli, spawn, blocked):

@@ -100,8 +100,7 @@ async def show(
             detail = replace(detail, waiting=waiting)
             session.answer(detail.to_json(), report.task_lines(detail))
             return
-        is_whole = unfold or at is not None
-        view = session.localize(await handle.show(at)) if is_whole else await report.view_to_tell(session, handle)
+        view = session.localize(await handle.show(at))
     lines = [
         report.heading(view) + ("" if at is None else f" at event {at}"),
         f"Started {report.local_time(view.created)}, trace {view.trace_id}, version {view.version[:8]}",

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import shlex
 from collections.abc import Iterator
+from dataclasses import replace
 from datetime import datetime
 from itertools import groupby
 from textwrap import indent
@@ -13,7 +14,7 @@ from typing import TYPE_CHECKING
 from callsheet.cli.session import Session
 from callsheet.cli.terminal import columns, counted, one_line
 from callsheet.cli.tree import duration, tokens
-from callsheet.core.states import FAILED, SUCCEEDED
+from callsheet.core.states import FAILED, FINISHED, SUCCEEDED
 from callsheet.engine.views import EventView, LogView, RunView, TaskDetail, Waiting
 from callsheet.flow.values import Json, JsonObject
 
@@ -24,13 +25,15 @@ MOST_LISTED = 10
 MOST_INPUT_LINES = 20
 
 
-async def view_to_tell(session: Session, run: RunHandle) -> RunView:
-    """Words have room for few of a large run's items, so the others are not read."""
+async def view_after_command(session: Session, run: RunHandle) -> RunView:
+    """Of a large run that goes on, only its first waits are read. A few of its notes would pass for all of them."""
     from callsheet.engine.reading.readers import LARGE_RUN
 
-    if not session.json and (folded := await run.show(folded=True)).seq > LARGE_RUN:
-        return session.localize(folded)
-    return session.localize(await run.show())
+    if session.json or (view := await run.show(folded=True)).seq <= LARGE_RUN or view.state in FINISHED:
+        return session.localize(await run.show())
+    unread = {wait.task for wait in view.waiting[:MOST_LISTED]} - {"", *(task.path for task in view.tasks)}
+    tasks = [*view.tasks, *[(await run.task(path)).task for path in unread]]  # for their tracebacks
+    return session.localize(replace(view, tasks=tasks, notes=[]))
 
 
 def heading(view: RunView) -> str:

@@ -59,9 +59,9 @@ async def steer(session: Session, id: str, done: str, flow: str | None = None) -
 
 
 async def say_standing(session: Session, run: RunHandle, done: str) -> None:
-    from callsheet.cli.report import heading, outcome_lines, view_to_tell
+    from callsheet.cli.report import heading, outcome_lines, view_after_command
 
-    view = await view_to_tell(session, run)
+    view = await view_after_command(session, run)
     session.answer(view.to_json(), [done, heading(view), *outcome_lines(session, view)])
 
 
