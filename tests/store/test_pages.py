@@ -22,7 +22,7 @@ from callsheet.engine.reading.export import export, export_as_json
 from callsheet.engine.reading.feed_events import event_views
 from callsheet.engine.reading.listing import cursor_at
 from callsheet.executors.threads import Threads
-from callsheet.store.feed import FeedStore
+from callsheet.store.feed import FeedStore, _holding
 from callsheet.store.notices import NoticeStore
 from callsheet.store.pool import SIZE
 from callsheet.store.runs import RunStore
@@ -147,6 +147,18 @@ async def test_only_the_lifetimes_of_a_nodes_tasks_are_searched_for_its_events(d
                 found = await engine.events(cs.EventFilter(node=node))
             assert found == [event for event in whole if event.task in tasks] and len(found) == 3 * len(tasks)
             assert sum(call.args[3] - call.args[2] for call in searches.call_args_list) < len(whole) / 10
+
+
+async def test_an_event_in_a_rare_state_is_read_with_few_others(db, monkeypatch):
+    monkeypatch.setattr(feed, "FEW_EVENTS", 0)
+    each = {"wait": "go", "when": "${item % 100 != 50}"}
+    async with cs.Engine(db) as engine:
+        run = await engine.start(flow(m={"map": "${range(300)}", "concurrency": 300, "do": each}))
+        await run.wait()
+        with patch("callsheet.store.feed._holding", side_effect=_holding) as rows:
+            found = await engine.events(cs.EventFilter(state="SKIPPED"))
+        assert found == [event for event in await run.events() if event.target == "SKIPPED"] and len(found) == 3
+        assert sum(len(json.loads(call.args[0])) for call in rows.call_args_list) < 100
 
 
 async def test_the_inbox_has_the_oldest_in_which_it_is_ones_turn(db):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 
 import msgspec.json
@@ -11,12 +12,16 @@ from callsheet.core.events import Entry
 from callsheet.core.states import BLOCKED, CANCELLED, CREATED, FAILED, SKIPPED
 from callsheet.store.dialect import Dialect, Row
 
+EVENTS_PER_ROW = 256
+EVENTS_BESIDE_A_HALT = 32  # in its row, where it is one of FEW_HALTS
+FEW_HALTS = 8
 LARGEST_PAGE = 128  # rows
 PAGE_FORWARDS = 8  # rows. PostgreSQL's driver keeps the GIL while it decodes them
 FEW_TASKS = 2000
 STRETCHES = 128  # the most into which a search is cut
 MOST_WORDS = 4  # to search for at once. More are as soon found by parsing every row
 HALTS: dict[str | None, int] = {BLOCKED: 1, FAILED: 2, CANCELLED: 4, SKIPPED: 8, CREATED: 16}  # stored
+quickly = msgspec.json.Encoder().encode  # facts and events are plain values, which it writes in half the time
 
 
 def halts_in(entries: Sequence[Entry]) -> int | None:
@@ -25,6 +30,18 @@ def halts_in(entries: Sequence[Entry]) -> int | None:
         if entry[7] in HALTS:
             bits |= HALTS[entry[7]]
     return bits or None
+
+
+def in_rows(run: str, entries: Sequence[Entry]) -> Iterator[Row]:
+    """A commit's events. A page of those in a rare state reads a row for each, so such rows are short."""
+    for start in range(0, len(entries), EVENTS_PER_ROW):
+        part = entries[start : start + EVENTS_PER_ROW]
+        if (halts := halts_in(part)) and min(Counter(it[7] for it in part if it[7] in HALTS).values()) <= FEW_HALTS:
+            for first in range(0, len(part), EVENTS_BESIDE_A_HALT):
+                short = part[first : first + EVENTS_BESIDE_A_HALT]
+                yield run, short[-1][0], short[-1][1], quickly(short), halts_in(short)
+        else:
+            yield run, part[-1][0], part[-1][1], quickly(part), halts
 
 
 def like(pieces: Sequence[str]) -> str:
@@ -170,5 +187,5 @@ class FeedStore:
         if state in HALTS:
             tests.append(f"halts is not null and halts & {HALTS[state]} > 0")
         elif state is not None:
-            words = [*words, state.encode()]
+            words = sorted([*words, state.encode()], key=len, reverse=True)  # each that a row holds unpacks it again
         return " and ".join([*tests, *[self._holds] * len(words)]), (*period, *words)

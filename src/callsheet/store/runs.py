@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping
 from operator import attrgetter
 
-import msgspec.json
 from pydantic_core import from_json, to_json
 
 from callsheet.core import dormancy, paths
@@ -17,7 +16,7 @@ from callsheet.flow.values import Json, JsonObject
 from callsheet.store import people
 from callsheet.store.approvals import AUDIT, NOTICES, place_in_inbox
 from callsheet.store.dialect import Batches, Dialect, Row, Table
-from callsheet.store.feed import halts_in
+from callsheet.store.feed import EVENTS_BESIDE_A_HALT, EVENTS_PER_ROW, halts_in, in_rows, quickly
 from callsheet.store.items import error_and_usage
 from callsheet.store.schema import (
     EVENTS,
@@ -34,12 +33,10 @@ from callsheet.store.step_tables import STEP_TABLES
 
 HEAD = ", ".join(RUNS.columns)
 _head_row = attrgetter(*RUNS.columns)
-EVENTS_PER_ROW = 256
 MOST_LISTED = 256
 FEW_TASKS = 24  # of a run
 LARGE_VALUE = 2**16  # bytes
 MOST_REMEMBERED = 2**25  # bytes of large values
-_quickly = msgspec.json.Encoder().encode  # facts and events are plain values, which it writes in half the time
 # The tables that Run.writes may name.
 _BESIDE = STEP_TABLES | {table.name: table for table in (AUDIT, NOTICES, SIGNALS)}
 
@@ -60,7 +57,7 @@ def rows_of(runs: Iterable[Run], receipts: Mapping[str, Iterable[str]]) -> Batch
         heads.append(_head_row(run.head))
         for path, task in run.changed.items():
             state, facts = task.state, task.__dict__
-            row: Row = id, path, state, task.reason, _quickly(facts).decode(), first, last
+            row: Row = id, path, state, task.reason, quickly(facts).decode(), first, last
             may_be_dormant = state == BLOCKED or (state == RUNNING and path not in run.live and "[" in path)
             place = dormancy.place_in_queue(task) if may_be_dormant else None
             if place is not None or row[3] == "approval" or (("usage" in facts or "error" in facts) and "[" in path):
@@ -68,11 +65,10 @@ def rows_of(runs: Iterable[Run], receipts: Mapping[str, Iterable[str]]) -> Batch
                 indexed.append((*row, place, due, *place_in_inbox(id, path, facts), *error_and_usage(facts)))
             else:
                 tasks.append(row)
-        if len(entries) > EVENTS_PER_ROW:
-            parts = (entries[start : start + EVENTS_PER_ROW] for start in range(0, len(entries), EVENTS_PER_ROW))
-            events += [(id, part[-1][0], part[-1][1], _quickly(part), halts_in(part)) for part in parts]
+        if len(entries) > EVENTS_BESIDE_A_HALT:
+            events += in_rows(id, entries)
         elif entries:
-            events.append((id, entries[-1][0], entries[-1][1], _quickly(entries), halts_in(entries)))
+            events.append((id, entries[-1][0], entries[-1][1], quickly(entries), halts_in(entries)))
         for ref, body in run.new_payloads.items():
             payloads.append((id, ref, body))
         if run.writes:
