@@ -38,6 +38,7 @@ def test_pages_of_simulated_runs_are_parts_of_the_whole(monkeypatch):
     """Those runs are retried, forked, sent back, resolved and crashed."""
     monkeypatch.setattr(feed, "FEW_EVENTS", 0)
     monkeypatch.setattr("callsheet.core.kinds.map._LONG_LIST", 1)
+    monkeypatch.setattr("callsheet.store.runs.LONG_COMMIT", 8)
     with scratch_database() as db:
         store, seen = RunStore(db), Counter()
         for seed in SEEDS:
@@ -147,6 +148,14 @@ async def test_only_the_lifetimes_of_a_nodes_tasks_are_searched_for_its_events(d
                 found = await engine.events(cs.EventFilter(node=node))
             assert found == [event for event in whole if event.task in tasks] and len(found) == 3 * len(tasks)
             assert sum(call.args[3] - call.args[2] for call in searches.call_args_list) < len(whole) / 10
+
+
+async def test_a_task_that_ends_early_in_a_long_commit_is_not_searched_for_in_the_rest(sqlite_url, monkeypatch):
+    monkeypatch.setattr("callsheet.store.runs.LONG_COMMIT", 100)
+    async with cs.Engine(sqlite_url, flows=pages.FLOWS) as engine:
+        await (await engine.start("waiting", {"n": 100}, id="r")).wait()
+        [(first, last)] = await engine.read(lambda store: FeedStore(store.db).lifetimes("r", ["first"], 10**6))
+        assert first <= last == (await engine.events(cs.EventFilter(node="first")))[-1].seq < 10
 
 
 async def test_an_event_in_a_rare_state_is_read_with_few_others(db, monkeypatch):

@@ -15,6 +15,7 @@ from callsheet.store.dialect import Dialect, Row
 EVENTS_PER_ROW = 256
 EVENTS_BESIDE_A_HALT = 32  # in its row, where it is one of FEW_HALTS
 FEW_HALTS = 8
+LONG_COMMIT = 8192  # events
 LARGEST_PAGE = 128  # rows
 PAGE_FORWARDS = 8  # rows. PostgreSQL's driver keeps the GIL while it decodes them
 FEW_TASKS = 2000
@@ -42,6 +43,12 @@ def in_rows(run: str, entries: Sequence[Entry]) -> Iterator[Row]:
                 yield run, short[-1][0], short[-1][1], quickly(short), halts_in(short)
         else:
             yield run, part[-1][0], part[-1][1], quickly(part), halts
+
+
+def seqs_by_task(entries: Sequence[Entry]) -> dict[str, tuple[int, int]]:
+    """The first and last of each, or a search for the task that opened a long map would go through all its items."""
+    firsts = {entry[2]: entry[0] for entry in reversed(entries)}
+    return {entry[2]: (firsts[entry[2]], entry[0]) for entry in entries}
 
 
 def like(pieces: Sequence[str]) -> str:

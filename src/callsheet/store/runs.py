@@ -16,7 +16,15 @@ from callsheet.flow.values import Json, JsonObject
 from callsheet.store import people
 from callsheet.store.approvals import AUDIT, NOTICES, place_in_inbox
 from callsheet.store.dialect import Batches, Dialect, Row, Table
-from callsheet.store.feed import EVENTS_BESIDE_A_HALT, EVENTS_PER_ROW, halts_in, in_rows, quickly
+from callsheet.store.feed import (
+    EVENTS_BESIDE_A_HALT,
+    EVENTS_PER_ROW,
+    LONG_COMMIT,
+    halts_in,
+    in_rows,
+    quickly,
+    seqs_by_task,
+)
 from callsheet.store.items import error_and_usage
 from callsheet.store.schema import (
     EVENTS,
@@ -53,11 +61,14 @@ def rows_of(runs: Iterable[Run], receipts: Mapping[str, Iterable[str]]) -> Batch
     for run in runs:
         id, entries, last = run.id, run.events, run.head.seq
         first = entries[0][0] if entries else last
+        seqs = seqs_by_task(entries) if len(entries) > LONG_COMMIT else None
         relisted |= run.relisted
         heads.append(_head_row(run.head))
         for path, task in run.changed.items():
             state, facts = task.state, task.__dict__
             row: Row = id, path, state, task.reason, quickly(facts).decode(), first, last
+            if seqs and path in seqs:
+                row = *row[:-2], *seqs[path]
             may_be_dormant = state == BLOCKED or (state == RUNNING and path not in run.live and "[" in path)
             place = dormancy.place_in_queue(task) if may_be_dormant else None
             if place is not None or row[3] == "approval" or (("usage" in facts or "error" in facts) and "[" in path):
