@@ -128,6 +128,7 @@ async def lists(engine, client, tasks):
         "events of a map's items": events(run="done", node="m[*]"),
         "events of one item": events(run="done", node="m[7]"),
         "events of the first node": events(run="done", node="first"),
+        "events of a pattern that most events hold": events(node="f*"),
         "events of a few items": events(run="done", node="m[9999*]"),
         "events of a node that has none": events(run="done", node="m.none"),
         "items()": lambda: done.items("m"),

@@ -45,23 +45,24 @@ def test_pages_of_simulated_runs_are_parts_of_the_whole(monkeypatch):
             simulate(seed, db)
             catalog = Catalog([], cs.Config(), Threads())
             for head in store.newest(flow=None, state=None, trace_id=None, limit=10):
-                _check_events(store, head)
+                _check_events(store, catalog, head)
                 seen += _check_tasks(store, catalog, head)
                 pieces = export_as_json(store, head.id, str, data=True)
                 assert json.loads(b"".join(pieces)) == export(store, head.id, str, data=True)
     assert seen["items"] and seen["attempts"] and seen["later rounds"]
 
 
-def _check_events(store, head):
+def _check_events(store, catalog, head):
     whole = event_views(store, head, 0)
     for size in (1, 7):
         assert [event for after in range(0, head.seq, size) for event in event_views(store, head, after, size)] == whole
     tasks = {event.task or "*" for event in whole}
     nodes = tasks | {form for path in tasks for form in (paths.of_any_item(path), feed._INSTANCE.sub("", path))}
+    nodes |= {form for path in sorted(tasks)[::3] for form in (f"{path[:-1]}*", f"*{path[1:]}")}
     filters = [{"state": state} for state in STATES] + [{"node": node} for node in nodes]
     for wanted in (cs.EventFilter(run=head.id, **each) for each in filters):
         matching = [event for event in whole if wanted.admits(event.time, event.task, event.target)]
-        assert feed.latest(store, wanted, 1000) == matching[-1000:]
+        assert feed.latest(store, catalog, wanted, 1000) == matching[-1000:]
 
 
 def _check_tasks(store, catalog, head):
@@ -106,8 +107,10 @@ async def _works(engine, n):
     last = (await engine.audit(run=asking))[-20]
     reads = {
         "events": lambda store: event_views(store, inspection.head_of(store, done), n, 5),
-        "last events": lambda store: feed.latest(store, cs.EventFilter(run=done), 5),
-        "rare events": lambda store: feed.latest(store, cs.EventFilter(run=done, state="FAILED"), 5),
+        "last events": lambda store: feed.latest(store, catalog, cs.EventFilter(run=done), 5),
+        "rare events": lambda store: feed.latest(store, catalog, cs.EventFilter(run=done, state="FAILED"), 5),
+        "events of no node": lambda store: feed.latest(store, catalog, cs.EventFilter(run=done, node="m.none"), 5),
+        "events of *t": lambda store: feed.latest(store, catalog, cs.EventFilter(run=done, node="*t"), 5),
         "counts": lambda store: inspection.item_counts(store, catalog, asking, "m", None),
         "folded": lambda store: inspection.run_view(store, catalog, asking, None, 0.0, folded=True),
         "flows": lambda store: stats.flow_stats(store, catalog, "done", 0.0, 1, nodes=False),

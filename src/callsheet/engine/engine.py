@@ -135,7 +135,9 @@ class Engine(Runtime):
 
     async def events(self, wanted: EventFilter | None = None, *, limit: int = 100) -> list[EventView]:
         """The latest that match in any run, oldest first."""
-        return await self._read_list(limit, lambda store: feed.latest(store, wanted or EventFilter(), limit))
+        return await self._read_list(
+            limit, lambda store: feed.latest(store, self.catalog, wanted or EventFilter(), limit)
+        )
 
     def follow(
         self, wanted: EventFilter | None = None, *, last: int = 0, after: int | None = None

@@ -146,13 +146,6 @@ class FeedStore:
         rows = self.db.query_by_key(sql, run, run, self.db.listed([str(seq) for seq in seqs]))
         return {int(seq): (before or 0.0, own) for seq, before, own in rows}
 
-    def has_task(self, run: str, task: str) -> bool:
-        return bool(self.db.query("select 1 from tasks where run = ? and path = ?", run, task))
-
-    def has_items(self, run: str, task: str) -> bool:
-        sql = "select 1 from tasks where run = ? and path >= ? and path < ? limit 1"
-        return bool(self.db.query(sql, run, f"{task}[", f"{task}\\"))
-
     def lifetimes(self, run: str, pieces: Sequence[str], last: int) -> list[tuple[int, int]]:
         """Stretches of the log up to event `last`, latest first, that hold the events of the tasks whose paths begin
         with the first of `pieces` and hold the others. Many tasks are taken to be all over it.

@@ -11,14 +11,17 @@ from collections.abc import AsyncGenerator, Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import chain, islice
+from operator import itemgetter
 from typing import TYPE_CHECKING
 
 from pydantic_core import to_json
 
 from callsheet.core.events import Entry
 from callsheet.core.states import FINISHED, TRANSITIONS
+from callsheet.engine.catalog import Catalog
 from callsheet.engine.names import check_name
 from callsheet.engine.reading.feed_events import event_views, views_of
+from callsheet.engine.reading.node_names import names_in
 from callsheet.engine.views import EventView
 from callsheet.errors import Refused, did_you_mean
 from callsheet.store.feed import FeedStore
@@ -32,7 +35,9 @@ FEW_EVENTS = 500  # a run with more is read from its end, only as far as is need
 OVERLAP = 60.0  # how far a commit's time may lag behind this machine's clock and still be followed
 SHORTEST_PAUSE = 0.1
 SHARE_OF_TIME = 0.1
+FEW_NODES = 4  # are searched for one by one
 _INSTANCE = re.compile(r"\[\d+\]|:[^.\[/]+")
+_STEP = re.compile(r"(?=[.\[/])")
 
 
 @dataclass(frozen=True)
@@ -81,7 +86,17 @@ class EventFilter:
 
     @cached_property
     def _pattern(self) -> re.Pattern[str]:
-        return re.compile(r"[^.\[/]*".join(map(re.escape, re.split(r"\*+", self.node or ""))))
+        return _compiled(self.node or "")
+
+    def may_admit(self, name: str) -> bool:
+        """Whether a task of the node with this name can match. See `node_at`."""
+        if self._pattern.fullmatch(_INSTANCE.sub("", name.replace("[*]", "[0]"))):
+            return True
+        own, others = _STEP.split(self.node or ""), _STEP.split(name)
+        return len(own) == len(others) and all(
+            step[:1] == other[:1] if "*" in other else _compiled(step).fullmatch(other)
+            for step, other in zip(own, others, strict=True)
+        )
 
     def admits_entry(self, entry: Entry) -> bool:
         return self.admits(entry[1], entry[2], entry[7])
@@ -92,7 +107,11 @@ class EventFilter:
         return self.node is None or any(map(self._pattern.fullmatch, (path, _INSTANCE.sub("", path))))
 
 
-def latest(store: RunStore, wanted: EventFilter, limit: int) -> list[EventView]:
+def _compiled(node: str) -> re.Pattern[str]:
+    return re.compile(r"[^.\[/]*".join(map(re.escape, re.split(r"\*+", node))))
+
+
+def latest(store: RunStore, catalog: Catalog, wanted: EventFilter, limit: int) -> list[EventView]:
     """The last `limit` that match, oldest first. It stops at the first run that is too old to have one of them."""
     feed = FeedStore(store.db)
     runs = feed.changed(wanted.flow, wanted.run, *wanted.period) if limit > 0 else []
@@ -109,7 +128,7 @@ def latest(store: RunStore, wanted: EventFilter, limit: int) -> list[EventView]:
         for id, seq in page:
             if seq > FEW_EVENTS:
                 period = best[-1][0] if len(best) >= limit else period[0], period[1]
-                found = islice(_newest_first(feed, id, seq, wanted, period), limit)
+                found = islice(_newest_first(store, catalog, id, seq, wanted, period), limit)
                 best = heapq.nlargest(limit, [*best, *((entry[1], id, entry[0], entry) for entry in found)])
     chosen: dict[str, list[Entry]] = {}
     for _, id, _, entry in sorted(best, key=lambda each: each[2]):
@@ -118,20 +137,26 @@ def latest(store: RunStore, wanted: EventFilter, limit: int) -> list[EventView]:
 
 
 def _newest_first(
-    feed: FeedStore, run: str, last: int, wanted: EventFilter, period: tuple[float, float]
+    store: RunStore, catalog: Catalog, run: str, last: int, wanted: EventFilter, period: tuple[float, float]
 ) -> Iterator[Entry]:
     """Of a `node`, no more of the log is searched than the lifetimes of the tasks that it may stand for."""
-    if wanted.node is not None and _is_one_task(feed, run, wanted.node):
-        return filter(wanted.admits_entry, feed.of_task(run, wanted.node, last))
+    feed = FeedStore(store.db)
+    if (tasks := _few_tasks(store, catalog, run, wanted)) is not None:
+        merged = heapq.merge(*(feed.of_task(run, task, last) for task in tasks), key=itemgetter(0), reverse=True)
+        return filter(wanted.admits_entry, merged)
     stretches = [(1, last)] if wanted.node is None else feed.lifetimes(run, wanted.pieces, last)
     found = (feed.last_mentioning(run, *stretch, wanted.words, wanted.state, period) for stretch in stretches)
     return filter(wanted.admits_entry, chain.from_iterable(found))
 
 
-def _is_one_task(feed: FeedStore, run: str, node: str) -> bool:
-    if "*" in node or _INSTANCE.search(node):
-        return "*" not in node
-    return "/" not in node and feed.has_task(run, node) and not feed.has_items(run, node)  # or it stands for those too
+def _few_tasks(store: RunStore, catalog: Catalog, run: str, wanted: EventFilter) -> list[str] | None:
+    """The only ones that can match, if the run's flow shows that they are few or none."""
+    if (node := wanted.node) is None:
+        return None
+    if "*" not in node and _INSTANCE.search(node):
+        return [node]
+    names = [*filter(wanted.may_admit, names_in(catalog.version(store.heads([run])[run].flow_hash, store).root))]
+    return None if len(names) > FEW_NODES or any("*" in name for name in names) else names
 
 
 async def follow(engine: Engine, wanted: EventFilter, last: int, after: int | None) -> AsyncGenerator[list[EventView]]:
@@ -141,7 +166,7 @@ async def follow(engine: Engine, wanted: EventFilter, last: int, after: int | No
     """
     cursor = _Cursor(wanted, engine.clock() - OVERLAP)
     if after is None:
-        yield await engine.read(lambda store: cursor.begin(store, last))
+        yield await engine.read(lambda store: cursor.begin(store, engine.catalog, last))
     while True:
         began, now = time.monotonic(), engine.clock()
         if wanted.run is None:
@@ -169,11 +194,11 @@ class _Cursor:
     def has_begun(self) -> bool:
         return bool(self._seen)
 
-    def begin(self, store: RunStore, last: int) -> list[EventView]:
+    def begin(self, store: RunStore, catalog: Catalog, last: int) -> list[EventView]:
         wanted = self._wanted
         since = self._horizon if wanted.run is None else -math.inf
         self._seen = {id: seq for id, seq, _ in FeedStore(store.db).changed(wanted.flow, wanted.run, since, math.inf)}
-        return latest(store, wanted, last)
+        return latest(store, catalog, wanted, last)
 
     def advance(self, store: RunStore, now: float) -> list[EventView]:
         feed, seen, horizon = FeedStore(store.db), self._seen, self._horizon
