@@ -137,6 +137,7 @@ async def lists(engine, client, tasks):
         "items(), skipped": lambda: done.items("m", state="SKIPPED"),
         "items(), running": lambda: asking.items("m", state="RUNNING"),
         "items(), blocked, deep": lambda: asking.items("m", state="BLOCKED", offset=deep),
+        "items(), blocked, halfway": lambda: asking.items("m", state="BLOCKED", offset=deep // 2),
         "items(), succeeded among blocked": lambda: asking.items("m", state="SUCCEEDED"),
         "task(), with attempts and logs": lambda: done.task(f"m[{deep}]"),
         "task(), blocked": lambda: stuck.task("m[7]"),

@@ -118,6 +118,7 @@ async def _works(engine, n):
         "items": lambda store: inspection.item_views(store, catalog, done, "m", None, n - 10, 5),
         "succeeded": lambda store: inspection.item_views(store, catalog, done, "m", "SUCCEEDED", n - 10, 5),
         "blocked items": lambda store: inspection.item_views(store, catalog, asking, "m", "BLOCKED", 0, 5),
+        "last blocked": lambda store: inspection.item_views(store, catalog, asking, "m", "BLOCKED", n - 10, 5),
         "task": lambda store: inspection.task_detail(store, catalog, done, "m[50]", None),
         "inbox": lambda store: approvals.inbox(store, catalog, pages.USER, 5, 0.0),
         "blocked": lambda store: bulk.find_blocked(store, None, None, None, None, (stuck, f"m[{n - 20}]"), 5),
@@ -136,6 +137,17 @@ async def test_a_page_costs_no_more_in_a_larger_run(db, monkeypatch):
     async with cs.Engine(db, flows=pages.FLOWS) as engine:
         small, large = await _works(engine, 100), await _works(engine, 600)
     assert {name: (small[name], work) for name, work in large.items() if work > 1.5 * small[name] + 60} == {}
+
+
+async def test_blocked_items_are_paged_alike_from_both_ends(db):
+    async with cs.Engine(db, flows=pages.FLOWS) as engine:
+        await (run := await engine.start("asking", {"n": 14})).wait()
+        for n in (2, 11):
+            await run.approve(f"m[{n}]", user=pages.USER)
+        blocked = [f"m[{n}]" for n in range(14) if n not in (2, 11)]
+        for offset in range(14):
+            page = await run.items("m", state="BLOCKED", offset=offset, limit=3)
+            assert [item.path for item in page] == blocked[offset : offset + 3]
 
 
 async def test_only_the_lifetimes_of_a_nodes_tasks_are_searched_for_its_events(db, monkeypatch):

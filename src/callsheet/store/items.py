@@ -28,6 +28,7 @@ _IS_HALTED = (
 _AT_WORK = f"from tasks where {_OF_PARENT} and {IS_OPEN} and dormant is null and erred is null and state <> 'BLOCKED'"
 _BELOW = "from tasks where run = ? and path >= ? and path < ?"
 _IN_ORDER = "order by length(path), path limit ? offset ?"
+_BACKWARDS = "order by length(path) desc, path desc limit ? offset ?"
 LEAVES = (Work, Set, Sleep, Wait, Approval)
 _USAGE = ("model_calls", "input_tokens", "output_tokens", "cost")
 
@@ -44,6 +45,13 @@ def is_one_task(node: Node) -> bool:
     return isinstance(node, LEAVES) and not (node.fallback or node.review_if or node.compensate)
 
 
+def _waiting_state(parent: Task) -> str | None:
+    """The one in which a map's items wait."""
+    if not isinstance(parent.node, Map):
+        return None
+    return BLOCKED if isinstance(parent.node.do, LEAVES) else RUNNING
+
+
 def _halted(parent: Task) -> str:
     """The index leaves out long paths, so a parent that may have such items is served without it."""
     is_indexed = len(parent.path) + len("[999999999]") < 200
@@ -57,9 +65,8 @@ class ItemStore:
 
     def counts(self, parent: Task) -> dict[str, int]:
         counts: Counter[str] = Counter()
-        sources, waiting = [_halted(parent)], None
-        if isinstance(parent.node, Map):
-            waiting = BLOCKED if isinstance(parent.node.do, LEAVES) else RUNNING
+        sources = [_halted(parent)]
+        if waiting := _waiting_state(parent):
             sources = [f"{_halted(parent)} and state {side} '{waiting}'" for side in "<>"]
         parts = [f"select state, count(*) {source} group by state" for source in (*sources, _AT_WORK)]
         for state, count in self.db.query(" union all ".join(parts), *self._of(parent) * len(parts)):
@@ -79,8 +86,7 @@ class ItemStore:
             numbers += self._numbers(parent, f"{_AT_WORK} and state = ?", *of_parent, state)
             return sorted(numbers)[offset : offset + limit]
         if state not in (None, SUCCEEDED):
-            sql = f"select path {_halted(parent)} and state = ? {_IN_ORDER}"
-            return self._keys(self.db.query(sql, *of_parent, state, limit, offset))
+            return self._halted_page(parent, state, offset, limit)
         if state is None:
             others = self._numbers(parent, f"{_halted(parent)} and state = ?", *of_parent, CREATED)
         else:
@@ -90,6 +96,15 @@ class ItemStore:
         if not others:
             return list(stored[offset : offset + limit])
         return list(islice(filterfalse(set(others).__contains__, stored), offset, offset + limit))
+
+    def _halted_page(self, parent: Task, state: str, offset: int, limit: int) -> list[int]:
+        """Each row before the page is visited, so it is read from the nearer end where their number is known."""
+        select, given = f"select path {_halted(parent)} and state = ?", (*self._of(parent), state)
+        if state == _waiting_state(parent) and offset > parent.ongoing / 2:
+            left = max(self.counts(parent).get(state, 0) - offset, 0)
+            rows = self.db.query(f"{select} {_BACKWARDS}", *given, min(limit, left), max(left - limit, 0))
+            return self._keys(rows[::-1])
+        return self._keys(self.db.query(f"{select} {_IN_ORDER}", *given, limit, offset))
 
     def troubled(self, parent: Task, limit: int) -> list[int]:
         """The first that have failed or are blocked, or that met an error."""
