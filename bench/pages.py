@@ -162,6 +162,7 @@ async def lists(engine, client, tasks):
     addresses = [
         *("api/runs", "api/runs/done/events?limit=1", f"api/runs/done/events?after={middle}"),
         *(f"api/runs/done/items?path=m&offset={deep}", "api/runs/done/task?path=m[7]", "api/runs/asking?folded=true"),
+        *("api/runs/reading?folded=true", "api/runs/reading/task?path=m[7].then"),
         *("api/inbox", "api/approvals", "api/blocked", "api/audit?run=asking"),
         *("api/workers", "api/breakers", "api/schedules", "api/users", "api/groups", "api/tokens", "api/flows"),
         *("console/operations", "console/flows", "console/flow?name=done&view=versions", "console/bulk?command=cancel"),

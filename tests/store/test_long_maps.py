@@ -5,9 +5,13 @@ from unittest.mock import patch
 import pytest
 
 import callsheet as cs
+from bench import pages
+from callsheet.core.run import Run
+from callsheet.engine.views import Usage
 from callsheet.flow.definition import define
 from callsheet.store.items import ItemStore
 from callsheet.store.runs import LARGE_VALUE, RunStore
+from tests.server.rig import served
 from tests.support.flows import call, flow, safe
 
 
@@ -39,6 +43,16 @@ async def test_answers_decode_a_large_value_once(sqlite_url, bodies, source):
                 await run.approve(f"m[{n}].ok", user="ann")
             assert sum(size > LARGE_VALUE for size in bodies) == 1
             assert (await run.task("m[4].then")).output == title
+
+
+async def test_a_reply_passes_the_input_on_without_decoding_it(sqlite_url):
+    given = {"n": 2, "rows": ['a "b" é', "c"]}
+    async with served(sqlite_url, flows=pages.FLOWS) as server:
+        await (run := await server.engine.start("reading", given, id="r")).wait()
+        with patch.object(Run, "read", autospec=True, side_effect=Run.read) as reads:
+            reply = (await server.post("/api/runs/r/pause")).json()
+        assert reply == (await run.show(folded=True)).to_json() and reply["input"] == given
+        assert all(each.args[1] != each.args[0].head.input for each in reads.call_args_list)
 
 
 async def test_a_map_that_is_loaded_again_reads_its_items_by_the_page(sqlite_url, bodies, monkeypatch):
@@ -76,3 +90,32 @@ async def test_a_long_map_keeps_the_sum_of_its_items_usage(db, monkeypatch):
             assert (await each.show(folded=True)).usage == (await each.show()).usage != spent
         with patch.object(ItemStore, "_usage", side_effect=AssertionError("It summed the fork's items.")):
             await fork.show(folded=True)
+
+
+async def test_kept_usage_is_right_after_attempts_send_backs_and_restarts(sqlite_url, monkeypatch):
+    monkeypatch.setattr("callsheet.core.kinds.map._LONG_LIST", 2)
+    calls = []
+
+    def spend(n):
+        cs.context().report_usage(model_calls=1, output_tokens=n, cost=0.25)
+        calls.append(n)
+        if calls.count(n) == 1:
+            raise ConnectionError
+
+    draft = call(safe("spend", then=spend), "${item}", retry={"max": 2, "delay": 0})
+    item = {"nodes": {"draft": draft, "ok": {"approval": {"send_back_to": ["draft"]}, "after": ["draft"]}}}
+    last = {"approval": {"send_back_to": ["m"]}, "after": ["m"]}
+    definition = flow(m={"map": "${range(3)}", "do": item}, last=last)
+    answers = [
+        lambda run: run.send_back("m[1].ok", user="ann", to="draft"),
+        *(lambda run, n=n: run.approve(f"m[{n}].ok", user="ann", round=1 + (n == 1)) for n in range(3)),
+        lambda run: run.send_back("last", user="ann", to="m"),
+    ]
+    for answer in answers:
+        async with cs.Engine(sqlite_url) as engine:
+            await (run := await engine.start(definition, id="r")).wait()
+            await answer(run)
+            await run.wait()
+            spent = Usage(len(calls), 0, sum(calls), len(calls) / 4)
+            assert (await run.show(folded=True)).usage == (await run.show()).usage == spent
+    assert len(calls) == 10

@@ -79,16 +79,7 @@ class RunHandle(Deciding):
 
         `folded` gives maps and loops as counts, with only their troubled items and last round.
         """
-        engine = self._engine
-        view = None
-        if folded and at is None:
-            view = await engine.read(
-                lambda store: inspection.view_if_short(store, engine.catalog, self.id, engine.clock())
-            )
-        return view or await engine.read_at_length(
-            lambda store: inspection.run_view(store, engine.catalog, self.id, at, engine.clock(), folded=folded),
-            self.id,
-        )
+        return await inspection.read_view(self._engine, self.id, at, inspection.run_view, folded=folded)
 
     async def items(
         self, path: str, *, state: str | None = None, offset: int = 0, limit: int = 50, at: int | None = None

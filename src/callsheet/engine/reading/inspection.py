@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import reduce
 from itertools import islice
+from typing import TYPE_CHECKING, TypeVar
+
+from pydantic_core import to_json
 
 from callsheet.core import attempts, dormancy, writes
 from callsheet.core.commands import request_id
@@ -31,7 +34,7 @@ from callsheet.errors import NotFound, Refused, did_you_mean
 from callsheet.flow.nodes import Agent, Block, Call, Map, Node
 from callsheet.flow.teams import Team
 from callsheet.flow.template import ExpressionError
-from callsheet.flow.values import JsonObject, Violation
+from callsheet.flow.values import Json, JsonObject, Violation
 from callsheet.store.artifacts import ArtifactStore
 from callsheet.store.blocked import BlockedStore
 from callsheet.store.fleet import FleetStore
@@ -41,6 +44,11 @@ from callsheet.store.logs import LogStore
 from callsheet.store.overdue_slots import OverdueSlots
 from callsheet.store.runs import RunStore
 from callsheet.store.workers import WorkerStore
+
+if TYPE_CHECKING:
+    from callsheet.engine.engine import Engine
+
+T = TypeVar("T")
 
 MOST_WAITS = 50  # of those in maps, in a folded view
 
@@ -58,6 +66,25 @@ def load(store: RunStore, catalog: Catalog, id: str, at: int | None = None) -> R
 
 def run_view(
     store: RunStore, catalog: Catalog, id: str, at: int | None, now: float, *, folded: bool = False
+) -> RunView:
+    return _view(store, catalog, id, at, now, folded, Run.read)
+
+
+def view_as_json(store: RunStore, catalog: Catalog, id: str, at: int | None, now: float, *, folded: bool) -> bytes:
+    """The input goes out as it is stored, since each reply to a command holds all of it."""
+    view = _view(store, catalog, id, at, now, folded, lambda _, ref: ref).to_json()
+    ref = view.pop("input")
+    return b'%b,"input":%b}' % (to_json(view)[:-1], store.payloads(id, [ref])[ref] if ref else b"null")
+
+
+def _view(
+    store: RunStore,
+    catalog: Catalog,
+    id: str,
+    at: int | None,
+    now: float,
+    folded: bool,
+    read_input: Callable[[Run, str | None], Json],
 ) -> RunView:
     folding = Folding() if folded else None
     is_whole = not folded or at is not None
@@ -89,7 +116,7 @@ def run_view(
         priority=head.priority,
         forked_from=root.forked_from,
         status=reasons.status(run, state, waits, more_waiting, workers),
-        input=run.read(root.input),
+        input=read_input(run, root.input),
         output=run.output(root) if state == SUCCEEDED else None,
         error=run.read(root.error) if state == FAILED else None,
         notes=[*(Note(task.path, text) for task in tasks if (text := _note(run, task))), *_unconsumed(run, store)],
@@ -101,12 +128,21 @@ def run_view(
     )
 
 
-def view_if_short(store: RunStore, catalog: Catalog, id: str, now: float) -> RunView | None:
-    """The folded view, unless it would search all of a large run for the writes that stand."""
-    head = head_of(store, id)
-    if head.seq > LARGE_RUN and _may_leave_writes(head.state, catalog.version(head.flow_hash, store).root):
-        return None
-    return run_view(store, catalog, id, None, now, folded=True)
+async def read_view(engine: Engine, id: str, at: int | None, view: Callable[..., T], *, folded: bool) -> T:
+    """`view` is `run_view` or `view_as_json`."""
+
+    def read(store: RunStore) -> T:
+        return view(store, engine.catalog, id, at, engine.clock(), folded=folded)
+
+    def if_short(store: RunStore) -> T | None:
+        """It is not, if it would search all of a large run for the writes that stand."""
+        head = head_of(store, id)
+        if head.seq > LARGE_RUN and _may_leave_writes(head.state, engine.catalog.version(head.flow_hash, store).root):
+            return None
+        return read(store)
+
+    found = await engine.read(if_short) if folded and at is None else None
+    return found or await engine.read_at_length(read, id)
 
 
 def _may_leave_writes(state: str, flow: Node) -> bool:

@@ -7,17 +7,16 @@ from typing import Annotated, Any
 
 from fastapi import Query, Request, Response
 from pydantic import Field
-from pydantic_core import to_json
 
+from callsheet.engine.engine import Engine
 from callsheet.engine.names import check_name
-from callsheet.engine.reading.inspection import run_view
+from callsheet.engine.reading.inspection import read_view, view_as_json
 from callsheet.engine.reading.listing import page_of_runs
 from callsheet.engine.starts import MAX_PRIORITY
 from callsheet.errors import NotFound
 from callsheet.flow.values import digest
 from callsheet.server.access import Operator, Viewer
 from callsheet.server.wire import LARGEST, Body, Moment, Reply, Segment, api_router, engine_of, epoch
-from callsheet.store.runs import RunStore
 
 router = api_router("runs")
 
@@ -111,14 +110,12 @@ async def list_runs(
 async def show(request: Request, who: Viewer, run: Segment, at: At = None, folded: Folded = False) -> Response:
     """The run's state, output and tasks, and why it waits."""
     engine = engine_of(request)
-    handle = await engine.find(run)
-    if folded:
-        return Reply((await handle.show(at, folded=True)).to_json())
+    return await reply_with_run(engine, (await engine.find(run)).id, at, folded=folded)
 
-    def read(store: RunStore) -> bytes:  # a large run is too long to encode on the event loop
-        return to_json(run_view(store, engine.catalog, handle.id, at, engine.clock()).to_json())
 
-    return Response(await engine.read_at_length(read, handle.id), media_type="application/json")
+async def reply_with_run(engine: Engine, id: str, at: int | None = None, *, folded: bool = True) -> Response:
+    """Encoded where it is read, since a large run is too long to encode on the event loop."""
+    return Response(await read_view(engine, id, at, view_as_json, folded=folded), media_type="application/json")
 
 
 @router.get("/runs/{run}/items")

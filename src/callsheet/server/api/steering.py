@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from typing import Annotated, Any
 
-from fastapi import Query, Request
+from fastapi import Query, Request, Response
 from pydantic import Field
 
 from callsheet.core.inputs import Resolution
-from callsheet.engine.handle import RunHandle
 from callsheet.engine.names import check_name
 from callsheet.engine.operations.bulk import BlockedTask
 from callsheet.engine.operations.deciding import UNEDITED
@@ -17,7 +16,7 @@ from callsheet.engine.reading.listing import cursor_at, position
 from callsheet.errors import Refused
 from callsheet.flow.values import digest, encode
 from callsheet.server.access import Operator, Viewer
-from callsheet.server.api.runs import header_docs, idempotency_key
+from callsheet.server.api.runs import header_docs, idempotency_key, reply_with_run
 from callsheet.server.wire import LARGEST, Body, Reply, Segment, api_router, engine_of
 
 router = api_router("steering")
@@ -73,10 +72,10 @@ class ResolveAll(Body):
 
 def _add_command(name: str, description: str) -> None:
     @router.post(f"/runs/{{run}}/{name}", name=name, description=description)
-    async def command(request: Request, who: Operator, run: Segment) -> Reply:
+    async def command(request: Request, who: Operator, run: Segment) -> Response:
         handle = await engine_of(request).find(run)
         await getattr(handle, name)(user=who.name)
-        return await _standing(handle)
+        return await reply_with_run(engine_of(request), handle.id)
 
 
 for _name, _description in COMMANDS.items():
@@ -84,28 +83,28 @@ for _name, _description in COMMANDS.items():
 
 
 @router.post("/runs/{run}/retry", openapi_extra=header_docs("Idempotency-Key"))
-async def retry(request: Request, who: Operator, run: Segment, body: Retry | None = None) -> Reply:
+async def retry(request: Request, who: Operator, run: Segment, body: Retry | None = None) -> Response:
     """Goes on from a failure or a cancel, keeping what succeeded."""
     handle = await engine_of(request).find(run)
     await handle.retry(repeat=body.repeat if body else (), user=who.name, id=_repeat_id(request, who))
-    return await _standing(handle)
+    return await reply_with_run(engine_of(request), handle.id)
 
 
 @router.post("/runs/{run}/resolve", openapi_extra=header_docs("Idempotency-Key"))
-async def resolve(request: Request, who: Operator, run: Segment, body: Resolve) -> Reply:
+async def resolve(request: Request, who: Operator, run: Segment, body: Resolve) -> Response:
     """Settles a task that is blocked on a failure or an unknown outcome."""
     handle = await engine_of(request).find(run)
     id = _repeat_id(request, who)
     await handle.resolve(body.task, body.action, output=body.output, user=who.name, attempts=body.attempts, id=id)
-    return await _standing(handle)
+    return await reply_with_run(engine_of(request), handle.id)
 
 
 @router.post("/runs/{run}/budget")
-async def raise_budget(request: Request, who: Operator, run: Segment, body: RaiseBudget) -> Reply:
+async def raise_budget(request: Request, who: Operator, run: Segment, body: RaiseBudget) -> Response:
     """Raises the budget of the run, or of one of its tasks."""
     handle = await engine_of(request).find(run)
     await handle.raise_budget(body.task, tokens=body.tokens, cost=body.cost, user=who.name)
-    return await _standing(handle)
+    return await reply_with_run(engine_of(request), handle.id)
 
 
 @router.post("/runs/{run}/fork", status_code=201, openapi_extra=header_docs("Idempotency-Key"))
@@ -172,7 +171,3 @@ async def resolve_all(request: Request, who: Operator, body: ResolveAll) -> Repl
 def _repeat_id(request: Request, who: Operator) -> str | None:
     key = idempotency_key(request)
     return None if key is None else digest(encode([who.name, key]))
-
-
-async def _standing(handle: RunHandle) -> Reply:
-    return Reply((await handle.show(folded=True)).to_json())
