@@ -21,6 +21,7 @@ MOST_RATIO = 2
 PAGE_MS = 50
 SMALL_READ_MS = 20
 USER = "ann"
+ROWS = {"n": "int", "rows": "list[str]"}
 
 
 @cs.step(idempotent=True)
@@ -45,7 +46,7 @@ def mapping(name, do, **options):
     each = {"map": "${range(input.n)}", "concurrency": 1_000_000, "do": do} | options
     nodes = {"first": {"call": "work", "with": {"n": 0}}, "m": each | {"after": ["first"]}}
     steps = {"work": work, "refuse": refuse, "tell": tell}
-    input = {"n": "int"} if "map" not in options else {"n": "int", "rows": "list[str]"}
+    input = ROWS if "map" in options else {"n": "int"}
     return define({"flow": name, "input": input, "nodes": nodes}, steps=steps)
 
 
@@ -53,12 +54,14 @@ ASK_THEN_READ = {
     "ok": {"approval": {"show": "${item}", "approvers": ["bo"]}},
     "then": {"set": "${input.n}", "after": ["ok"]},
 }
+READER = mapping("reader", {"nodes": ASK_THEN_READ}, map="${input.rows}")
+PASS_ON = {"sub": {"flow": "reader", "with": {"n": "${input.n}", "rows": "${input.rows}"}}}
 FLOWS = [
     mapping("done", {"call": "work", "with": {"n": "${item}"}}, concurrency=500, min_success=0.9),
     mapping("asking", {"approval": {"show": "${item}", "approvers": [USER], "notify": ["tell"]}}),
     mapping("waiting", {"wait": "go"}),
     mapping("stuck", {"call": "refuse", "on_failure": "human"}),
-    mapping("reading", {"nodes": ASK_THEN_READ}, map="${input.rows}"),
+    define({"flow": "reading", "input": ROWS, "nodes": PASS_ON}, steps={}, flows={"reader": READER}),
 ]
 
 
@@ -94,7 +97,7 @@ def answers(engine, client):
     asking, waiting, reading = map(engine.run, ("asking", "waiting", "reading"))
     return {
         "`approve`": lambda n: asking.approve(f"m[{n}]", user=USER),
-        "`approve` of an item that reads `input`": lambda n: reading.approve(f"m[{n}].ok", user="bo"),
+        "`approve` of an item that reads a sub-flow's `input`": lambda n: reading.approve(f"sub.m[{n}].ok", user="bo"),
         "`POST approve`": lambda n: client.post("/api/runs/asking/approve", json={"task": f"m[{ANSWERS + n}]"}),
         "`POST nudge`": lambda n: client.post("/api/runs/asking/nudge", json={"task": f"m[{2 * ANSWERS + n}]"}),
         "`signal`": lambda n: waiting.signal("go"),
@@ -162,7 +165,7 @@ async def lists(engine, client, tasks):
     addresses = [
         *("api/runs", "api/runs/done/events?limit=1", f"api/runs/done/events?after={middle}"),
         *(f"api/runs/done/items?path=m&offset={deep}", "api/runs/done/task?path=m[7]", "api/runs/asking?folded=true"),
-        *("api/runs/reading?folded=true", "api/runs/reading/task?path=m[7].then"),
+        *("api/runs/reading?folded=true", "api/runs/reading/task?path=sub.m[7].then"),
         *("api/inbox", "api/approvals", "api/blocked", "api/audit?run=asking"),
         *("api/workers", "api/breakers", "api/schedules", "api/users", "api/groups", "api/tokens", "api/flows"),
         *("console/operations", "console/flows", "console/flow?name=done&view=versions", "console/bulk?command=cancel"),
@@ -211,7 +214,8 @@ async def answer_verdicts(small, large, waits):
         verdicts.append(Verdict(what, figure, f"at most {MOST_RATIO}x", many <= MOST_RATIO * few))
     for engine, _ in (small, large):
         for run, answered in (("asking", 2 * ANSWERS), ("waiting", 2 * ANSWERS), ("reading", ANSWERS)):
-            check((await engine.run(run).show(folded=True)).tasks[1].items["SUCCEEDED"], answered)
+            tasks = (await engine.run(run).show(folded=True)).tasks
+            check([task.items["SUCCEEDED"] for task in tasks if task.items], [answered])
     return verdicts
 
 

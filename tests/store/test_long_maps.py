@@ -6,11 +6,13 @@ import pytest
 
 import callsheet as cs
 from bench import pages
+from callsheet.core import scope
+from callsheet.core.remembered import LARGE_VALUE, MOST_REMEMBERED, Remembered
 from callsheet.core.run import Run
 from callsheet.engine.views import Usage
 from callsheet.flow.definition import define
 from callsheet.store.items import ItemStore
-from callsheet.store.runs import LARGE_VALUE, RunStore
+from callsheet.store.runs import RunStore
 from tests.server.rig import served
 from tests.support.flows import call, flow, safe
 
@@ -43,6 +45,39 @@ async def test_answers_decode_a_large_value_once(sqlite_url, bodies, source):
                 await run.approve(f"m[{n}].ok", user="ann")
             assert sum(size > LARGE_VALUE for size in bodies) == 1
             assert (await run.task("m[4].then")).output == title
+
+
+async def test_answers_work_out_a_sub_flows_input_once_while_what_it_reads_stays_the_same(sqlite_url):
+    body = {"ok": {"approval": {"show": "${item}"}}, "then": {"set": "${input.title}", "after": ["ok"]}}
+    each = {"map": "${range(3)}", "do": {"nodes": body}}
+    inner = flow(name="inner", top={"input": {"title": "int", "rows": "list[str]"}}, m=each)
+    outer = flow(
+        flows=[inner],
+        top={"input": {"rows": "list[str]"}},
+        title=call(safe("title", 1, 2, returns=int), 0),
+        sub={"flow": "inner", "with": {"title": "${title}", "rows": "${input.rows}"}},
+        last={"approval": {"send_back_to": ["title"]}, "after": ["sub"]},
+    )
+    async with cs.Engine(sqlite_url) as engine:
+        run = await engine.start(outer, {"rows": ["x" * LARGE_VALUE]})
+        for round in (1, 2):
+            await run.wait()
+            with patch.object(scope, "passed_input", side_effect=AssertionError("It was worked out again.")):
+                for n in range(3):
+                    await run.approve(f"sub.m[{n}].ok", user="ann", round=round)
+            assert (await run.task("sub.m[2].then")).output == round
+            if round == 1:
+                await run.send_back("last", user="ann", to="title")
+
+
+def test_only_the_latest_used_large_values_are_remembered():
+    remembered = Remembered()
+    for key, size in {"small": 1, "huge": MOST_REMEMBERED + 1}.items():
+        remembered.offer(key, key, size)
+    for key in "abc":
+        remembered.get("a")
+        remembered.offer(key, key, MOST_REMEMBERED // 2)
+    assert list(map(remembered.get, ("small", "huge", *"abc"))) == [None, None, "a", None, "c"]
 
 
 async def test_a_reply_passes_the_input_on_without_decoding_it(sqlite_url):

@@ -11,6 +11,7 @@ from msgspec import Struct, field
 from callsheet.core import dormancy, paths
 from callsheet.core.events import Entry
 from callsheet.core.paths import COMPENSATE, Key
+from callsheet.core.remembered import Remembered
 from callsheet.core.states import BLOCKED, CREATED, FINISHED, OPEN, READY, RUNNING
 from callsheet.core.structure import child_node, holds_map
 from callsheet.core.task import UNREAD, Task
@@ -38,6 +39,8 @@ class Loan(NamedTuple):
 class History(Protocol):
     """What a run has committed but need not keep in memory. It is read only when a decision calls for it."""
 
+    remembered: Remembered
+
     def tasks(self, run: str, paths: Collection[str]) -> Iterable[TaskRow]: ...
 
     def tasks_below(self, run: str, path: str) -> Iterable[TaskRow]: ...
@@ -51,9 +54,6 @@ class History(Protocol):
         """The number and data of those that have not been consumed."""
 
     def payloads(self, run: str, refs: Collection[str]) -> Mapping[str, bytes]: ...
-
-    def shared_value(self, run: str, ref: str, decode: Callable[[bytes], Json]) -> Json:
-        """Others may be given the same object, so it must not be changed."""
 
     def loans(self, run: str, path: str) -> Sequence[Loan]:
         """Those of the task at `path`, and of all below it."""
@@ -464,7 +464,11 @@ class Run:
         """As `read`, for what expressions read and nothing changes. A large one outlasts this copy of the run."""
         if ref is None or ref in self.new_payloads:
             return self.read(ref)
-        return self.history.shared_value(self.id, ref, self.decode)
+        remembered, key = self.history.remembered, (self.id, ref, self.decode)  # a large value is named by its hash
+        if (value := remembered.get(key)) is None:
+            body = self.history.payloads(self.id, [ref])[ref]
+            remembered.offer(key, value := self.decode(body), len(body))
+        return value
 
     def output(self, task: Task) -> Json:
         if task.value is UNREAD:

@@ -5,16 +5,20 @@ from __future__ import annotations
 from functools import partial
 
 from msgspec import Struct
+from pydantic_core import to_json
 
+from callsheet.core.dormancy import is_in_a_map
 from callsheet.core.inputs import Validated
 from callsheet.core.paths import ATTACHMENTS, FALLBACK, Key
 from callsheet.core.run import Run
+from callsheet.core.structure import holds_map, may_wait
 from callsheet.core.task import Task
 from callsheet.core.teams import rounds
 from callsheet.core.teams.arguments import arguments
 from callsheet.flow.nodes import Block, FlowBlock, Loop, Map
 from callsheet.flow.teams import ARGS, BRIEFING, Gate, Team
 from callsheet.flow.template import ExpressionError, Template
+from callsheet.flow.unset import with_marks
 from callsheet.flow.values import Json, JsonObject, Violation, digest
 
 ITEMS_PER_PAGE = 32
@@ -63,12 +67,35 @@ def flow_constants(run: Run, task: Task, node: FlowBlock) -> JsonObject:
         if node.args is None:
             given = run.decode(memo.given) if memo.given else run.shared_value(task.input)
             memo.given = None
+        elif holds_map(node) and may_wait(node) and not is_in_a_map(task):
+            given = _remembered_input(run, task, node)
         else:
-            given = passed_input(run, task, node)
-            if task.settled and task.inputs == digest(run.encode(given), 8):
-                given = run.read(task.settled)
+            given = _settled_input(run, task, node)
         memo.constants = {"input": given, "shared": node.shared.evaluate({"input": given}.__getitem__)}
     return memo.constants
+
+
+def _remembered_input(run: Run, task: Task, node: FlowBlock) -> Json:
+    """Each answer to an item may read it. It follows from what `with` reads, which is quick to compare if shared."""
+    assert node.args is not None
+    reads = [_look_up(run, task, task.parent, task.key, name) for name in node.args.names]
+    key = run.head.span_id, task.path, node, task.inputs, task.settled
+    if (found := run.history.remembered.get(key)) and all(map(_is_same, reads, found[0])):
+        found[0][:] = reads  # which may be other copies, that the next answer will have too
+        return found[1]
+    given = _settled_input(run, task, node)
+    run.history.remembered.offer(key, (reads, given), len(to_json([reads, given])))
+    return given
+
+
+def _is_same(value: Json, other: Json) -> bool:
+    """As bytes, because Python takes 1, 1.0 and true for the same."""
+    return value is other or with_marks(to_json(value), value) == with_marks(to_json(other), other)
+
+
+def _settled_input(run: Run, task: Task, node: FlowBlock) -> Json:
+    given = passed_input(run, task, node)
+    return run.read(task.settled) if task.settled and task.inputs == digest(run.encode(given), 8) else given
 
 
 def passed_input(run: Run, task: Task, node: FlowBlock) -> Json:

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from operator import attrgetter
 
 from pydantic_core import from_json, to_json
 
 from callsheet.core import dormancy, paths
 from callsheet.core.events import Event
+from callsheet.core.remembered import Remembered
 from callsheet.core.run import Loan, Run, RunHead, TaskRow
 from callsheet.core.states import BLOCKED, RUNNING
-from callsheet.flow.values import Json, JsonObject
+from callsheet.flow.values import JsonObject
 from callsheet.store import people
 from callsheet.store.approvals import AUDIT, NOTICES, place_in_inbox
 from callsheet.store.dialect import Batches, Dialect, Row, Table
@@ -43,8 +44,6 @@ HEAD = ", ".join(RUNS.columns)
 _head_row = attrgetter(*RUNS.columns)
 MOST_LISTED = 256
 FEW_TASKS = 24  # of a run
-LARGE_VALUE = 2**16  # bytes
-MOST_REMEMBERED = 2**25  # bytes of large values
 # The tables that Run.writes may name.
 _BESIDE = STEP_TABLES | {table.name: table for table in (AUDIT, NOTICES, SIGNALS)}
 
@@ -109,7 +108,7 @@ def _by_run(rows: Iterable[Row]) -> dict[str, list[TaskRow]]:
 class RunStore:
     def __init__(self, db: Dialect) -> None:
         self.db = db
-        self._remembered: dict[object, tuple[Json, int]] = {}  # with their sizes, the latest used last
+        self.remembered = Remembered()
 
     def write_if_unchanged(self, rows: Batches) -> None:
         """Of `rows_of`. Each head's version must be one past the stored one."""
@@ -228,21 +227,6 @@ class RunStore:
 
     def payloads(self, run: str, refs: Collection[str]) -> dict[str, bytes]:
         return {row[0]: row[1] for row in self._by_key("payloads", "hash", "body", run, refs)}
-
-    def shared_value(self, run: str, ref: str, decode: Callable[[bytes], Json]) -> Json:
-        """A waiting run is loaded for each answer, which may need one field of a large value. That is named by its
-        hash, so what was decoded for the last answer is still right.
-        """
-        kept, key = self._remembered, (run, ref, decode)
-        if (found := kept.pop(key, None)) is not None:
-            kept[key] = found
-            return found[0]
-        value = decode(body := self.payloads(run, [ref])[ref])
-        if LARGE_VALUE <= len(body) <= MOST_REMEMBERED:
-            kept[key] = value, len(body)
-            while sum(size for _, size in kept.values()) > MOST_REMEMBERED:
-                del kept[next(iter(kept))]
-        return value
 
     def keep_payload(self, run: str, ref: str, body: bytes) -> None:
         self.db.insert([(PAYLOADS, [(run, ref, body)])])
