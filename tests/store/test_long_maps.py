@@ -125,6 +125,9 @@ async def test_a_long_map_keeps_the_sum_of_its_items_usage(db, monkeypatch):
             assert (await each.show(folded=True)).usage == (await each.show()).usage != spent
         with patch.object(ItemStore, "_usage", side_effect=AssertionError("It summed the fork's items.")):
             await fork.show(folded=True)
+        with patch.object(ItemStore, "_numbers", side_effect=AssertionError("It listed the items.")):
+            for each in (run, fork):
+                assert (await each.show(folded=True)).tasks[0].items == {"SUCCEEDED": 4}
 
 
 async def test_kept_usage_is_right_after_attempts_send_backs_and_restarts(sqlite_url, monkeypatch):

@@ -147,6 +147,10 @@ class ItemStore:
         """The numbers that have a row. A map or loop takes them in turn, but may keep any from an earlier round."""
         if isinstance(parent.node, Map | Loop) and parent.round == 1 and not parent.reentered:
             return range(parent.cursor)
+        if parent.cursor == parent.size:  # it has been through its list, and an earlier round's may have been longer
+            sql = "select 1 from tasks where run = ? and path = ?"
+            if not self.db.query(sql, self._run, paths.join(parent.path, parent.cursor)):
+                return range(parent.cursor)
         source = f"{_BELOW} and rtrim(path, '0123456789]') = ?"
         return sorted(self._numbers(parent, source, *self._below(parent), f"{parent.path}["))
 
