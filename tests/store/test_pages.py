@@ -283,6 +283,16 @@ async def test_small_reads_go_on_while_every_long_one_is_held(db, monkeypatch):
         assert set(await exports) == {interval}  # the process is the application's
 
 
+async def test_the_console_counts_the_nodes_in_a_large_runs_items_as_a_long_read(sqlite_url, monkeypatch):
+    monkeypatch.setattr(readers, "LARGE_RUN", 5)
+    async with served(sqlite_url, flows=pages.FLOWS) as server:
+        for name, input, is_long in (("asking", {"n": 3}, False), ("reading", {"n": 3, "rows": [*"abc"]}, True)):
+            await (await server.engine.start(name, input, id=name)).wait()
+            with patch("callsheet.engine.giving_way.fewer_full_collections") as long_read:
+                assert (await server.call("GET", f"/console/run?id={name}")).status_code == 200
+            assert long_read.called == is_long
+
+
 async def test_a_mistyped_path_does_not_load_a_large_run(sqlite_url, monkeypatch):
     monkeypatch.setattr(inspection, "LARGE_RUN", 20)
     async with cs.Engine(sqlite_url, flows=pages.FLOWS) as engine:

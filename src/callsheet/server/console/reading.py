@@ -6,11 +6,12 @@ from callsheet.core.run import RunHead
 from callsheet.core.states import CREATED
 from callsheet.engine.engine import Engine
 from callsheet.engine.reading import inspection
+from callsheet.engine.reading.node_names import node_at
 from callsheet.engine.reading.workers import describe_workers
 from callsheet.engine.views import RunView
 from callsheet.flow.nodes import FlowBlock
 from callsheet.store.dialect import Row
-from callsheet.store.items import ItemStore
+from callsheet.store.items import ItemStore, is_one_task
 from callsheet.store.runs import RunStore
 
 
@@ -26,7 +27,7 @@ async def is_asked_again(engine: Engine, run: str, approval: str) -> bool:
     return any(facts.get("asked_again") is not None for _, _, facts in found)
 
 
-async def task_groups(engine: Engine, run: RunView, at: int | None) -> list[Row]:
+async def task_groups(engine: Engine, run: RunView, flow: FlowBlock, at: int | None) -> list[Row]:
     """All of a folded view's tasks, with those it leaves out, by node and state: a path, the state, and how many."""
     folded = [task.path for task in run.tasks if task.items]
     outermost = [path for path in folded if not path.startswith(tuple(f"{other}[" for other in folded))]
@@ -42,7 +43,8 @@ async def task_groups(engine: Engine, run: RunView, at: int | None) -> list[Row]
     shown = [(it.path, it.state, 1) for it in run.tasks if it.state == CREATED or not it.path.startswith(inside)]
     if not outermost:
         return list(shown)
-    return [*shown, *await (engine.read(read) if at is None else engine.read_at_length(read, run.id))]
+    is_short = at is None and all(is_one_task(node_at(flow, f"{path}[0]")[1]) for path in outermost)
+    return [*shown, *await (engine.read(read) if is_short else engine.read_at_length(read, run.id))]
 
 
 async def head_and_flow(engine: Engine, run: str) -> tuple[RunHead, FlowBlock]:

@@ -78,4 +78,4 @@ async def _view(engine: Engine, run: RunView, flow: FlowBlock, place: Place) -> 
         return {"waterfall": await waterfall(engine, run, place.at)}
     if place.view == "events":
         return {}
-    return {"picture": lay_out(flow), "tallies": tally(flow, await reading.task_groups(engine, run, place.at))}
+    return {"picture": lay_out(flow), "tallies": tally(flow, await reading.task_groups(engine, run, flow, place.at))}
