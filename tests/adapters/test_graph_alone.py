@@ -353,8 +353,7 @@ async def test_steps_that_share_a_turn_have_request_ids_of_their_own_on_every_at
             raise ConnectionError
 
     built = chain(lambda _: {"scratch": "held"}, output=Log)
-    built.add_sequence([("detour", silent), ("first", pay), ("second", pay)])
-    built.add_conditional_edges("n0", lambda _: "detour" if ids else "first")
+    built.add_sequence([("first", pay), ("second", pay)]).add_edge("n0", "first")
     helper = cs.adapt(built, name="helper", idempotent=True)
     view = await outcome(sqlite_url, flow("${a}", a={"call": helper, "retry": QUICK}), {})
     assert view.state == "SUCCEEDED"

@@ -4,7 +4,8 @@ A framework may catch a tool's error and go on: it tells the model, retries, or 
 alone, and one rule holds instead. Work that holds an effect is never given up, by an error, by a dropped result or by
 being run again. If it is, the turn halts: no model call, tool or node starts after that, and the turn has no result.
 
-An idempotent turn may be repeated, as long as a repeat would make the same calls: none was chosen by a model within it.
+An idempotent turn may be repeated, as long as a repeat would make the same calls: none was chosen within it, by a model
+or a router. The repeat clears the doubt only if each of those calls gives its own result.
 """
 
 from __future__ import annotations
@@ -16,7 +17,7 @@ from itertools import takewhile
 from typing import Literal, TypeGuard
 
 from callsheet.errors import Unknown
-from callsheet.executors.context import Context, NotRepeatable
+from callsheet.executors.context import Barred, Context, NotRepeatable
 
 _ONLY_READS = "If the agent only reads, adapt it with writes=False"
 _OTHER_CALLS = "so a retry might make other calls, under other request ids"
@@ -41,7 +42,9 @@ class Work:
     position: int = 0  # among the calls of a reply, or the nodes of a super-step
     is_routed: bool = False  # a graph came to it in this attempt, and did not begin with it
     is_stored: bool = False  # once it has finished, a pause for a person does not run it again
-    is_chosen: bool = False  # a model had replied in this attempt when it began
+    is_chosen: bool = False  # a model or a router had chosen in this attempt when it began
+    is_awaited: bool = False  # the turn waits for it, though the work that began it has paused
+    is_doubted: bool = False  # it is, or is inside, a repeat of work that may have had its effect
     state: Literal["running", "finished", "refused", "failed", "paused"] = "running"
 
     def line(self) -> Iterator[Work]:
@@ -62,7 +65,12 @@ class Effects:
     _doubts: list[tuple[Work, BaseException]] = field(default_factory=list)
     _by_key: dict[str, Work] = field(default_factory=dict)
     _begun: frozenset[str] = frozenset()
-    has_replied: bool = False  # any model, in this attempt
+    has_replied: bool = False  # any model or router, in this attempt
+
+    @property
+    def is_in_doubt(self) -> bool:
+        """An earlier attempt may have had its effect. It has left no record of which."""
+        return bool(self.attempt and self.attempt.command.in_doubt)
 
     @property
     def is_halted(self) -> bool:
@@ -83,7 +91,9 @@ class Effects:
 
     def begin(self, name: str, parent: Work | None, *, is_effect: bool = True, key: str | None = None) -> Work:
         work = Work(name, parent, is_effect, key, is_chosen=is_effect and self.has_replied)
+        work.is_doubted = bool(parent and parent.is_doubted)
         if key and (earlier := self._by_key.get(key)):
+            work.is_doubted |= earlier.is_doubted or bool(self.is_write() and self._within(earlier))
             self._repeat(earlier)
         if work.is_chosen:
             self.halt_if_in_doubt(work)
@@ -94,10 +104,19 @@ class Effects:
         return work
 
     def halt_if_in_doubt(self, work: Work) -> None:
-        """For work in which a model has a say. An attempt that was cut short has left no record of what it chose."""
-        if self.attempt and self.attempt.command.in_doubt:
-            cause = f"an earlier attempt may have had its effect, and a model has a say in {work.name}"
-            self._doubts.append((work, NotRepeatable(f"{cause}, {_OTHER_CALLS}. {_ONLY_READS}")))
+        """For work in which a model or a router has a say."""
+        if self.is_in_doubt:
+            cause = f"an earlier attempt may have had its effect, and a model or a router has a say in {work.name}"
+            self.halt(f"{cause}, {_OTHER_CALLS}. {_ONLY_READS}")
+
+    def pass_over(self, name: str) -> None:
+        """The framework has answered a call without running its tool."""
+        if self.is_in_doubt and not self.is_halted:
+            self.halt(f"an earlier attempt may have had its effect, and this one did not run {name}")
+
+    def halt(self, why: str) -> None:
+        """Leaves the turn to a person, even if it is idempotent."""
+        self._doubts.append((Work("this turn", None, False), NotRepeatable(why)))
 
     def end(self, work: Work) -> None:
         if work.state == "running":
@@ -110,15 +129,19 @@ class Effects:
         # An error speaks only for the work that raised it, and not for what was done inside that.
         writes = self.is_write()
         matters = writes or (writes is None and isinstance(error, Unknown))
-        if work.key in self._begun or (matters and self._within(work)):
+        # Nor does it speak for an earlier attempt.
+        is_unsettled = isinstance(error, Barred) or (work.is_effect and (self.is_in_doubt or work.is_doubted))
+        if work.key in self._begun or is_unsettled or (matters and self._within(work)):
             self._doubts.append((work, error))
 
     def pause(self, work: Work, how: str) -> None:
         """It has asked a person, and will be run again from its start."""
         work.state = "paused"
         for done in self._within(work):
-            between = takewhile(lambda above: above is not work, done.line())
-            if done.state == "finished" and not any(each.is_stored for each in between):
+            between = list(takewhile(lambda above: above is not work, done.line()))
+            if (done.state == "finished" and not any(each.is_stored for each in between)) or (
+                done.state == "running" and not any(each.is_awaited for each in between)
+            ):
                 self.discard(done, how)
 
     def returned(self, work: Work) -> None:
@@ -133,9 +156,10 @@ class Effects:
         self.has_replied |= inner.has_replied
 
     def discard(self, work: Work, how: str) -> None:
-        """The framework has dropped the result of `work`, which had finished, and so would do it again."""
+        """The framework has dropped the result of `work`, and so would do it again."""
         if self.is_write() and self._within(work):
-            self._doubts.append((work, PartlyDone(f"{work.name} had finished when {how}. {_ONLY_READS}")))
+            had = "was running" if work.state == "running" else "had finished"
+            self._doubts.append((work, PartlyDone(f"{work.name} {had} when {how}. {_ONLY_READS}")))
 
     def start_over(self, around: Work | None, done: Iterable[Work]) -> None:
         """A failed part of `around`, in which `done` ran, is about to be tried again or replaced."""
@@ -170,7 +194,7 @@ class Effects:
         if error is None or not (standing := self.standing()):
             return error
         if self.idempotent and self.is_write() and self._has_chosen():
-            cause = f"{describe(error)}. A model chose that work in this turn"
+            cause = f"{describe(error)}. A model or a router chose that work in this turn"
             return _from(error, NotRepeatable(f"{cause}, {_OTHER_CALLS}"))
         is_its_own = len(standing) == 1 and standing[0].state in ("running", "failed") and not is_definite
         if error is not raised or is_its_own or not self.is_write():

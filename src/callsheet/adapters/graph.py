@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any, get_type_hints
 
 from langgraph._internal._config import merge_configs
@@ -13,7 +13,8 @@ from langgraph.graph.state import CompiledStateGraph, StateGraph
 from langgraph.types import Command
 from pydantic_core import to_jsonable_python
 
-from callsheet.adapters import graph_interrupts, graph_middleware, graph_tools, graph_watch, model_calls
+from callsheet.adapters import graph_interrupts, graph_middleware, graph_signed, graph_tools, graph_watch, model_calls
+from callsheet.adapters.arguments import as_given
 from callsheet.adapters.graph_invocation import Invocation
 from callsheet.adapters.graph_values import ExactSerializer
 from callsheet.adapters.interface import Answer, Done, Pause
@@ -46,7 +47,6 @@ class Graph(Framework):
         graph_middleware.require_async(compiled)
         self._graph = compiled
         self._options = options
-        self._resume_value = options.get("resume", graph_interrupts.resume_value)
         self._needs_history = any(isinstance(channel, DeltaChannel) for channel in compiled.channels.values())
         self.name = None if compiled.name == "LangGraph" else compiled.name
         self.inputs = _inputs(compiled)
@@ -67,15 +67,21 @@ class Graph(Framework):
         context = self._options.get("context", model_calls.engine_deps() if graph.context_schema else None)
         answered = _answered(state, answers)
         resumed = {id: self._resume_value(Answer(**answer)) for id, answer in (answered or {}).items()}
-        calls = graph_tools.ToolCalls(serde, (state or {}).get("results", {}), resumed)
+        calls = graph_tools.ToolCalls(serde, state or {}, resumed)
         given = inputs if state is None else self._resumption(state["asked"], answers)
         questions = {id: answer["asked"] for id, answer in (answered or {}).items()}
+        for id, answer in zip(state["asked"] if questions else (), answers, strict=False):
+            if answer.edited or not answer.approved:
+                calls.unread[id] = answer.asked
         with graph_tools.keeping(None if answered is None else calls), graph_interrupts.answering(questions):
             ending = await invocation.run(graph, given, config, context)
+            if ending != "asking":
+                graph_tools.require_read(effects)
         if ending == "unfinished":
             if not self._needs_history:
                 saver.forget_history()
-            return Pause(kept | {"saved": saver.dump()} | invocation.carried(), leads_on=not models.has_called_tools)
+            kept |= {"saved": saver.dump()} | ({"signed": calls.signed} if calls.signed else {})
+            return Pause(kept | invocation.carried(), leads_on=not models.has_called_tools)
         if ending == "done":
             return Done(invocation.output)
         snapshot = await graph.aget_state(config)
@@ -88,10 +94,11 @@ class Graph(Framework):
             )
         if not shown:
             return Done(invocation.output)
-        kept |= {"saved": saver.dump(), "asked": asked, "answered": answered, "results": calls.dump()}
+        kept |= {"saved": saver.dump(), "asked": asked, "answered": answered} | calls.dump()
         kept["schemas"] = {each.id: each.response_schema for each in snapshot.interrupts if each.response_schema}
-        shown = to_jsonable_python(shown, fallback=str)
-        return Pause(kept | {"begun": effects.begun(), "ids": ids}, shown, leads_on=not models.has_called_tools)
+        return Pause(
+            kept | {"begun": effects.begun(), "ids": ids}, as_given(shown), leads_on=not models.has_called_tools
+        )
 
     def objection(self, state: Json, index: int, answer: Answer) -> str | None:
         if index >= len(state["asked"]):
@@ -101,7 +108,12 @@ class Graph(Framework):
             Contract(state.get("schemas", {}).get(state["asked"][index], {})).admit(resumed, "the answer")
         except (Permanent, Violation, ValueError, LookupError, TypeError) as error:  # also from the user's `resume`
             return str(error)
-        return None
+        return graph_signed.objection(self._graph, resumed)
+
+    def _resume_value(self, answer: Answer) -> Any:
+        """A rejection has no value, or `if interrupt(...)` would take what was shown for a yes."""
+        resume = self._options.get("resume", graph_interrupts.resume_value)
+        return resume(answer if answer.approved else replace(answer, value=False))
 
     def _config(self, state: Json) -> Any:
         attempt = current.get(None)

@@ -16,9 +16,10 @@ from typing import Any
 
 from langgraph import config, types
 from langgraph._internal._constants import CONFIG_KEY_CHECKPOINT_NS, CONFIG_KEY_SCRATCHPAD
-from pydantic_core import to_jsonable_python
+from langgraph.errors import GraphInterrupt
 
-from callsheet.adapters import graph_tools
+from callsheet.adapters import graph_signed, graph_tools, graph_watch
+from callsheet.adapters.arguments import as_given
 from callsheet.adapters.interface import Answer
 from callsheet.adapters.turn import Turn, intercepts
 from callsheet.errors import Permanent
@@ -36,6 +37,8 @@ def resume_value(answer: Answer) -> Any:
             given = left.get("decisions", left.get("action_requests")) if isinstance(left, dict) else None
             if not isinstance(given, list) or len(given) != len(asked):
                 raise Permanent(f"An edit must keep all {len(asked)} action_requests, or give 'decisions' for them.")
+            if "decisions" in left and left.get("action_requests", asked) != asked:
+                raise Permanent("Give 'decisions' or edit the action_requests, not both.")
             allowed = [review["allowed_decisions"] for review in reviews]
             return {"decisions": [_decision(answer, *each) for each in zip(asked, given, allowed, strict=True)]}
         case {"type": "tool_approval", "tool_call_id": _, "name": _, "args": _}, left:
@@ -52,6 +55,8 @@ def _decision(answer: Answer, asked: Json, left: Json, allowed: Sequence[str] = 
         decision = left
         if left["type"] == "edit":  # which no level's `when` would see
             raise Permanent(f"To edit the call of '{name}', change its 'args' where they are shown.")
+        if (left.get("name", name), left.get("args", asked["args"])) != (name, asked["args"]):
+            raise Permanent(f"Give a decision on the call of '{name}' or edit its 'args', not both.")
         if left["type"] == "respond" and not isinstance(left.get("message"), str):
             raise Permanent(f"A response in place of the call of '{name}' needs a 'message'.")
     elif not (isinstance(left, dict) and isinstance(left.get("name"), str) and isinstance(left.get("args"), dict)):
@@ -99,10 +104,26 @@ def _require_as_asked(questions: _Questions, given: dict[str, Any], value: Any) 
     index = sum(each is scratchpad for each in questions.scratchpads)
     questions.scratchpads.append(scratchpad)
     places = filter(None, (given[CONFIG_KEY_CHECKPOINT_NS], given.get(graph_tools.CALL_KEY)))
-    asked = next(filter(None, (questions.answered.get(types._interrupt_id(place, index)) for place in places)), None)
-    asks = comparable(encode(to_jsonable_python(value, fallback=str)))
-    if index < len(scratchpad.resume) and asked not in (None, asks):
+    id = next(filter(questions.answered.__contains__, (types._interrupt_id(place, index) for place in places)), None)
+    if id is None or index >= len(scratchpad.resume):
+        return
+    shown = graph_signed.shown(value)
+    if calls := graph_tools.current_calls():
+        calls.unread.pop(id, None)
+        calls.signed.update(graph_signed.sign(value, shown, calls.answers.get(id), given))
+    if (asks := comparable(encode(as_given(shown)))) != questions.answered[id]:
         raise Permanent(
             f"interrupt() now asks about {asks:.200}, which is not what was approved. LangGraph runs a node again to "
             "resume it, so work the value out in an earlier node."
         )
+
+
+@intercepts(GraphInterrupt, "__init__")
+def _ask(_: Turn, original: Callable[..., None], raised: GraphInterrupt, *args: Any, **options: Any) -> None:
+    """No callback hears of a question that the node itself catches."""
+    original(raised, *args, **options)
+    callers = (frame for frame, _ in islice(traceback.walk_stack(sys._getframe()), 3))
+    if any(each.f_code is types.interrupt.__code__ for each in callers) and (watch := graph_watch.of_caller()):
+        [question] = raised.args[0]
+        question.value = graph_signed.shown(question.value)
+        watch.note_question(watch.around_caller(), raised)

@@ -20,8 +20,8 @@ from langgraph.errors import GraphDrained, GraphRecursionError
 from langgraph.pregel._io import read_channels
 from langgraph.pregel._loop import PregelLoop
 from langgraph.runtime import RunControl
-from pydantic_core import to_jsonable_python
 
+from callsheet.adapters.arguments import as_given
 from callsheet.adapters.graph_saver import TurnSaver
 from callsheet.adapters.graph_values import ExactSerializer
 from callsheet.adapters.turn import Turn, current_turn, intercepts
@@ -43,7 +43,10 @@ class Invocation:
         self.breakpoints: dict[tuple[str, ...], Json] = {}  # what each graph or subgraph that stopped at one will run
         self._serde, self._carried = serde, carried
         self._control = RunControl()
-        self._attempt = current_turn().effects.attempt
+        effects = current_turn().effects
+        self._attempt = effects.attempt
+        # A repeat must make the same calls, so they are stored before they run.
+        self.saver.keeps_first_sends = effects.idempotent and effects.is_write() is not False
         self._is_abandoned = False
         self._loop: Any = None
         self._began = _FIRST_STEP
@@ -104,7 +107,7 @@ class Invocation:
         if sends := loop.checkpoint["channel_values"].get(TASKS):  # which those nodes get in place of the state
             shown["sends"] = [{"node": send.node, "arg": send.arg} for send in sends]
         if loop.tasks or loop.is_nested:
-            self.breakpoints[loop.checkpoint_ns] = to_jsonable_python(shown, fallback=str)
+            self.breakpoints[loop.checkpoint_ns] = as_given(shown)
 
     def _after_step(self, stored: dict[str, Any]) -> None:
         sends = zip(stored.get(TASKS, ()), self._loop.channels[TASKS].checkpoint(), strict=True)

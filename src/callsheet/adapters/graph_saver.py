@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any, Self
 
 import ormsgpack
+from langgraph._internal._constants import TASKS
 from langgraph._internal._typing import MISSING
 from langgraph.channels.delta import DeltaChannel
 from langgraph.channels.transcript import TranscriptChannel
@@ -26,6 +27,7 @@ class TurnSaver(InMemorySaver):
     def __init__(self, saved: str | None, serde: ExactSerializer, on_step: Callable[[Any], None]) -> None:
         super().__init__(serde=serde)
         self.channels: dict[str, Any] = {}  # of the outermost graph, but for those that are kept as a history
+        self.keeps_first_sends = False  # whether the Sends of an entry edge count as a step too
         self._on_step = on_step
         self._values: dict[str, tuple[str, bytes]] = {}  # of those channels, under the last checkpoint's id
         if saved is not None:
@@ -48,7 +50,7 @@ class TurnSaver(InMemorySaver):
         values = {key: given.get(key, channel.checkpoint()) for key, channel in self.channels.items()}
         values = {key: value for key, value in values.items() if value is not MISSING}
         self._values = {checkpoint["id"]: self.serde.dumps_typed(values)}
-        if metadata["step"] > 0:
+        if metadata["step"] > 0 or (self.keeps_first_sends and given.get(TASKS)):
             self._on_step(given)
         histories = {key: value for key, value in given.items() if key not in values}
         return super().put(config, checkpoint | {"channel_values": histories}, metadata, new_versions)

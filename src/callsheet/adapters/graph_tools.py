@@ -19,13 +19,14 @@ from langchain_core.runnables.config import var_child_runnable_config
 from langgraph._internal._constants import CONFIG_KEY_SCRATCHPAD, CONFIG_KEY_SEND, RESUME
 from langgraph.errors import GraphInterrupt
 from langgraph.prebuilt import ToolNode
-from langgraph.types import Interrupt, _interrupt_id
+from langgraph.types import Command, Interrupt, Send, _interrupt_id
 from pydantic_core import to_json
 
-from callsheet.adapters.effects import Work
+from callsheet.adapters import model_calls
+from callsheet.adapters.effects import Effects, Work
 from callsheet.adapters.graph_values import ExactSerializer
 from callsheet.adapters.turn import Turn, intercepts
-from callsheet.flow.values import digest
+from callsheet.flow.values import Json, digest
 
 CALL_KEY = "__callsheet_tool_call"  # in a call's configuration: what names its interrupts
 
@@ -36,14 +37,22 @@ _running: ContextVar[Call | None] = ContextVar("callsheet.tool_call", default=No
 class ToolCalls:
     """Those of one super-step. `answers` has what each interrupt returns, by its id."""
 
-    def __init__(self, serde: ExactSerializer, stored: dict[str, list[str]], answers: dict[str, Any]) -> None:
+    def __init__(self, serde: ExactSerializer, state: Json, answers: dict[str, Any]) -> None:
         self._serde, self.answers = serde, answers
-        self.results = {key: serde.from_json(result) for key, result in stored.items()}
+        self.results = {key: serde.from_json(result) for key, result in state.get("results", {}).items()}
+        self.signed: dict[str, Json] = dict(state.get("signed", {}))  # approved calls that have yet to run, by id
+        self.guards: set[str] = set(state.get("guards", ()))  # the interrupts that came before their call's tool
+        self.unread: dict[str, Json] = {}  # what was asked, for each rejection or edit that has yet to be taken
         self.seen: Counter[bytes] = Counter()
         self.positions: dict[tuple[str, str], int] = {}  # among its node's calls, by that node's place and its id
 
-    def dump(self) -> dict[str, list[str]]:
-        return {key: self._serde.to_json(result) for key, result in self.results.items()}
+    def unread_at(self, place: str) -> list[str]:
+        ids = (_interrupt_id(place, index) for index in range(len(self.answers) if self.unread else 0))
+        return [id for id in ids if id in self.unread]
+
+    def dump(self) -> dict[str, Json]:
+        results = {key: self._serde.to_json(result) for key, result in self.results.items()}
+        return {"results": results, "signed": self.signed, "guards": sorted(self.guards)}
 
 
 @contextmanager
@@ -53,6 +62,19 @@ def keeping(calls: ToolCalls | None) -> Iterator[None]:
         yield
     finally:
         _current.reset(token)
+
+
+def current_calls() -> ToolCalls | None:
+    return _current.get()
+
+
+def require_read(effects: Effects, place: str | None = None) -> None:
+    """Halts a turn in which the node or call at `place`, or else any, has gone past a rejection or an edit."""
+    if (calls := _current.get()) and (ids := calls.unread_at(place) if place else list(calls.unread)):
+        effects.halt(
+            f"a person rejected or edited {calls.unread[ids[0]]!r:.200}, but the graph went on without coming to that "
+            "interrupt() again. Decide whether to ask in an earlier node"
+        )
 
 
 @dataclass
@@ -67,7 +89,11 @@ class Call:
 
     def __init__(self, turn: Turn, calls: ToolCalls, call: Any, runtime: Any) -> None:
         self.id, self._effects = call["id"], turn.effects
+        self.name, self.node = call["name"], turn.work
         self.finished: Work | None = None
+        self.has_begun = False
+        self.asking: GraphInterrupt | None = None
+        self._returned: list[str] = []
         given = runtime.config["configurable"]
         self._calls, self._place = calls, given["checkpoint_ns"]
         self.position = calls.positions.get((self._place, self.id), 0)
@@ -89,6 +115,10 @@ class Call:
         own = given | {CONFIG_KEY_SCRATCHPAD: scratchpad, CONFIG_KEY_SEND: send, CALL_KEY: self.key}
         self.runtime = replace(runtime, config=runtime.config | {"configurable": own})
 
+    @property
+    def signed(self) -> Json:
+        return self._calls.signed.get(self.id)
+
     @contextmanager
     def running(self) -> Iterator[None]:
         """A `wrap_tool_call` runs before the tool has made the call's configuration the current one."""
@@ -100,10 +130,44 @@ class Call:
             _running.reset(call)
             var_child_runnable_config.reset(token)
 
+    def begin(self) -> None:
+        """Its tool is about to start, so middleware has asked all that it will."""
+        if self.asking:
+            raise self.asking
+        if self._calls.guards.intersection(self._calls.unread_at(self.key)):
+            require_read(self._effects, self.key)
+        self.has_begun = True
+
+    def finish(self, tool: Work, output: Any) -> None:
+        self.finished, self._returned = tool, [message.text for message in self._answers_in(output)]
+
+    def is_answered_in(self, value: Any) -> bool:
+        """Whether `value` holds what its tool returned."""
+        told = [message.text for message in self._answers_in(value) if not is_error(message)]
+        return all(any(model_calls.conveys(each, result) for each in told) for result in self._returned)
+
+    def _answers_in(self, value: Any) -> Iterator[ToolMessage]:
+        match value:
+            case ToolMessage() if value.tool_call_id == self.id:
+                yield value
+            case Command(update=update, goto=goto):
+                yield from self._answers_in([update, goto])
+            case Send():
+                yield from self._answers_in(value.arg)
+            case dict() | list() | tuple():
+                for part in value.values() if isinstance(value, dict) else value:
+                    yield from self._answers_in(part)
+
     def keep(self, result: Any) -> None:
-        if is_error(result):
-            self._discard("middleware put an error in place of its result")
+        if self.asking:  # which middleware has caught
+            raise self.asking
+        require_read(self._effects, self.key)
+        if not (self.has_begun or self._answers):
+            self._effects.pass_over(f"tool '{self.name}'")
+        if is_error(result) or not self.is_answered_in(result):
+            self._discard(model_calls.REPLACED)
         self._calls.results[self.key] = result
+        self._calls.signed.pop(self.id, None)
 
     def _discard(self, how: str) -> None:
         if self.finished:
@@ -112,12 +176,21 @@ class Call:
     def waiting(self, raised: GraphInterrupt) -> _Waiting:
         self._discard("middleware called interrupt(), which must come before the tool")
         shared_id, own_id = (_interrupt_id(place, len(self._answers)) for place in (self._place, self.key))
+        if not self.has_begun:
+            self._calls.guards.add(own_id)
         return _Waiting([replace(each, id=own_id) if each.id == shared_id else each for each in raised.args[0]])
 
 
 def running_call(id: str | None) -> Call | None:
     call = _running.get()
     return call if call and id is not None and call.id == id else None
+
+
+def note_question(work: Work | None, raised: GraphInterrupt) -> bool:
+    """Tells the running call. True if it is that call's middleware that asks, and not `work`, which is its node."""
+    if call := _running.get():
+        call.asking = raised
+    return call is not None and call.node is work
 
 
 def is_error(result: Any) -> bool:

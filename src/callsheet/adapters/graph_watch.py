@@ -4,31 +4,38 @@ from __future__ import annotations
 
 import asyncio
 import logging
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
+from itertools import takewhile
 from typing import Any
 from uuid import UUID
 
 from langchain_core.callbacks import AsyncCallbackManager, BaseCallbackHandler
+from langchain_core.callbacks import manager as callback_managers
+from langchain_core.messages import AIMessage
 from langchain_core.outputs import LLMResult
 from langchain_core.runnables.config import var_child_runnable_config
 from langchain_core.tools import ToolException
 from langchain_core.tools import base as tools
 from langgraph._internal._constants import PUSH
 from langgraph.constants import START
-from langgraph.errors import GraphBubbleUp, GraphInterrupt, NodeTimeoutError
+from langgraph.errors import GraphBubbleUp, GraphInterrupt, NodeTimeoutError, ParentCommand
+from langgraph.graph._branch import BranchSpec
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.prebuilt import ToolNode, tool_node
 from langgraph.pregel import _retry
 from langgraph.pregel._loop import PregelLoop
+from langgraph.types import Command, Send
 
 from callsheet.adapters import graph_tools, model_calls
-from callsheet.adapters.effects import Work, raised_in
+from callsheet.adapters.effects import Halted, Work, raised_in
 from callsheet.adapters.graph_saver import TurnSaver
-from callsheet.adapters.turn import Turn, intercepts
+from callsheet.adapters.turn import ModelRequest, Turn, intercepts
 
 _PREBUILT_AGENTS = ("langgraph.prebuilt.chat_agent_executor", "langchain.agents.factory")
 _MCP_TOOLS = ("langchain.mcp.", "langchain_mcp_adapters.")
+_PLUMBING = ("RunnableSequence", "RunnableParallel", "RunnableAssign", "RunnableWithFallbacks")  # as runs are named
 _FINISH_KEYS = ("finish_reason", "stop_reason", "stopReason", "done_reason")
 _UNFINISHED = ("incomplete", "failed", "cancelled")  # a status of the Responses API
 _PARTIAL_REPLIES = " If the graph deals with such replies, give the node or model metadata={'partial_replies': True}."
@@ -36,22 +43,46 @@ _ASKED_AFTER = (
     "interrupt() was called in the same node or its conditional edge, and LangGraph would run it again. Ask in a node "
     "of its own, or give a node that has no effect metadata={'writes': False}"
 )
+_HANDED_OFF = "a Command for the parent graph left its result behind"
 
 # A tool that handles its own error ends as if it had succeeded, and no callback is given the error.
 _handled: ContextVar[Exception | None] = ContextVar("callsheet.handled", default=None)
+_making = threading.Lock()
 _is_async_call = ContextVar("callsheet.is_async_call", default=False)
 
 
-def callbacks(turn: Turn, graph: CompiledStateGraph[Any, Any, Any, Any]) -> tuple[_WorkWatch, _ModelWatch]:
-    work, models = _WorkWatch(turn, graph), _ModelWatch(turn)
-    turn.outer_work = work.around_caller
+def callbacks(turn: Turn, graph: CompiledStateGraph[Any, Any, Any, Any] | None) -> tuple[_WorkWatch, _ModelWatch]:
+    """`graph` is None in the turn of another framework's agent."""
+    work, models = _WorkWatch(turn, graph), _ModelWatch(turn, is_of_a_graph=graph is not None)
+    turn.outer_work, turn.callbacks = work.around_caller, (work, models)
     return work, models
+
+
+@intercepts(callback_managers, "_configure")
+def _configure(turn: Turn, original: Callable[..., Any], *args: Any, **options: Any) -> Any:
+    """Nothing hands the callbacks to what another framework's tool runs, or to a run that is given its own."""
+    manager = original(*args, **options)
+    if not any(isinstance(each, _WorkWatch) for each in manager.handlers):
+        with _making:
+            handlers = turn.callbacks or callbacks(turn, None)
+        for handler in handlers:
+            manager.add_handler(handler)
+    return manager
+
+
+def of_caller() -> _WorkWatch | None:
+    handlers = getattr((var_child_runnable_config.get() or {}).get("callbacks"), "handlers", ())
+    return next((each for each in reversed(handlers) if isinstance(each, _WorkWatch)), None)
+
+
+def _run_of_caller() -> UUID | None:
+    return getattr((var_child_runnable_config.get() or {}).get("callbacks"), "parent_run_id", None)
 
 
 class _WorkWatch(BaseCallbackHandler):
     run_inline = raise_error = True
 
-    def __init__(self, turn: Turn, graph: CompiledStateGraph[Any, Any, Any, Any]) -> None:
+    def __init__(self, turn: Turn, graph: CompiledStateGraph[Any, Any, Any, Any] | None) -> None:
         self._turn, self._graph = turn, graph
         self._own: dict[UUID, Work] = {}
         self._around: dict[UUID | None, Work | None] = {}  # for every run, the node or tool that it is, or is in
@@ -62,17 +93,56 @@ class _WorkWatch(BaseCallbackHandler):
         self._first_step: int | None = None
         self._parents: dict[UUID | None, UUID | None] = {}
         self._inputs: dict[UUID, Any] = {}  # of the running chains that are no nodes
-        self._failed: dict[UUID | None, tuple[UUID, Any]] = {}  # the last of those to fail in a run, and its inputs
+        self._failed: dict[UUID | None, tuple[UUID, Any, BaseException]] = {}  # the last to fail in a run, its inputs
+        self._coded: dict[UUID, bool] = {}  # whether each of those that may hold the user's code has finished
+        self._questions: dict[Work, GraphInterrupt] = {}  # with which each must end
+        self._steps: dict[UUID, int | None] = {}  # for the run of each node
+        self._routed: dict[UUID | None, int] = {}  # for a graph's run, the first step in which it chose its way
+        self._handing_off: set[UUID] = set()  # the runs that gave a command for the parent graph
+        self._tools: list[UUID] = []  # the runs of those that have finished
+        self._unheard: set[UUID] = set()  # the graphs in which a tool has finished since a model last replied
 
     def around_caller(self) -> Work | None:
-        manager = (var_child_runnable_config.get() or {}).get("callbacks")
-        return self._around.get(getattr(manager, "parent_run_id", None))
+        return self._around.get(_run_of_caller())
+
+    def _parent(self, run: UUID | None) -> Work | None:
+        return self._turn.work if run is None else self._turn.innermost(self._around.get(run))
+
+    def nodes_of_caller(self) -> list[Any]:
+        loop = self.loops.get(self._graph_of(_run_of_caller()))
+        return list(loop.nodes.values()) if loop else []
+
+    def _graph_of(self, run: UUID | None) -> UUID | None:
+        return next(filter(self.loops.__contains__, self._line(run)), None)
+
+    def note_route(self, run: UUID | None) -> None:
+        """A repeat of the turn would choose again, by what may have changed. `run` is that of a node, or inside one."""
+        if (loop := self.loops.get(graph := self._graph_of(run))) is not None:
+            self._routed.setdefault(graph, loop.step)
+
+    def note_question(self, work: Work | None, raised: GraphInterrupt) -> None:
+        if not graph_tools.note_question(work, raised) and work:
+            self._questions[work] = raised
+
+    def _require_no_question(self, work: Work | None) -> None:
+        """Nothing starts in work that has asked. A fallback or a retry that took it for a failure meets it again."""
+        if work in self._questions:
+            raise self._questions[work]
+        if work and any(each.state == "paused" for each in takewhile(lambda each: not each.is_awaited, work.line())):
+            raise Halted(f"{work.name} is waiting for a person")
+
+    def _require_answers_taken(self, around: Work | None) -> None:
+        """Work that has a rejection or an edit still to take starts nothing new, since it came to ask without that."""
+        effects = self._turn.effects
+        for work in around.line() if around and effects.is_write() and not effects.idempotent else ():
+            if work.key:
+                graph_tools.require_read(effects, work.key)
 
     def on_chain_start(
         self, serialized: Any, inputs: Any, *, run_id: UUID, parent_run_id: UUID | None = None, **given: Any
     ) -> None:
         self._parents[run_id] = parent_run_id
-        parent = self._around[run_id] = self._around.get(parent_run_id)
+        parent = self._around[run_id] = self._parent(parent_run_id)
         metadata = given.get("metadata") or {}
         name = metadata.get("langgraph_node", START)
         tags, path = given.get("tags") or (), metadata.get("langgraph_path") or (None,)
@@ -80,12 +150,22 @@ class _WorkWatch(BaseCallbackHandler):
         is_task = path[0] == PUSH and path[-1] is True and place != self._places.get(parent_run_id)
         if is_task or (name != START and any(tag.startswith("graph:step:") for tag in tags)):
             kind = "task" if is_task else "node"
-            is_effect = _runs_own_code(self._graph, place)
+            loop = self.loops.get(parent_run_id)
+            is_effect = _runs_own_code(self._graph, place) and (
+                is_task or loop is None or name not in loop.nodes or _is_own_code(loop.nodes[name])
+            )
+            if is_effect:
+                self._require_answers_taken(parent)
+            if not is_task:
+                self._require_no_question(parent)
+            if parent_run_id in self._routed and self.loops[parent_run_id].step > self._routed[parent_run_id]:
+                self._turn.effects.has_replied = True
             node = self._turn.begin(f"{kind} '{name}'", parent, is_effect=is_effect, key=place)
-            step = metadata.get("langgraph_step")
+            step = self._steps[run_id] = metadata.get("langgraph_step")
+            node.is_awaited = is_task
             self._first_step = step if self._first_step is None else self._first_step
             node.is_routed = parent is not None or step != self._first_step
-            if (loop := self.loops.get(parent_run_id)) is not None:
+            if loop is not None:
                 peers = (id for id, task in list(loop.tasks.items()) if task.name == name or not node.is_routed)
                 node.position = next((n for n, id in enumerate(peers) if place.endswith(id)), 0)
             # A graph with a checkpointer or a thread of its own takes each call for a new one.
@@ -96,13 +176,25 @@ class _WorkWatch(BaseCallbackHandler):
             self._turn.effects.returned(parent)
         else:
             self._inputs[run_id] = inputs
+            if given.get("run_type") not in ("prompt", "parser") and not str(given.get("name")).startswith(_PLUMBING):
+                self._coded[run_id] = False
             self._require_no_second_try(parent_run_id, inputs)
+            self._require_no_question(parent)
 
     def _require_no_second_try(self, caller: UUID | None, inputs: Any) -> None:
         """`with_retry`, `with_fallbacks` and a node's own loop all give a failed chain's inputs to another run."""
         if (failed := self._failed.get(caller)) and _may_be_same(failed[1], inputs):
             done = [work for run, work in list(self._own.items()) if failed[0] in self._line(run)]
-            self._turn.effects.start_over(self._around.get(caller), done)
+            effects, around, error = self._turn.effects, self._around.get(caller), failed[2]
+            effects.start_over(around, done)
+            # The chain's own code is part of `around`. A graph's nodes have answered for themselves.
+            coded = [has_ended for run, has_ended in list(self._coded.items()) if failed[0] in self._line(run)]
+            is_own = coded and failed[0] not in self.loops and not isinstance(error, GraphInterrupt)
+            if around and around.is_effect and is_own and not (effects.idempotent or effects.is_halted):
+                part = self._turn.begin(around.name, around)
+                if any(coded):
+                    effects.returned(part)
+                self._turn.fail(part, error)
             self._turn.require_going_on()
 
     def _line(self, run: UUID | None) -> Iterator[UUID]:
@@ -114,23 +206,88 @@ class _WorkWatch(BaseCallbackHandler):
         if node := self._nodes.get(place):
             self._turn.fail(node, TimeoutError("it was still running when LangGraph gave up on it"))
 
-    def on_chain_end(self, *_: Any, run_id: UUID, **__: Any) -> None:
+    def on_chain_end(self, outputs: Any, *, run_id: UUID, **_: Any) -> None:
+        effects = self._turn.effects
         self._inputs.pop(run_id, None)
+        if run_id in self._coded:
+            self._coded[run_id] = True
+        if run_id in self.loops and any(work.state == "paused" for work in self._nodes_in(run_id)):
+            self._fail_graph(run_id)  # it has asked, and its caller is given that for a result
+        if run_id in self._unheard and _ends_with_a_reply(outputs):
+            self._give_up(run_id)
         if work := self._own.get(run_id):
-            self._turn.effects.end(work)
+            effects.end(work)
+            if work in self._questions:
+                effects.halt(f"{work.name} caught what interrupt() raised, and went on with nobody asked")
+        if run_id in self._steps:
+            graph_tools.require_read(effects, self._places[run_id])
+            parts = outputs if isinstance(outputs, list | tuple) else [outputs]
+            if any(isinstance(each, Command) and each.goto for each in parts):
+                self.note_route(run_id)
+
+    def on_llm_end(self, *_: Any, parent_run_id: UUID | None = None, **__: Any) -> None:
+        self._unheard -= {self._graph_of(parent_run_id)}
+
+    def _calls_in(self, graph: UUID) -> list[tuple[Work, graph_tools.Call]]:
+        return [
+            (self._own[run], call)
+            for run, call in list(self._calls.items())
+            if call.finished and self._graph_of(run) == graph
+        ]
+
+    def _give_up(self, graph: UUID) -> None:
+        """An agent ends with no reply of its model, so the tool or node that ran it does not hear what it has done."""
+        caller, nodes = self._around.get(graph), self.loops[graph].nodes.values()
+        if caller and caller.is_effect and any(_is_prebuilt(node.bound) for node in nodes):
+            for run in filter(lambda run: self._graph_of(run) == graph, list(self._tools)):
+                self._turn.effects.discard(self._own[run], model_calls.NO_REPLY)
+
+    def _fail_graph(self, graph: UUID) -> None:
+        """A tool that catches the error has a model to tell, which may well call it again."""
+        self._give_up(graph)
+        caller = self._around.get(graph)
+        if caller and any(each.name.startswith("tool ") for each in caller.line()):
+            for work in self._nodes_in(graph):
+                self._turn.effects.discard(work, "its graph ended early")
+
+    def _nodes_in(self, graph: UUID) -> list[Work]:
+        return [self._own[run] for run in list(self._steps) if self._parents[run] == graph]
+
+    def _hand_off(self, graph: UUID, command: Command[Any]) -> None:
+        """The parent graph gets the command, and nothing else of what this graph's calls and last nodes returned."""
+        self.note_route(self._parents[graph])
+        lost = [work for work, call in self._calls_in(graph) if not call.is_answered_in(command)]
+        steps = {run: step for run, step in list(self._steps.items()) if self._parents[run] == graph}
+        last = {step for run, step in steps.items() if run in self._handing_off}
+        others = (self._own[run] for run, step in steps.items() if step in last and run not in self._handing_off)
+        for work in (*lost, *others):
+            self._turn.effects.discard(work, _HANDED_OFF)
 
     def on_chain_error(self, error: BaseException, *, run_id: UUID, **_: Any) -> None:
+        if isinstance(error, ParentCommand):
+            self._handing_off.add(run_id)
+            if run_id in self.loops:
+                self._hand_off(run_id, error.args[0])
+        elif run_id in self.loops and not isinstance(error, GraphBubbleUp):
+            self._fail_graph(run_id)
         if work := self._own.get(run_id):
             self._fail(work, error, is_refusal=False)
         elif run_id in self._inputs:  # `with_retry` takes an interrupt for a failure too
-            self._failed[self._parents[run_id]] = run_id, self._inputs.pop(run_id)
+            self._failed[self._parents[run_id]] = run_id, self._inputs.pop(run_id), error
+            if isinstance(error, GraphInterrupt) and (around := self._around[run_id]) and around.is_effect:
+                self._questions[around] = error
 
     def on_tool_start(self, serialized: Any, input_str: str, *, run_id: UUID, **given: Any) -> None:
-        metadata, parent = given.get("metadata") or {}, self._around.get(given.get("parent_run_id"))
+        metadata, parent = given.get("metadata") or {}, self._parent(given.get("parent_run_id"))
         self._parents[run_id] = given.get("parent_run_id")
         hints = metadata.get("mcp", {}).get("tool", {}).get("annotations") or metadata
         is_read = True in (hints.get("readOnlyHint"), hints.get("read_only_hint"))
+        self._require_no_second_try(given.get("parent_run_id"), given.get("inputs"))
+        self._require_no_question(parent)
+        if not is_read:
+            self._require_answers_taken(parent)
         if call := graph_tools.running_call(given.get("tool_call_id")):
+            call.begin()
             self._calls[run_id] = call
         key = call.key if call else None
         work = self._turn.begin(f"tool '{serialized['name']}'", parent, is_effect=not is_read, key=key)
@@ -141,9 +298,12 @@ class _WorkWatch(BaseCallbackHandler):
     def on_tool_end(self, output: Any, *, run_id: UUID, **_: Any) -> None:
         if (error := _handled.get()) is not None and vars(error).pop("_is_unclaimed", False):
             self.on_tool_error(error, run_id=run_id)
-        elif (call := self._calls.get(run_id)) and not graph_tools.is_error(output):
-            call.finished = self._own[run_id]
-        self.on_chain_end(run_id=run_id)
+        elif run_id in self._own and not graph_tools.is_error(output):
+            if call := self._calls.get(run_id):
+                call.finish(self._own[run_id], output)
+            self._tools.append(run_id)
+            self._unheard |= {*filter(None, [self._graph_of(run_id)])}
+        self.on_chain_end(output, run_id=run_id)
 
     def on_tool_error(self, error: BaseException, *, run_id: UUID, **_: Any) -> None:
         if work := self._own.get(run_id):
@@ -164,6 +324,19 @@ def _first(_: Turn, original: Callable[..., Any], loop: PregelLoop, **given: Any
         if isinstance(handler, _WorkWatch):
             handler.loops[getattr(loop.manager, "run_id", None)] = loop
     return original(loop, **given)
+
+
+@intercepts(BranchSpec, "_finish")
+def _route(
+    _: Turn, original: Callable[..., Any], branch: Any, writer: Any, given: Any, chosen: Any, config: Any
+) -> Any:
+    """An entry edge has only its graph's input to go by, but its Sends are told apart by nothing but their order."""
+    sends = any(isinstance(each, Send) for each in (chosen if isinstance(chosen, list | tuple) else [chosen]))
+    manager = config.get("callbacks")
+    for handler in getattr(manager, "handlers", ()):
+        if isinstance(handler, _WorkWatch) and (sends or config["metadata"].get("langgraph_node") != START):
+            handler.note_route(manager.parent_run_id)
+    return original(branch, writer, given, chosen, config)
 
 
 @intercepts(_retry, "_arun_with_timeout")
@@ -198,8 +371,27 @@ def _runs_own_code(graph: Any, place: str) -> bool:
         if (node.metadata or {}).get("writes") is False:
             return False
         graph = node.bound
-    is_prebuilt = getattr(getattr(graph, "afunc", None), "__module__", None) in _PREBUILT_AGENTS
-    return not (is_prebuilt or isinstance(graph, CompiledStateGraph) or type(graph) is ToolNode)
+    return _is_own_code(node)
+
+
+def _is_own_code(node: Any) -> bool:
+    runs = node.bound
+    only_holds = _is_prebuilt(runs) or isinstance(runs, CompiledStateGraph) or type(runs) is ToolNode
+    return not only_holds and (node.metadata or {}).get("writes") is not False
+
+
+def _is_prebuilt(node: Any) -> bool:
+    return getattr(getattr(node, "afunc", None), "__module__", None) in _PREBUILT_AGENTS
+
+
+def _ends_with_a_reply(state: Any) -> bool:
+    messages = state.get("messages") if isinstance(state, dict) else None
+    return isinstance(messages, list) and any(isinstance(each, AIMessage) for each in messages[-1:])
+
+
+def _is_hosted(tool: Any) -> bool:
+    """The provider runs such a tool itself, inside the request."""
+    return isinstance(tool, dict) and tool.get("type", "function") not in ("function", "custom")
 
 
 def _is_refusal(error: BaseException) -> bool:
@@ -236,20 +428,28 @@ intercepts(tools, "_handle_validation_error")(_handled_by_the_tool)
 class _ModelWatch(BaseCallbackHandler):
     run_inline = raise_error = True
 
-    def __init__(self, turn: Turn) -> None:
-        self.turn = turn
+    def __init__(self, turn: Turn, *, is_of_a_graph: bool) -> None:
+        self.turn, self._is_of_a_graph = turn, is_of_a_graph
         self.has_called_tools = False
         self._metadata: dict[UUID, dict[str, Any]] = {}
+        self._hosting: dict[UUID, ModelRequest | None] = {}  # the requests that offer a hosted tool
 
-    def on_chat_model_start(self, *_: Any, run_id: UUID, metadata: Any = None, **__: Any) -> None:
+    def begin(self, run_id: UUID) -> None:
+        self.turn.require_may_ask(_nested(self.turn) if self._is_of_a_graph else self.turn.work)
+        if run_id in self._hosting:
+            self._hosting[run_id] = ModelRequest(self.turn, run_id, self.turn.begin("a hosted tool", self.turn.work))
+
+    def on_chat_model_start(self, *_: Any, run_id: UUID, metadata: Any = None, **given: Any) -> None:
         self._metadata[run_id] = metadata or {}
+        if any(map(_is_hosted, (given.get("invocation_params") or {}).get("tools") or ())):
+            self._hosting[run_id] = None
         if _is_async_call.get():
             return
         allowance = self.turn.allowance
         try:
             if allowance.is_limited:
                 allowance.admit_in_thread(run_id, may_wait=asyncio._get_running_loop() is None)
-            self.turn.require_may_ask(_nested(self.turn))
+            self.begin(run_id)
         except Exception:
             allowance.settle(run_id)
             raise
@@ -267,6 +467,8 @@ class _ModelWatch(BaseCallbackHandler):
         cached = cache.get("cache_read") or 0, cache.get("cache_creation") or 0
         model_calls.report(model_calls.ModelCall(model, *tokens, cached=cached))
         self.turn.allowance.settle(run_id)
+        if request := self._hosting.pop(run_id, None):
+            request.end()
         self.turn.effects.has_replied = True
         self.has_called_tools |= bool(getattr(message, "tool_calls", None))
         if reply is not None and not metadata.get("partial_replies"):
@@ -275,8 +477,10 @@ class _ModelWatch(BaseCallbackHandler):
             why = (details.get("incomplete_details") or {}).get("reason")
             model_calls.require_whole(*map(details.get, _FINISH_KEYS), why, status, otherwise=_PARTIAL_REPLIES)
 
-    def on_llm_error(self, *_: Any, run_id: UUID, **__: Any) -> None:
+    def on_llm_error(self, error: BaseException, *, run_id: UUID, **_: Any) -> None:
         self.turn.allowance.settle(run_id)
+        if request := self._hosting.pop(run_id, None):
+            request.end(error)
 
 
 def _nested(turn: Turn) -> Work | None:
@@ -299,11 +503,12 @@ async def _admitting(turn: Turn, original: Callable[..., Any], manager: Any, *ar
         runs = await original(manager, *args, **options)
     finally:
         _is_async_call.reset(token)
-    if any(isinstance(handler, _ModelWatch) for handler in manager.handlers):
+    if watches := [handler for handler in manager.handlers if isinstance(handler, _ModelWatch)]:
         try:
             for run in runs:
                 await turn.allowance.admit(run.run_id)
-            turn.require_may_ask(_nested(turn))
+            for run in runs:
+                watches[-1].begin(run.run_id)
         except BaseException:
             for run in runs:
                 turn.allowance.settle(run.run_id)

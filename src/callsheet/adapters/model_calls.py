@@ -22,6 +22,9 @@ from callsheet.flow.signatures import BadDefinition
 from callsheet.flow.types import TypeSpellingError, schema_of
 from callsheet.flow.values import CLASS_KEY, Json
 
+REPLACED = "a guardrail, hook or middleware put something else in place of its result"
+NO_REPLY = "the agent that called it ended without a reply from its model"
+
 _SDK_DEFAULT_RETRIES = 2
 _GOING_ON = ("pause_turn", "compaction")  # which a framework goes on from
 _GOOD = [*_GOING_ON, *(word for word, ending in ENDINGS.items() if ending in ("stop", "tool_call"))]
@@ -107,6 +110,15 @@ def redact(text: str) -> str:
     """For error text that a model is about to be given."""
     context = current.get(None)
     return ((context and context.services) or Config()).redact(text)
+
+
+def conveys(told: object, result: object) -> bool:
+    """Whether what a model is told of a call holds the whole of its tool's result."""
+    return (
+        told is result
+        or str(told) == str(result)
+        or bool(re.search(rf"(?<!\w){re.escape(str(result))}(?!\w)", str(told)))
+    )
 
 
 def has_own_retries(client: object) -> bool:

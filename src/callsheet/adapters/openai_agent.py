@@ -39,17 +39,19 @@ from agents.tracing import get_trace_provider
 from agents.tracing.processors import default_processor
 from openai import APIConnectionError, APIStatusError
 from pydantic import BaseModel
+from pydantic_core import to_jsonable_python
 
 from callsheet.adapters import model_calls
+from callsheet.adapters.arguments import as_read
 from callsheet.adapters.interface import Answer, Done, Pause
 from callsheet.adapters.openai_watch import Relay, running
 from callsheet.adapters.turn import Framework, Turn, current_turn, intercepts
 from callsheet.errors import Permanent
-from callsheet.flow.readings import steady
 from callsheet.flow.signatures import BadDefinition
 from callsheet.flow.values import Json
 
 _OPTIONS = ("context", "max_turns", "run_config", "hooks", "error_handlers")
+_ENVELOPE = ("id", "call_id", "type", "status")  # of a call
 _REPLY, _BEGUN = "x-reply", "x-begun"  # in a state, beside the SDK's own keys
 
 
@@ -200,14 +202,16 @@ def _pause(progress: RunState[Any]) -> Pause:
 
 def _arguments(item: ToolApprovalItem) -> Json:
     """As its function will get them. The SDK validates them only after the approval, and refuses what does not fit."""
+    if item.arguments is None:  # a shell's commands or a patch, which have fields of their own
+        whole = to_jsonable_python(item.raw_item, exclude_none=True)
+        return {key: value for key, value in whole.items() if key not in _ENVELOPE and value is not None}
     given = _parsed(item.arguments)
     tools = (tool for tool in item.agent.tools if isinstance(tool, FunctionTool) and tool.name == item.name)
     tool = next((tool for tool in tools if tool.qualified_name == item.qualified_name), None)
     if not isinstance(given, dict) or (model := _parameters(tool)) is None:
         return given
     with suppress(ValueError):
-        read, again = (model.model_validate_json(json.dumps(given), strict=False) for _ in range(2))
-        return steady(*(each.model_dump(mode="json", by_alias=True) for each in (read, again)))
+        return as_read(model.model_validate(given), given)
     return given
 
 
@@ -237,6 +241,7 @@ def _decide(progress: RunState[Any], item: ToolApprovalItem, answer: Answer) -> 
     """The SDK cannot change a call's arguments, so an edit goes back to the model, and the old call never runs."""
     if answer.approved and not answer.edited:
         progress.approve(item)
+        current_turn().approved[item.call_id, item.name, item.arguments] = answer.asked["arguments"]
     elif answer.approved:
         arguments = answer.value["arguments"]
         message = f"A person changed this call. Make it again with these arguments: {json.dumps(arguments)}"

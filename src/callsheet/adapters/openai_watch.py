@@ -3,26 +3,32 @@
 from __future__ import annotations
 
 import copy
+import json
 from collections.abc import AsyncIterator, Callable
 from contextvars import ContextVar, copy_context
 from functools import partial
 from typing import Any
 
 import agents.tool
-from agents import Agent, FunctionTool, Handoff, ModelBehaviorError, RunContextWrapper, RunHooks
+from agents import Agent, FunctionTool, Handoff, ModelBehaviorError, RunContextWrapper, RunHooks, ToolCallOutputItem
+from agents.function_schema import FuncSchema
 from agents.mcp.server import _MCPServerWithClientSession
 from agents.models import get_default_model
 from agents.models.chatcmpl_stream_handler import StreamingState
 from agents.models.openai_chatcompletions import OpenAIChatCompletionsModel
 from agents.run import AgentRunner
-from agents.run_internal import tool_actions, tool_execution
+from agents.run_internal import tool_actions, tool_execution, turn_resolution
 
 from callsheet.adapters import model_calls
+from callsheet.adapters.arguments import as_read, schema_misfit
 from callsheet.adapters.effects import Work, raised_in
 from callsheet.adapters.mcp_tools import McpToolError
 from callsheet.adapters.turn import ModelRequest, Turn, intercepts
+from callsheet.flow.values import Json
 
 _running: ContextVar[_Watch | None] = ContextVar("callsheet.openai_run", default=None)
+_results: ContextVar[list[tuple[Work, Any]] | None] = ContextVar("callsheet.openai_results", default=None)  # of a call
+_approved_call: ContextVar[tuple[str, str, Json] | None] = ContextVar("callsheet.openai_call", default=None)
 
 
 class Relay(RunHooks[Any]):
@@ -45,6 +51,28 @@ class _Watch(Relay):
         self._handoff: Work | None = None
         self.finish_reason: str | None = None
         self.positions: dict[str, int] = {}  # of the calls that are being made, by id
+        self.calls: list[Work] = []
+
+    def give_up(self) -> None:
+        """The run ends with no reply of its model, so whatever ran it does not hear what its tools have done."""
+        for work in self.calls if self._parent else ():
+            self._turn.effects.discard(work, model_calls.NO_REPLY)
+
+    def end(self, result: Any) -> None:
+        """Only an agent that is itself a tool goes on after it has asked a person."""
+        is_resumed = self._parent is None or not self._parent.is_effect
+        if not is_resumed if result.interruptions else result.final_output is None:
+            self.give_up()
+
+    def watching(self, options: dict[str, Any]) -> dict[str, Any]:
+        def handle(handler: Callable[[Any], Any], failure: Any) -> Any:
+            self.give_up()
+            return handler(failure)
+
+        handlers = {
+            kind: each and partial(handle, each) for kind, each in (options.get("error_handlers") or {}).items()
+        }
+        return options | {"hooks": self, "error_handlers": handlers or None}
 
     async def on_llm_start(self, context: RunContextWrapper[Any], agent: Agent[Any], *rest: Any) -> None:
         await self.inner.on_llm_start(context, agent, *rest)
@@ -76,7 +104,7 @@ class _Watch(Relay):
 
     async def on_tool_start(self, context: RunContextWrapper[Any], agent: Agent[Any], tool: Any) -> None:
         if not isinstance(tool, FunctionTool):
-            self._turn.begin(f"tool '{tool.name}'", self._parent)
+            self.calls.append(self._turn.begin(f"tool '{tool.name}'", self._parent))
         await self.inner.on_tool_start(context, agent, tool)
 
     def end_request(self, error: BaseException | None) -> None:
@@ -93,9 +121,11 @@ def running() -> _Watch | None:
 async def _run(turn: Turn, original: Callable[..., Any], *args: Any, **options: Any) -> Any:
     token = _running.set(watch := _Watch(turn, options))
     try:
-        return await original(*args, **options | {"hooks": watch})
+        watch.end(result := await original(*args, **watch.watching(options)))
+        return result
     except BaseException as error:
         watch.end_request(error)
+        watch.give_up()
         raise
     finally:
         _running.reset(token)
@@ -105,9 +135,24 @@ async def _run(turn: Turn, original: Callable[..., Any], *args: Any, **options: 
 def _run_streamed(turn: Turn, original: Callable[..., Any], *args: Any, **options: Any) -> Any:
     context = copy_context()
     context.run(_running.set, watch := _Watch(turn, options))
-    result = context.run(original, *args, **options | {"hooks": watch})
+    result = context.run(original, *args, **watch.watching(options))
     result.run_loop_task.add_done_callback(lambda _: watch.end_request(ConnectionError("the stream ended early")))
+    result.run_loop_task.add_done_callback(lambda _: watch.end(result))
     return result
+
+
+@intercepts(turn_resolution, "execute_handoffs")
+async def _hand_off(turn: Turn, original: Callable[..., Any], **given: Any) -> Any:
+    """An input filter may drop the result of a call that came in the same reply, and that no model has read."""
+    outputs = [item for item in given["new_step_items"] if isinstance(item, ToolCallOutputItem)]
+    step = await original(**given)
+    if outputs and (watch := _running.get()):
+        passed = [item.to_input_item() for item in (*step.pre_step_items, *step.new_step_items)]
+        history = repr([step.original_input, passed])  # in which a nested history is text
+        if not all(item.call_id in history for item in outputs if item.call_id):
+            for work in watch.calls:
+                turn.effects.discard(work, "a handoff's input filter dropped a result of its reply")
+    return step
 
 
 @intercepts(OpenAIChatCompletionsModel, "_fetch_response")
@@ -137,6 +182,23 @@ def _batch(_: Turn, original: Callable[..., None], *args: Any, tool_runs: list[A
     original(*args, tool_runs=tool_runs, **options)
 
 
+@intercepts(tool_execution._FunctionToolBatchExecutor, "_execute_single_tool_body")
+async def _answer_call(turn: Turn, original: Callable[..., Any], *args: Any, **given: Any) -> Any:
+    """What this returns is what the model is told, after every guardrail."""
+    results: list[tuple[Work, Any]] = []
+    token = _results.set(results)
+    try:
+        told = await original(*args, **given)
+    finally:
+        _results.reset(token)
+    if not results:
+        turn.effects.pass_over(f"tool '{given['func_tool'].name}'")
+    for work, result in results:
+        if told is not result:
+            turn.effects.discard(work, model_calls.REPLACED)
+    return told
+
+
 @intercepts(tool_execution, "_invoke_function_tool_with_metadata")
 async def _call_tool(turn: Turn, original: Callable[..., Any], *, function_tool: FunctionTool, **rest: Any) -> Any:
     hints = function_tool.mcp_annotations
@@ -147,7 +209,45 @@ async def _call_tool(turn: Turn, original: Callable[..., Any], *, function_tool:
     is_refusal = partial(_is_refusal, tool=function_tool)
     with turn.doing(f"tool '{function_tool.name}'", is_refusal, is_effect=is_effect, key=key) as work:
         work.position = watch.positions.get(id, 0) if watch else 0
-        return await original(function_tool=_telling_of_timeouts(function_tool, turn, work), **rest)
+        if watch:
+            watch.calls.append(work)
+        call = function_tool.name, rest["arguments"]
+        if (shown := turn.approved.get((id, *call))) is not None:
+            rest["context"]._function_tool_arguments = None  # or it may use an earlier reading
+            if not hasattr(function_tool, "__wrapped__"):
+                function_tool = _refusing_a_misfit(function_tool, shown, turn, work)
+        token = _approved_call.set(None if shown is None else (*call, shown))
+        try:
+            result = await original(function_tool=_telling_of_timeouts(function_tool, turn, work), **rest)
+        finally:
+            _approved_call.reset(token)
+        if (results := _results.get()) is not None:
+            results.append((work, result.output))
+        return result
+
+
+@intercepts(FuncSchema, "to_call_args")
+def _require_as_shown(_: Turn, original: Callable[..., Any], schema: FuncSchema, read: Any) -> Any:
+    """The SDK reads a call's arguments anew after its approval. If they differ, the model must make a new call."""
+    if call := _approved_call.get():
+        name, said, shown = call
+        _approved_call.set(None)
+        if as_read(read, json.loads(said or "{}")) != shown:
+            raise ModelBehaviorError(f"Invalid JSON input for tool {name}: it no longer means what was approved.")
+    return original(schema, read)
+
+
+def _refusing_a_misfit(tool: FunctionTool, arguments: Json, turn: Turn, work: Work) -> FunctionTool:
+    if (why := schema_misfit(tool.params_json_schema, arguments)) is None:
+        return tool
+
+    async def refuse(*_: Any) -> str:
+        turn.fail(work, ModelBehaviorError(why), is_refusal=True)
+        return why
+
+    refusing = copy.copy(tool)
+    refusing.on_invoke_tool = refuse
+    return refusing
 
 
 def _telling_of_timeouts(tool: FunctionTool, turn: Turn, work: Work) -> FunctionTool:

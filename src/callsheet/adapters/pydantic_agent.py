@@ -19,6 +19,7 @@ from pydantic_ai import (
     ModelMessage,
     ModelMessagesTypeAdapter,
     ModelRequest,
+    ModelRetry,
     RunUsage,
     ToolApproved,
     ToolCallPart,
@@ -27,12 +28,13 @@ from pydantic_ai import (
 from pydantic_ai.agent import AbstractAgent
 from pydantic_ai.capabilities import AbstractCapability
 from pydantic_ai.exceptions import ModelAPIError, UsageLimitExceeded
-from pydantic_core import to_json
+from pydantic_ai.toolsets import WrapperToolset
 
 from callsheet.adapters import model_calls
+from callsheet.adapters.arguments import as_given, schema_misfit
 from callsheet.adapters.interface import EDIT_REFUSED, Answer, Done, Pause
 from callsheet.adapters.pydantic_watch import is_correction
-from callsheet.adapters.turn import Framework
+from callsheet.adapters.turn import Framework, current_turn
 from callsheet.errors import Permanent
 from callsheet.flow.readings import with_made_up
 from callsheet.flow.signatures import BadDefinition
@@ -74,6 +76,8 @@ class PydanticAgent(Framework):
                 if asked[id].edited and isinstance(verdict, ToolApproved)
             }
             batch.unedited = {id: answer.asked["arguments"] for id, answer in asked.items()}
+            batch.signed = {id: answer.value["arguments"] for id, answer in asked.items() if answer.approved}
+            current_turn().request_ids.by_key.update(state.get("ids", {}))
             options["deferred_tool_results"] = DeferredToolResults(approvals=dict(verdicts))
         prompt = model_calls.prompt_of(inputs) if state is None else None
         try:
@@ -98,6 +102,8 @@ class _Batch(AbstractCapability[Any]):
     schemas: dict[str, JsonObject] = field(default_factory=dict)  # and what the model was told that it takes
     edits: dict[str, JsonObject] = field(default_factory=dict)  # an approver's, in place of the model's arguments
     unedited: dict[str, JsonObject] = field(default_factory=dict)
+    signed: dict[str, JsonObject] = field(default_factory=dict)  # the arguments as their approvers left them
+    calls: dict[str, ToolCallPart] = field(default_factory=dict)
     misfits: dict[str, str] = field(default_factory=dict)  # why the tool does not take an edit
 
     def shown(self, call: ToolCallPart) -> JsonObject:
@@ -134,13 +140,33 @@ class _Batch(AbstractCapability[Any]):
         return self.unedited[id]
 
     async def after_tool_validate(self, ctx: Any, *, call: ToolCallPart, tool_def: Any, args: Any) -> Any:
-        """An edit that the tool would read as something else is put again, since levels were tried on it as typed."""
         self.schemas[call.tool_call_id] = tool_def.parameters_json_schema
-        if (edit := self.edits.get(call.tool_call_id)) is not None:
-            self.validated[call.tool_call_id] = decode(to_json(args, serialize_unknown=True))
-            if self.arguments(call) != edit or call.tool_call_id in self.misfits:
-                raise ApprovalRequired
+        self._read(call, args)
+        if call.tool_call_id in self.misfits:
+            raise ApprovalRequired
         return args
+
+    async def wrap_tool_validate(self, ctx: Any, *, call: ToolCallPart, args: Any, handler: Any, **_: Any) -> Any:
+        """Other hooks may change the arguments after `after_tool_validate` has seen them."""
+        self._read(call, validated := await handler(args))
+        return validated
+
+    def _read(self, call: ToolCallPart, args: Any) -> None:
+        self.calls[call.tool_call_id] = call
+        self.validated[call.tool_call_id] = as_given(args, [call.args_as_dict(), self.edits.get(call.tool_call_id)])
+
+    def get_wrapper_toolset(self, toolset: Any) -> Any:
+        return _AsSigned(toolset, self)
+
+    def require_as_signed(self, id: str, args: Any) -> None:
+        """A call that would get anything else is put again, as it is now read. Levels were tried on what was signed."""
+        if id in self.signed and (call := self.calls.get(id)):
+            self._read(call, args)
+            if self.arguments(call) != self.signed[id]:
+                raise ApprovalRequired
+            is_as_written = self.signed[id] == self.edits.get(id, call.args_as_dict())  # as with no validator at all
+            if is_as_written and (why := schema_misfit(self.schemas.get(id, {}), self.signed[id])):
+                raise ModelRetry(why)
 
     async def before_model_request(self, ctx: Any, request_context: Any) -> Any:
         model = request_context.model
@@ -156,8 +182,19 @@ class _Batch(AbstractCapability[Any]):
     async def handle_deferred_tool_calls(self, ctx: Any, *, requests: DeferredToolRequests) -> DeferredToolResults:
         """Denies for now, so that the batch ends with its other results. The denials are then taken out again."""
         self.asked += requests.approvals
-        self.validated |= requests.validated_args
+        self.validated = requests.validated_args | self.validated
         return DeferredToolResults(approvals={call.tool_call_id: False for call in requests.approvals})
+
+
+@dataclass
+class _AsSigned(WrapperToolset[Any]):
+    """A toolset gets a call's arguments after every validator and hook."""
+
+    batch: _Batch
+
+    async def call_tool(self, name: str, tool_args: dict[str, Any], ctx: Any, tool: Any) -> Any:
+        self.batch.require_as_signed(ctx.tool_call_id, tool_args)
+        return await super().call_tool(name, tool_args, ctx, tool)
 
 
 async def _one_turn(run: Any, batch: _Batch) -> Done | Pause:
@@ -189,6 +226,8 @@ def _pause(run: Any, messages: list[ModelMessage], batch: _Batch) -> Pause:
         "asked": [call.tool_call_id for call in calls],
         "filled": {call.tool_call_id: whole for call in calls if (whole := batch.made_up(call)) is not None},
     }
+    if calls:
+        state["ids"] = current_turn().request_ids.by_key
     return Pause(state, list(map(batch.shown, calls)))
 
 

@@ -6,10 +6,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from pydantic_ai import Agent, _output
+from pydantic_ai import Agent, DeferredToolRequests, ToolReturn, _output
 from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
 from pydantic_ai.exceptions import ApprovalRequired, CallDeferred, ModelRetry, ToolFailed
-from pydantic_ai.toolsets import WrapperToolset
+from pydantic_ai.toolsets import FunctionToolset, WrapperToolset
 
 from callsheet.adapters import model_calls
 from callsheet.adapters.effects import Work, raised_in
@@ -22,7 +22,7 @@ _SENT_BACK = "the model was told to try again"
 
 @intercepts(Agent, "iter")
 def _iter(turn: Turn, original: Callable[..., Any], *args: Any, capabilities: Any = None, **options: Any) -> Any:
-    return original(*args, capabilities=[*(capabilities or ()), _Watch(turn)], **options)
+    return original(*args, capabilities=[*(capabilities or ()), _Watch(turn, turn.work)], **options)
 
 
 @intercepts(_output, "execute_output_function")
@@ -34,11 +34,25 @@ async def _output_function(turn: Turn, original: Callable[..., Any], *args: Any,
     return output
 
 
+async def call_beneath_wrappers(turn: Turn, original: Callable[..., Any], *args: Any, **options: Any) -> Any:
+    """A toolset that wraps another may catch its error, or call it again."""
+    if (call := turn.work) is None:
+        return await original(*args, **options)
+    with turn.doing(call.name, _is_refusal, is_effect=call.is_effect, key=call.key and f"{call.key} {args[1:3]}"):
+        return await original(*args, **options)
+
+
+intercepts(FunctionToolset, "call_tool")(call_beneath_wrappers)
+
+
 @dataclass
 class _Watch(AbstractCapability[Any]):
     turn: Turn
+    caller: Work | None
+    calls: list[Work] = field(default_factory=list)
+    has_reply: bool = False  # from the model itself, to the last request
     failed: set[str | None] = field(default_factory=set)  # the ids of calls, whose results are then error text
-    finished: dict[str | None, Work] = field(default_factory=dict)  # the calls of this batch that gave a result, by id
+    finished: dict[str | None, tuple[Work, Any]] = field(default_factory=dict)  # this batch's results, by call id
     output: Work | None = None  # once it has been processed, after which the run should end
 
     def get_ordering(self) -> CapabilityOrdering:
@@ -57,7 +71,22 @@ class _Watch(AbstractCapability[Any]):
             request.end(error)
             raise
         request.end()
+        self.has_reply = True
         return response
+
+    async def on_run_error(self, ctx: Any, *, error: BaseException) -> Any:
+        self._give_up()
+        raise error
+
+    async def after_run(self, ctx: Any, *, result: Any) -> Any:
+        if isinstance(result.output, DeferredToolRequests):
+            self._give_up()
+        return result
+
+    def _give_up(self) -> None:
+        """Whatever ran this agent does not hear what its tools have done."""
+        for work in self.calls if self.caller else ():
+            self.turn.effects.discard(work, model_calls.NO_REPLY)
 
     async def after_model_request(self, ctx: Any, *, request_context: Any, response: Any) -> Any:
         usage = response.usage
@@ -77,7 +106,9 @@ class _Watch(AbstractCapability[Any]):
 
     async def after_node_run(self, ctx: Any, *, node: Any, result: Any) -> Any:
         if Agent.is_call_tools_node(result):
-            response = result.model_response
+            if not self.has_reply:
+                self._give_up()
+            response, self.has_reply = result.model_response, False
             given = (response.provider_details or {}).get("finish_reason")
             if given != "schema_enforcement_failed":  # which the agent asks again for
                 state = None if response.state == "suspended" else response.state  # which the agent goes on from
@@ -85,13 +116,23 @@ class _Watch(AbstractCapability[Any]):
                 model_calls.require_whole(None if is_ended else given, response.finish_reason, state)
         parts: Any = result.request.parts if Agent.is_model_request_node(result) else ()
         for part in parts:
-            work = self.finished.pop(getattr(part, "tool_call_id", ""), None)
-            if work and (is_correction(part) or getattr(part, "outcome", None) == "failed"):
-                self.turn.effects.discard(work, _SENT_BACK)
+            if getattr(part, "tool_name", None) and Agent.is_call_tools_node(node):
+                self._account_for(part)
             is_error = is_correction(part) or getattr(part, "tool_call_id", "") in self.failed
             if is_error and isinstance(content := getattr(part, "content", None), str):
                 part.content = model_calls.redact(content)
         return result
+
+    def _account_for(self, part: Any) -> None:
+        effects, outcome = self.turn.effects, getattr(part, "outcome", None)
+        work, result = self.finished.pop(part.tool_call_id, (None, None))
+        if work is None:
+            if outcome != "denied":
+                effects.pass_over(f"tool '{part.tool_name}'")
+        elif is_correction(part) or outcome == "failed":
+            effects.discard(work, _SENT_BACK)
+        elif not (part.files or model_calls.conveys(part.content, result)):
+            effects.discard(work, model_calls.REPLACED)
 
 
 @dataclass
@@ -103,15 +144,18 @@ class _WatchedTools(WrapperToolset[Any]):
     async def call_tool(self, name: str, tool_args: dict[str, Any], ctx: Any, tool: Any) -> Any:
         hints = (tool.tool_def.metadata or {}).get("annotations")  # of an MCP tool
         is_read = isinstance(hints, dict) and hints.get("readOnlyHint") is True
-        key = f"{ctx.run_id} {ctx.run_step} {ctx.tool_call_id} {name}"
+        # The adapted agent's own call may go on after an approval, which is a new run.
+        place = f"{ctx.run_id} {ctx.run_step}" if self.watch.caller else _position(ctx)
+        key = f"{place} {ctx.tool_call_id} {name}"
         try:
             with self.watch.turn.doing(f"tool '{name}'", _is_refusal, is_effect=not is_read, key=key) as work:
                 work.position = _position(ctx)
+                self.watch.calls.append(work)
                 result = await super().call_tool(name, tool_args, ctx, tool)
         except Exception:
             self.watch.failed.add(ctx.tool_call_id)
             raise
-        self.watch.finished[ctx.tool_call_id] = work
+        self.watch.finished[ctx.tool_call_id] = work, result.return_value if isinstance(result, ToolReturn) else result
         return result
 
 

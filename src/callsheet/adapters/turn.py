@@ -18,13 +18,20 @@ from callsheet.adapters.model_calls import definite
 from callsheet.adapters.request_ids import RequestIds
 from callsheet.errors import Transient
 from callsheet.executors.failures import outcome_of
+from callsheet.flow.values import Json
 
 T = TypeVar("T")
 
 _turn: ContextVar[Turn] = ContextVar("callsheet.turn")
 _work: ContextVar[Work | None] = ContextVar("callsheet.work", default=None)
 # A tool or node may run an agent of another framework. Each is known by a module that only it has.
-_WATCHES = {"pydantic_ai.agent": "pydantic_watch", "agents.run_internal": "openai_watch"}
+_WATCHES = {
+    "pydantic_ai.agent": "pydantic_watch",
+    "pydantic_ai.mcp": "pydantic_mcp_watch",
+    "agents.run_internal": "openai_watch",
+    "langgraph.pregel": "graph_watch",
+    "concurrent.futures": "thread_watch",
+}
 
 
 class Framework(Adapter):
@@ -39,8 +46,10 @@ class Turn:
         self.effects = effects
         self.allowance = allowance
         self.outer_work: Callable[[], Work | None] = lambda: None  # for a framework that has only callbacks
+        self.callbacks: tuple[Any, ...] = ()  # and those
         self._outer = _turn.get(None) if effects.attempt is None else None  # whose work has called it directly
         self._caller = self._outer.work if self._outer else None
+        self.approved: dict[tuple[str | None, ...], Json] = {}  # the arguments that were shown, by their call
         self.request_ids = RequestIds(effects.works)
         if effects.attempt is not None:
             effects.attempt.own_id = lambda id: self.request_ids.of(_turn.get(self).own_work, id)
@@ -81,7 +90,12 @@ class Turn:
     @property
     def work(self) -> Work | None:
         """The tool call or node that the caller is in."""
-        return _work.get() or self.outer_work()
+        return self.innermost(self.outer_work())
+
+    def innermost(self, work: Work | None) -> Work | None:
+        """Of `work`, which callbacks have told of, and the call that an agent's tool is running."""
+        own = _work.get()
+        return work if own is None or (work and own in work.line()) else own
 
     @property
     def own_work(self) -> Work | None:
