@@ -152,3 +152,22 @@ async def test_any_edit_to_a_list_reaches_the_map_over_it(engine, edited):
     f = flow("${m}", a=call(safe("a")), m={"map": "${input}", "do": call(safe("item"), "${item}")})
     parent = await finished(engine, f, [1, 2, 3])
     assert repr(await (await parent.fork("a", input=edited)).result()) == repr(edited)
+
+
+async def test_a_fork_of_a_fork_runs_the_missing_items_of_a_map_that_its_parent_had_not_reached(engine):
+    echo = safe("echo")
+
+    def version(concurrency):
+        cell = {"branch": [{"when": "${n == 1}", "do": {"wait": "go"}}, {"do": call(echo, "${n}")}]}
+        row = {"map": [0, 1, 2], "as": "n", "do": cell}
+        return flow("${rows}", rows={"map": [0, 1], "concurrency": concurrency, "do": row})
+
+    await (run := await engine.start(version(2))).wait()
+    await run.cancel()
+    await (first := await run.fork("rows[0][1]", flow=version(1))).wait()  # it has kept two cells of the second row
+    await first.cancel()
+    second = await first.fork("rows[0][1]")
+    for _ in range(2):
+        await second.signal("go", "given")
+    assert await second.result() == [[0, "given", 2]] * 2
+    assert len(echo.calls) == 4

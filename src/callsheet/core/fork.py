@@ -150,6 +150,11 @@ def _hand_down(
         if facts or signal:
             state = CREATED if not is_kept else task.state if task.state in PASSED else SKIPPED
             result.heirlooms.append(Heirloom(task.path, state, facts, data, signal, _level(task, state)))
+    # A fork holds what it has inherited even inside containers that it has yet to reach.
+    unreached = {above.path: above for task in tasks for above in task.ancestors() if above.state == CREATED}
+    for path, task in unreached.items():
+        if task.parent and nodes.get(task) is not None and not task.is_work:
+            result.heirlooms.append(Heirloom(path, CREATED, {"reentered": True}, {}, None, None))
 
 
 def _ask_again(parent: Run, plan: rerun.Plan, flow: Node, causes: dict[str, str], *, is_edited: bool) -> list[str]:
