@@ -14,7 +14,7 @@ from callsheet.flow.definition import define
 from callsheet.store.items import ItemStore
 from callsheet.store.runs import RunStore
 from tests.server.rig import served
-from tests.support.flows import call, flow, safe
+from tests.support.flows import Gate, call, flow, safe
 
 
 @pytest.fixture
@@ -123,11 +123,56 @@ async def test_a_long_map_keeps_the_sum_of_its_items_usage(db, monkeypatch):
         for each in (run, fork):
             assert await each.wait() == "SUCCEEDED"
             assert (await each.show(folded=True)).usage == (await each.show()).usage != spent
-        with patch.object(ItemStore, "_usage", side_effect=AssertionError("It summed the fork's items.")):
+        with patch.object(ItemStore, "_usage", side_effect=AssertionError("It summed the items.")):
             await fork.show(folded=True)
+            await run.show(folded=True)
         with patch.object(ItemStore, "_numbers", side_effect=AssertionError("It listed the items.")):
             for each in (run, fork):
                 assert (await each.show(folded=True)).tasks[0].items == {"SUCCEEDED": 4}
+
+
+async def test_a_fork_with_a_shorter_list_counts_none_of_the_items_beyond_it(sqlite_url, monkeypatch):
+    monkeypatch.setattr("callsheet.core.kinds.map._LONG_LIST", 1)
+    gate = Gate()
+    each = {"map": "${range(input.n)}", "concurrency": 1, "do": call(safe("echo", 0, 1, 2, 3, gate), "${item}")}
+    async with cs.Engine(sqlite_url) as engine:
+        run = await engine.start(flow(top={"input": {"n": "int"}}, m=each), {"n": 5})
+        await gate.reached()
+        await (fork := await run.fork("m", input={"n": 2})).wait()
+        gate.open()
+        assert (await fork.show(folded=True)).tasks[0].items == {"SUCCEEDED": 2}
+
+
+async def test_the_items_of_a_half_retried_map_and_of_a_kept_one_are_not_listed(sqlite_url):
+    each = {"map": "${range(9)}", "concurrency": 2, "do": {"wait": "go"}}
+    async with cs.Engine(sqlite_url) as engine:
+        await (run := await engine.start(flow(m=each, last={"set": 1, "after": ["m"]}))).wait()
+
+        async def counts(run):
+            await run.wait()
+            with patch.object(ItemStore, "_numbers", side_effect=AssertionError("It listed the items.")):
+                return (await run.show(folded=True)).tasks[0].items
+
+        for _ in range(3):
+            await run.signal("go")
+        await run.cancel()
+        await run.retry()
+        assert await counts(run) == {"BLOCKED": 2, "SUCCEEDED": 3}
+        for _ in range(6):
+            await run.signal("go")
+        assert await counts(await run.fork("last")) == {"SUCCEEDED": 9}
+
+
+async def test_a_step_that_changes_its_arguments_leaves_a_remembered_value_alone(sqlite_url):
+    step = safe("spoil", then=lambda rows: rows.pop() and len(rows))
+    body = {"go": {"wait": "go"}, "then": call(step, "${input.rows}", after=["go"])}
+    definition = flow(top={"input": {"rows": "list[str]"}}, m={"map": [1, 2, 3], "do": {"nodes": body}})
+    async with cs.Engine(sqlite_url) as engine:
+        await (run := await engine.start(definition, {"rows": ["x" * LARGE_VALUE] * 3})).wait()
+        for n in range(3):
+            await run.signal("go")
+            await run.wait()
+            assert (await run.task(f"m[{n}].then")).output == 2
 
 
 async def test_kept_usage_is_right_after_attempts_send_backs_and_restarts(sqlite_url, monkeypatch):

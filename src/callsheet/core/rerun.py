@@ -27,6 +27,7 @@ _CARRIED_OVER = (
     "unconsumed",
     "undos",
     "usage",
+    "used",
     "billed",
     "spent",
     "raised",

@@ -116,7 +116,7 @@ class Task:
     excused: int = 0
     size: int | None = None  # a map's number of items, if they are stored in pages
     pages: str | None = None  # how the references of those begin
-    used: JsonObject | None = None  # by all that is in such a map's items, in its first round
+    used: JsonObject | None = None  # by all that is in such a map's items, if it was one in its first round
     gathered: int = 0  # no more than the bytes of its items' outputs
     reentered: bool = False  # children from an earlier round may be stored
 

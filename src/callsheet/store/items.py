@@ -6,6 +6,7 @@ succeeded are the numbers that are left. Likewise, a map's waiting items are wha
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Collection, Sequence
 from itertools import filterfalse, islice
@@ -144,15 +145,27 @@ class ItemStore:
         return self.db.query(sql, *self._below(parent))
 
     def _stored(self, parent: Task) -> Sequence[int]:
-        """The numbers that have a row. A map or loop takes them in turn, but may keep any from an earlier round."""
-        if isinstance(parent.node, Map | Loop) and parent.round == 1 and not parent.reentered:
-            return range(parent.cursor)
-        if parent.cursor == parent.size:  # it has been through its list, and an earlier round's may have been longer
-            sql = "select 1 from tasks where run = ? and path = ?"
-            if not self.db.query(sql, self._run, paths.join(parent.path, parent.cursor)):
+        """The numbers that have a row. A map or loop takes them in turn, so only a fork can leave gaps."""
+        if isinstance(parent.node, Map | Loop):
+            if parent.round == 1 and not parent.reentered:
                 return range(parent.cursor)
+            is_fork = any(task.forked_from for task in parent.ancestors())
+            has_own_result = parent.state == SUCCEEDED and not (parent.fell_back or parent.supplied)
+            is_through = has_own_result or parent.cursor == parent.size
+            if not is_fork or (is_through and not self._halted_page(parent, CREATED, 0, 1)):
+                return range(self._first_gap(parent))
         source = f"{_BELOW} and rtrim(path, '0123456789]') = ?"
         return sorted(self._numbers(parent, source, *self._below(parent), f"{parent.path}["))
+
+    def _first_gap(self, parent: Task) -> int:
+        def is_missing(number: int) -> bool:
+            sql = "select 1 from tasks where run = ? and path = ?"
+            return not self.db.query_by_key(sql, self._run, paths.join(parent.path, number))
+
+        low = high = parent.cursor
+        while not is_missing(high):
+            low, high = high + 1, 2 * high + 1
+        return bisect_left(range(high), True, low, key=is_missing)
 
     def _numbers(self, parent: Task, source: str, *params: object) -> list[int]:
         """As one value, which is several times as fast as a row for each."""
