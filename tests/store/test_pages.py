@@ -39,6 +39,7 @@ def test_pages_of_simulated_runs_are_parts_of_the_whole(monkeypatch):
     monkeypatch.setattr(feed, "FEW_EVENTS", 0)
     monkeypatch.setattr("callsheet.core.kinds.map._LONG_LIST", 1)
     monkeypatch.setattr("callsheet.store.runs.LONG_COMMIT", 8)
+    monkeypatch.setattr("callsheet.store.runs.EVENTS_BESIDE_A_HALT", 4)
     with scratch_database() as db:
         store, seen = RunStore(db), Counter()
         for seed in SEEDS:
@@ -183,6 +184,33 @@ async def test_an_event_in_a_rare_state_is_read_with_few_others(db, monkeypatch)
             found = await engine.events(cs.EventFilter(state="SKIPPED"))
         assert found == [event for event in await run.events() if event.target == "SKIPPED"] and len(found) == 3
         assert sum(len(json.loads(call.args[0])) for call in rows.call_args_list) < 100
+
+
+async def test_events_far_back_are_found_without_reading_the_rows_between(db, monkeypatch):
+    monkeypatch.setattr("callsheet.store.feed.EVENTS_PER_ROW", 32)
+    backwards, rows = FeedStore._backwards, []
+
+    def counted(*args):
+        for row in backwards(*args):
+            rows.append(row)
+            yield row
+
+    async with cs.Engine(db, flows=pages.FLOWS) as engine:
+        await (run := await engine.start("waiting", {"n": 300})).wait()
+        await run.cancel()
+        await run.retry()
+        await run.wait()
+        whole = await run.events()
+        monkeypatch.setattr(FeedStore, "_backwards", counted)
+        assert (
+            await engine.events(cs.EventFilter(state="READY"), limit=5)
+            == [event for event in whole if event.target == "READY"][-5:]
+        )
+        assert len(rows) <= 2
+        rows.clear()
+        after = next(event.seq for event in whole if (event.task, event.target) == ("m[150]", "CANCELLED"))
+        assert await run.events(after, 10) == whole[after : after + 10]
+        assert len(rows) <= 8
 
 
 async def test_the_inbox_has_the_oldest_in_which_it_is_ones_turn(db):

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
+from operator import itemgetter
 
 import msgspec.json
 from pydantic_core import from_json, to_json
 
 from callsheet.core.events import Entry
-from callsheet.core.states import BLOCKED, CANCELLED, CREATED, FAILED, SKIPPED
+from callsheet.core.states import BLOCKED, CANCELLED, CREATED, FAILED, READY, RUNNING, SKIPPED, SUCCEEDED
 from callsheet.store.dialect import Dialect, Row
 
 EVENTS_PER_ROW = 256
@@ -21,28 +23,43 @@ PAGE_FORWARDS = 8  # rows. PostgreSQL's driver keeps the GIL while it decodes th
 FEW_TASKS = 2000
 STRETCHES = 128  # the most into which a search is cut
 MOST_WORDS = 4  # to search for at once. More are as soon found by parsing every row
-HALTS: dict[str | None, int] = {BLOCKED: 1, FAILED: 2, CANCELLED: 4, SKIPPED: 8, CREATED: 16}  # stored
+HALTS = (BLOCKED, FAILED, CANCELLED, SKIPPED, CREATED)  # the rare states
+STATE_BITS: dict[str | None, int] = {None: 0} | {  # stored
+    state: 1 << place for place, state in enumerate((READY, RUNNING, SUCCEEDED, *HALTS))
+}
+_HAS_HALTS = "states > 7"
+_numbers_in = re.compile(r"\[(\d+)").findall
 quickly = msgspec.json.Encoder().encode  # facts and events are plain values, which it writes in half the time
 
 
-def halts_in(entries: Sequence[Entry]) -> int | None:
+def states_in(entries: Sequence[Entry]) -> int:
     bits = 0
     for entry in entries:
-        if entry[7] in HALTS:
-            bits |= HALTS[entry[7]]
-    return bits or None
+        bits |= STATE_BITS[entry[7]]
+    return bits
+
+
+def _item_of(path: str) -> int | None:
+    """Its largest number, which is the one that tells the tasks of a long map apart."""
+    return max(map(int, numbers)) if (numbers := _numbers_in(path)) else None
 
 
 def in_rows(run: str, entries: Sequence[Entry]) -> Iterator[Row]:
-    """A commit's events. A page of those in a rare state reads a row for each, so such rows are short."""
+    """A long commit's events. A page of those in a rare state reads a row for each, so such rows are short."""
     for start in range(0, len(entries), EVENTS_PER_ROW):
         part = entries[start : start + EVENTS_PER_ROW]
-        if (halts := halts_in(part)) and min(Counter(it[7] for it in part if it[7] in HALTS).values()) <= FEW_HALTS:
-            for first in range(0, len(part), EVENTS_BESIDE_A_HALT):
-                short = part[first : first + EVENTS_BESIDE_A_HALT]
-                yield run, short[-1][0], short[-1][1], quickly(short), halts_in(short)
-        else:
-            yield run, part[-1][0], part[-1][1], quickly(part), halts
+        counts = Counter(map(itemgetter(7), part))
+        size = EVENTS_BESIDE_A_HALT if any(0 < counts[state] <= FEW_HALTS for state in HALTS) else EVENTS_PER_ROW
+        for first in range(0, len(part), size):
+            row = part[first : first + size]
+            items = set(map(_item_of, set(map(itemgetter(2), row))))
+            yield run, row[-1][0], row[-1][1], quickly(row), states_in(row), *_span(items)
+
+
+def _span(items: Collection[int | None]) -> tuple[int, int, int]:
+    """The first and the last, and whether any task is in no item."""
+    numbers = [item for item in items if item is not None]
+    return min(numbers, default=-1), max(numbers, default=-1), int(len(numbers) < len(items))
 
 
 def seqs_by_task(entries: Sequence[Entry]) -> dict[str, tuple[int, int]]:
@@ -108,7 +125,8 @@ class FeedStore:
 
     def backwards(self, run: str, last: int, tasks: Collection[str], first: int = 1) -> Iterator[Entry]:
         """The tasks' events, from `last` towards the first. The caller may drop from `tasks` as it goes."""
-        for entries in self._backwards(run, first, last, lambda: self._of_any(tasks)):
+        items = {task: _item_of(task) for task in tasks}
+        for entries in self._backwards(run, first, last, lambda: self._of_any(tasks, [*map(items.get, tasks)])):
             found = _holding(entries, [*map(word_for, tasks)]) if len(tasks) == 1 else reversed(from_json(entries))
             yield from (entry for entry in found if entry[0] <= last and entry[2] in tasks)
 
@@ -177,15 +195,19 @@ class FeedStore:
                 return
             below, taken = rows[-1][0], taken + page
 
-    def _of_any(self, tasks: Collection[str]) -> tuple[str, Row]:
-        if not 0 < len(tasks) <= MOST_WORDS:
-            return "true", ()
-        return f"({' or '.join([self._holds] * len(tasks))})", [word_for(task) for task in tasks]
+    def _of_any(self, tasks: Collection[str], items: Collection[int | None]) -> tuple[str, Row]:
+        words = [word_for(task) for task in tasks] if len(tasks) <= MOST_WORDS else []
+        may_hold = "first_item is null or last_item >= ? and first_item <= ? or outside_items + ? = 2"
+        # With `and`, PostgreSQL would search the entries first.
+        holds = " or ".join([self._holds] * len(words)) or "true"
+        return f"case when {may_hold} then {holds} else false end", (*_span(items), *words)
 
     def _matching(self, words: Sequence[bytes], state: str | None, period: tuple[float, float]) -> tuple[str, Row]:
         tests = ["time >= ? and time <= ?"]
+        if state is not None:
+            tests.append(f"states & {STATE_BITS[state]} > 0")
         if state in HALTS:
-            tests.append(f"halts is not null and halts & {HALTS[state]} > 0")
-        elif state is not None:
+            tests.append(_HAS_HALTS)
+        elif state is not None:  # a row from the first schema claims all the common states
             words = sorted([*words, state.encode()], key=len, reverse=True)  # each that a row holds unpacks it again
         return " and ".join([*tests, *[self._holds] * len(words)]), (*period, *words)

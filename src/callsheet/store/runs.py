@@ -21,16 +21,17 @@ from callsheet.store.feed import (
     EVENTS_BESIDE_A_HALT,
     EVENTS_PER_ROW,
     LONG_COMMIT,
-    halts_in,
     in_rows,
     quickly,
     seqs_by_task,
+    states_in,
 )
 from callsheet.store.items import error_and_usage
 from callsheet.store.schema import (
     EVENTS,
     INDEXED_TASKS,
     IS_OPEN,
+    LONG_EVENTS,
     PAYLOADS,
     RECEIPTS,
     RUNS,
@@ -54,6 +55,7 @@ def rows_of(runs: Iterable[Run], receipts: Mapping[str, Iterable[str]]) -> Batch
     tasks: list[Row] = []
     indexed: list[Row] = []
     events: list[Row] = []
+    long_events: list[Row] = []
     payloads: list[Row] = []
     beside: dict[str, dict[str, Row]] = {}
     relisted = False
@@ -76,9 +78,9 @@ def rows_of(runs: Iterable[Run], receipts: Mapping[str, Iterable[str]]) -> Batch
             else:
                 tasks.append(row)
         if len(entries) > EVENTS_BESIDE_A_HALT:
-            events += in_rows(id, entries)
+            long_events += in_rows(id, entries)
         elif entries:
-            events.append((id, entries[-1][0], entries[-1][1], quickly(entries), halts_in(entries)))
+            events.append((id, entries[-1][0], entries[-1][1], quickly(entries), states_in(entries)))
         for ref, body in run.new_payloads.items():
             payloads.append((id, ref, body))
         if run.writes:
@@ -94,6 +96,8 @@ def rows_of(runs: Iterable[Run], receipts: Mapping[str, Iterable[str]]) -> Batch
     ]
     if indexed:
         batches.append((INDEXED_TASKS, indexed))
+    if long_events:
+        batches.append((LONG_EVENTS, long_events))
     batches += [(_BESIDE[name], [rows[key] for key in sorted(rows)]) for name, rows in sorted(beside.items())]
     return batches
 

@@ -10,7 +10,7 @@ from pydantic_core import from_json, to_json
 from callsheet.core.states import CREATED
 from callsheet.store.approvals import place_in_inbox
 from callsheet.store.dialect import Dialect
-from callsheet.store.feed import HALTS
+from callsheet.store.feed import HALTS, STATE_BITS
 from callsheet.store.items import error_and_usage
 
 
@@ -53,10 +53,10 @@ def _index_items(db: Dialect) -> None:
 
 def _mark_halts(db: Dialect) -> None:
     """A row that only mentions a state is marked too, which costs a search a look at it."""
-    for state, bit in HALTS.items():
-        sql = f"update events set halts = coalesce(halts, 0) + ? where {db.contains.format('entries')}"
+    for state in HALTS:
+        sql = f"update events set states = states + ? where {db.contains.format('entries')}"
         word = "reopen" if state == CREATED else state  # each task's first event mentions CREATED
-        db.query(sql, bit, to_json(word))
+        db.query(sql, STATE_BITS[state], to_json(word))
 
 
 def _rewrite(db: Dialect, run: str, path: str, facts: object) -> None:

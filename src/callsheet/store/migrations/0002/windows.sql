@@ -23,9 +23,13 @@ create index tasks_spending on tasks (run, path, model_calls, input_tokens, outp
 create index tasks_halted on tasks (run, rtrim(path, '0123456789]'), state, length(path), path, erred)
     where (state <> 'READY' and state <> 'RUNNING' and state <> 'SUCCEEDED' or dormant is not null or erred is not null)
     and path like '%]' and length(path) < 200;
--- A bit for each of the rarer states that the row's events lead to. See store/feed.py.
-alter table events add column halts {int};
-create index events_halting on events (run, seq, halts) where halts is not null;
+-- A bit for each state that the row's events may lead to, the three common ones lowest. See store/feed.py.
+alter table events add column states {int} default 7;
+create index events_halting on events (run, seq, states) where states > 7;
+-- In a long commit: the range of the items that the row's events are in, and whether any is in none.
+alter table events add column first_item {int};
+alter table events add column last_item {int};
+alter table events add column outside_items {int};
 drop index audit_run;
 create index audit_run on audit (run, time, seq);
 create index audit_task on audit (run, task);
