@@ -74,6 +74,12 @@ async def fill(engine, tasks):
         await engine.transact(lambda db: db.query("update notices set due = due + 86400"), write=True)
     rows = [f"row number {n} of the input" for n in range(tasks // 2)]
     await (await engine.start("reading", {"n": len(rows), "rows": rows}, id="reading")).wait()
+    await (await engine.run("done").fork("m[5]", id="forked")).wait()
+    retried = await engine.start("waiting", {"n": tasks // 2}, id="retried")
+    for command in (retried.cancel, retried.retry):
+        await retried.wait()
+        await command()
+    await retried.wait()
     await engine.people.set_user(USER, roles=["admin", "approver"])
 
 
@@ -107,7 +113,8 @@ def answers(engine, client):
 
 async def lists(engine, client, tasks):
     """Each at its default size, from its start and from deep inside."""
-    done, asking, stuck = map(engine.run, ("done", "asking", "stuck"))
+    done, asking, stuck, forked, retried = map(engine.run, ("done", "asking", "stuck", "forked", "retried"))
+    cancelled = (await engine.events(cs.EventFilter(run="retried", node=f"m[{tasks // 4}]", state="CANCELLED")))[0].seq
     middle, deep = (await done.show(folded=True)).seq // 2, tasks // 2 - 100
     halfway = (await done.events(middle, 1))[0].time
     record, blocked = (await engine.audit(run="asking", limit=deep))[-1], (await engine.blocked(limit=tasks // 6))[-1]
@@ -120,6 +127,7 @@ async def lists(engine, client, tasks):
         "runs()": engine.runs,
         "events(limit=1)": lambda: done.events(limit=1),
         "events(after=, limit=1000)": lambda: done.events(middle, 1000),
+        "events(after=), of an earlier round": lambda: retried.events(cancelled, 1000),
         "events of all runs": events(),
         "events of a run": events(run="done"),
         "events of a flow": events(flow="done"),
@@ -127,9 +135,13 @@ async def lists(engine, client, tasks):
         "events, until": events(run="done", until=halfway),
         "events, a common state": events(run="done", state="SUCCEEDED"),
         "events, a rare state": events(run="done", state="SKIPPED"),
-        "events, a state that none has": events(state="CANCELLED"),
+        "events, a state that none has": events(run="done", state="CANCELLED"),
+        "events, a common state, long ago": events(run="asking", state="READY"),
+        "events, a common state that few have": events(run="asking", state="SUCCEEDED"),
+        "events, a state of an earlier round": events(state="CANCELLED"),
         "events of a map's items": events(run="done", node="m[*]"),
         "events of one item": events(run="done", node="m[7]"),
+        "events of one item that has waited long": events(run="retried", node="m[7]"),
         "events of the first node": events(run="done", node="first"),
         "events of a pattern that most events hold": events(node="f*"),
         "events of a few items": events(run="done", node="m[9999*]"),
@@ -142,6 +154,9 @@ async def lists(engine, client, tasks):
         "items(), blocked, deep": lambda: asking.items("m", state="BLOCKED", offset=deep),
         "items(), blocked, halfway": lambda: asking.items("m", state="BLOCKED", offset=deep // 2),
         "items(), succeeded among blocked": lambda: asking.items("m", state="SUCCEEDED"),
+        "items() of a fork": lambda: forked.items("m", offset=deep),
+        "items() of a retried run": lambda: retried.items("m", offset=deep),
+        "items() of a sub-flow, with their nodes": lambda: engine.run("reading").items("sub.m", offset=deep),
         "task(), with attempts and logs": lambda: done.task(f"m[{deep}]"),
         "task(), blocked": lambda: stuck.task("m[7]"),
         "inbox(user)": lambda: engine.inbox(USER),
@@ -159,13 +174,17 @@ async def lists(engine, client, tasks):
         "notices": engine.notices.newest,
         "notices of a run": lambda: engine.notices.newest(run="asking"),
         "notices, failed": lambda: engine.notices.newest(state="failed"),
+        "restored runs": lambda: engine.restored.runs(None),
         "show(folded=True)": lambda: done.show(folded=True),
         "show(folded=True), waiting": lambda: asking.show(folded=True),
+        "show(folded=True), a fork": lambda: forked.show(folded=True),
+        "show(folded=True), retried": lambda: retried.show(folded=True),
     }
     addresses = [
         *("api/runs", "api/runs/done/events?limit=1", f"api/runs/done/events?after={middle}"),
         *(f"api/runs/done/items?path=m&offset={deep}", "api/runs/done/task?path=m[7]", "api/runs/asking?folded=true"),
         *("api/runs/reading?folded=true", "api/runs/reading/task?path=sub.m[7].then"),
+        *("api/runs?state=blocked", "api/runs?flow=done", "api/audit"),
         *("api/inbox", "api/approvals", "api/blocked", "api/audit?run=asking"),
         *("api/workers", "api/breakers", "api/schedules", "api/users", "api/groups", "api/tokens", "api/flows"),
         *("console/operations", "console/flows", "console/flow?name=done&view=versions", "console/bulk?command=cancel"),
@@ -174,6 +193,7 @@ async def lists(engine, client, tasks):
         "console/blocked?flow=stuck&reason=human",
         *("console/run?id=done", "console/run?id=asking", "console/run?id=done&view=events"),
         *(f"console/run?id=done&task=m&offset={deep}", f"console/run?id=done&task=m[{deep}]"),
+        *("console/run?id=forked&task=m", "console/run?id=retried&task=m"),
         f"console/run?id=asking&task=m&state=BLOCKED&offset={deep // 2}",
     ]
     return calls | {f"GET /{address}": lambda address=address: client.get(address) for address in addresses}
