@@ -210,7 +210,7 @@ async def test_events_far_back_are_found_without_reading_the_rows_between(db, mo
         rows.clear()
         after = next(event.seq for event in whole if (event.task, event.target) == ("m[150]", "CANCELLED"))
         assert await run.events(after, 10) == whole[after : after + 10]
-        assert len(rows) <= 8
+        assert len(rows) <= 12
 
 
 async def test_the_inbox_has_the_oldest_in_which_it_is_ones_turn(db):

@@ -39,9 +39,13 @@ def states_in(entries: Sequence[Entry]) -> int:
     return bits
 
 
-def _item_of(path: str) -> int | None:
-    """Its largest number, which is the one that tells the tasks of a long map apart."""
-    return max(map(int, numbers)) if (numbers := _numbers_in(path)) else None
+def _item_bit(path: str) -> int:
+    """By how its largest number begins, so that neighbours share one whether they are taken by number or by path.
+
+    Tasks in no item have the lowest. It is stored.
+    """
+    numbers = _numbers_in(path)
+    return 2 << int(max(numbers, key=int)[:2]) % 61 if numbers else 1
 
 
 def in_rows(run: str, entries: Sequence[Entry]) -> Iterator[Row]:
@@ -52,14 +56,8 @@ def in_rows(run: str, entries: Sequence[Entry]) -> Iterator[Row]:
         size = EVENTS_BESIDE_A_HALT if any(0 < counts[state] <= FEW_HALTS for state in HALTS) else EVENTS_PER_ROW
         for first in range(0, len(part), size):
             row = part[first : first + size]
-            items = set(map(_item_of, set(map(itemgetter(2), row))))
-            yield run, row[-1][0], row[-1][1], quickly(row), states_in(row), *_span(items)
-
-
-def _span(items: Collection[int | None]) -> tuple[int, int, int]:
-    """The first and the last, and whether any task is in no item."""
-    numbers = [item for item in items if item is not None]
-    return min(numbers, default=-1), max(numbers, default=-1), int(len(numbers) < len(items))
+            items = sum(set(map(_item_bit, set(map(itemgetter(2), row)))))
+            yield run, row[-1][0], row[-1][1], quickly(row), states_in(row), items
 
 
 def seqs_by_task(entries: Sequence[Entry]) -> dict[str, tuple[int, int]]:
@@ -125,8 +123,8 @@ class FeedStore:
 
     def backwards(self, run: str, last: int, tasks: Collection[str], first: int = 1) -> Iterator[Entry]:
         """The tasks' events, from `last` towards the first. The caller may drop from `tasks` as it goes."""
-        items = {task: _item_of(task) for task in tasks}
-        for entries in self._backwards(run, first, last, lambda: self._of_any(tasks, [*map(items.get, tasks)])):
+        bits = {task: _item_bit(task) for task in tasks}
+        for entries in self._backwards(run, first, last, lambda: self._of_any(tasks, sum({bits[it] for it in tasks}))):
             found = _holding(entries, [*map(word_for, tasks)]) if len(tasks) == 1 else reversed(from_json(entries))
             yield from (entry for entry in found if entry[0] <= last and entry[2] in tasks)
 
@@ -195,12 +193,11 @@ class FeedStore:
                 return
             below, taken = rows[-1][0], taken + page
 
-    def _of_any(self, tasks: Collection[str], items: Collection[int | None]) -> tuple[str, Row]:
+    def _of_any(self, tasks: Collection[str], items: int) -> tuple[str, Row]:
         words = [word_for(task) for task in tasks] if len(tasks) <= MOST_WORDS else []
-        may_hold = "first_item is null or last_item >= ? and first_item <= ? or outside_items + ? = 2"
-        # With `and`, PostgreSQL would search the entries first.
         holds = " or ".join([self._holds] * len(words)) or "true"
-        return f"case when {may_hold} then {holds} else false end", (*_span(items), *words)
+        # With `and`, PostgreSQL would search the entries first.
+        return f"case when items & ? = 0 then false else {holds} end", (items, *words)
 
     def _matching(self, words: Sequence[bytes], state: str | None, period: tuple[float, float]) -> tuple[str, Row]:
         tests = ["time >= ? and time <= ?"]

@@ -58,7 +58,7 @@ INDEXED_TASKS = Table(
 )
 # A row holds consecutive events of one commit as a JSON array, under the seq of the last: a third of the rows or fewer.
 EVENTS = Table("events", columns("run seq:int time:real entries:blob states:int"))
-LONG_EVENTS = Table("events", EVENTS.columns | columns("first_item:int last_item:int outside_items:int"))
+LONG_EVENTS = Table("events", EVENTS.columns | columns("items:int"))
 PAYLOADS = Table("payloads", columns("run hash body:blob"), "on conflict do nothing")
 RECEIPTS = Table("receipts", columns("run id"))
 SIGNALS = Table(

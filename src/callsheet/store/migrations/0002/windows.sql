@@ -26,10 +26,8 @@ create index tasks_halted on tasks (run, rtrim(path, '0123456789]'), state, leng
 -- A bit for each state that the row's events may lead to, the three common ones lowest. See store/feed.py.
 alter table events add column states {int} default 7;
 create index events_halting on events (run, seq, states) where states > 7;
--- In a long commit: the range of the items that the row's events are in, and whether any is in none.
-alter table events add column first_item {int};
-alter table events add column last_item {int};
-alter table events add column outside_items {int};
+-- In a long commit, bits for the items that they are in.
+alter table events add column items {int};
 drop index audit_run;
 create index audit_run on audit (run, time, seq);
 create index audit_task on audit (run, task);
