@@ -391,3 +391,15 @@ async def test_a_map_that_opens_over_many_commits_is_not_loaded_for_each(sqlite_
         async with cs.Engine(sqlite_url, flows=pages.FLOWS) as engine:
             assert await (await engine.start("waiting", {"n": 200})).wait() == "BLOCKED"
     assert loads.call_count <= 3
+
+
+async def test_changing_a_value_from_a_past_moment_does_not_change_the_next_read(sqlite_url):
+    async with cs.Engine(sqlite_url) as engine:
+        await (run := await engine.start(flow("${b}", a={"set": [1]}, b=call(safe("echo"), "${a}")))).wait()
+        at = (await run.show()).seq
+        for _ in range(2 * SIZE):
+            view, detail = await run.show(at), await run.task("b", at)
+            for value in (view.output, view.tasks[0].output, detail.output, detail.inputs["value"]):
+                assert value == [1]
+            for value in (view.output, view.tasks[0].output, detail.output, detail.inputs["value"]):
+                value.append(2)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from copy import deepcopy
 from functools import reduce
 from itertools import islice
 from typing import TYPE_CHECKING, TypeVar
@@ -117,7 +118,7 @@ def _view(
         forked_from=root.forked_from,
         status=reasons.status(run, state, waits, more_waiting, workers),
         input=read_input(run, root.input),
-        output=run.output(root) if state == SUCCEEDED else None,
+        output=_own(run.output(root), at) if state == SUCCEEDED else None,
         error=run.read(root.error) if state == FAILED else None,
         notes=[*(Note(task.path, text) for task in tasks if (text := _note(run, task))), *_unconsumed(run, store)],
         standing=_standing(run if folding is None else load(store, catalog, id, at)) if has_stopped else [],
@@ -178,8 +179,8 @@ def task_detail(store: RunStore, catalog: Catalog, id: str, path: str, at: int |
     keyed = isinstance(task.node, Call) and task.node.step.has_key
     return TaskDetail(
         task=_task_view(run, task, with_output=False),
-        inputs=inputs if task.shown is None else run.read(task.shown),
-        output=run.output(task),
+        inputs=_own(inputs, at) if task.shown is None else run.read(task.shown),
+        output=_own(run.output(task), at),
         artifacts=artifacts_of_task(ArtifactStore(store.db), id, path, task.round) if task.completed else [],
         rejected_output=run.read(task.kept),
         request_id=task.request_id or request_id(run.head.span_id, id, path, task.epoch)
@@ -227,6 +228,11 @@ def child_views(store: RunStore, catalog: Catalog, id: str, path: str, at: int |
     tasks = [task for task in _in_tree_order(run, parent, folding) if task.parent is parent]
     _read_ahead(run, store, tasks)
     return [_task_view(run, task, with_output=False, folding=folding) for task in tasks]
+
+
+def _own(value: Json, at: int | None) -> Json:
+    """A replayed run is kept for the next read, so its values are not the caller's to change."""
+    return value if at is None else deepcopy(value)
 
 
 def _counting(store: RunStore, run: Run, at: int | None) -> ItemStore | PastItems:
@@ -342,7 +348,7 @@ def _task_view(run: Run, task: Task, *, with_output: bool, folding: Folding | No
         usage=Usage(**usage) if usage else None,
         items=folding.counts.get(task.path) if folding else None,
         error=run.read(task.error),
-        output=run.output(task) if with_output else None,
+        output=deepcopy(run.output(task)) if with_output else None,
     )
 
 
