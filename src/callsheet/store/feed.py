@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
-from operator import itemgetter
+from itertools import repeat
+from operator import contains, itemgetter
 
 import msgspec.json
 from pydantic_core import from_json, to_json
@@ -28,7 +29,7 @@ STATE_BITS: dict[str | None, int] = {None: 0} | {  # stored
     state: 1 << place for place, state in enumerate((READY, RUNNING, SUCCEEDED, *HALTS))
 }
 _HAS_HALTS = "states > 7"
-_numbers_in = re.compile(r"\[(\d+)").findall
+_first_digits = re.compile(r"\[(\d\d?)").findall
 quickly = msgspec.json.Encoder().encode  # facts and events are plain values, which it writes in half the time
 
 
@@ -39,13 +40,18 @@ def states_in(entries: Sequence[Entry]) -> int:
     return bits
 
 
-def _item_bit(path: str) -> int:
-    """By how its largest number begins, so that neighbours share one whether they are taken by number or by path.
+def _item_bits(paths: Collection[str]) -> int:
+    """One for how each number begins, so that neighbours share it whether they are taken by number or by path.
 
-    Tasks in no item have the lowest. It is stored.
+    Tasks in no item have the lowest. They are stored.
     """
-    numbers = _numbers_in(path)
-    return 2 << int(max(numbers, key=int)[:2]) % 61 if numbers else 1
+    bits = {2 << int(digits) % 61 for digits in set(_first_digits("".join(paths)))}
+    return sum(bits) + (not all(map(contains, paths, repeat("["))))
+
+
+def _item_bit(path: str) -> int:
+    """That of its largest number, which tells the tasks of a long map apart."""
+    return _item_bits([max(re.findall(r"\[\d+", path), key=len, default="")])
 
 
 def in_rows(run: str, entries: Sequence[Entry]) -> Iterator[Row]:
@@ -56,7 +62,7 @@ def in_rows(run: str, entries: Sequence[Entry]) -> Iterator[Row]:
         size = EVENTS_BESIDE_A_HALT if any(0 < counts[state] <= FEW_HALTS for state in HALTS) else EVENTS_PER_ROW
         for first in range(0, len(part), size):
             row = part[first : first + size]
-            items = sum(set(map(_item_bit, set(map(itemgetter(2), row)))))
+            items = _item_bits(set(map(itemgetter(2), row)))
             yield run, row[-1][0], row[-1][1], quickly(row), states_in(row), items
 
 
