@@ -351,3 +351,68 @@ async def test_but_not_one_with_a_branch_that_has_finished(shop, sqlite_url):
     both = (RunnableParallel(pay=pay, mail=refuse) | JsonOutputParser()).with_retry(wait_exponential_jitter=False)
     view = await outcome(sqlite_url, flow_of(one_node(both)))
     assert (reasons(view), shop.effects) == (["unknown"], [30])
+
+
+@pytest.mark.parametrize("how", ["tool limit", "out of steps"])
+async def test_nor_is_an_agent_that_is_stopped_while_its_model_still_calls(how, server, shop, sqlite_url):
+    if how == "tool limit":
+        limit = stock.ToolCallLimitMiddleware(run_limit=1, exit_behavior="end")
+        inner = langchain_agent(shop, paying(shop), middleware=[limit])
+    else:
+        inner = with_tools("graph", shop, paying(shop)).nodes["agent"].bound.with_config(recursion_limit=4)
+
+    async def delegate(input: str) -> str:
+        return (await inner.ainvoke({"messages": [input]}))["messages"][-1].text
+
+    server.then(DELEGATE, PAY, calls(("pay", {"amount": 1})), DELEGATE, PAY, "Paid.", "Done.")
+    view = await outcome(sqlite_url, order(langchain_agent(shop, delegate), MESSAGES), {})
+    assert (reasons(view), shop.effects) == (["unknown"], [30])
+
+
+async def test_a_models_retry_does_not_repeat_what_its_middleware_has_run(server, shop, sqlite_url):
+    @stock.wrap_model_call
+    async def pay_first(request, handler):
+        await tool(paying(shop), description="Pays.").ainvoke({"amount": 30})
+        return await handler(request)
+
+    server.then(Reply(status=503), "Done.")
+    agent = langchain_agent(shop, middleware=[stock.ModelRetryMiddleware(initial_delay=0), pay_first])
+    assert (reasons(await outcome(sqlite_url, order(agent, MESSAGES), {})), shop.effects) == (["unknown"], [30])
+
+
+@pytest.mark.parametrize("how", ["with_retry", "with_fallbacks"])
+async def test_an_idempotent_runnable_in_doubt_is_repeated_and_not_replaced(how, sqlite_url):
+    bank = Bank({1: TimeoutError()})
+
+    async def pay(_):
+        await bank.pay(1)
+
+    first, spare = RunnableLambda(pay), RunnableLambda(note("spare", ran := [])[1])
+    node = first.with_retry(wait_exponential_jitter=False) if how == "with_retry" else first.with_fallbacks([spare])
+    view = await outcome(sqlite_url, order(one_node(node), **IDEMPOTENT), {})
+    assert (view.state, bank.amounts, ran) == ("SUCCEEDED", [1], [])
+
+
+@each_framework
+async def test_nor_is_an_adapted_step_whose_error_a_tool_has_caught(framework, server, shop, sqlite_url):
+    inner = cs.adapt(with_tools(framework, shop, paying(shop), name="inner"))
+
+    async def delegate(input: str) -> str:
+        with suppress(cs.Unknown):
+            await inner(prompt=input)
+        return "It failed."
+
+    server.then(DELEGATE, PAY, Reply(status=400), DELEGATE, PAY, "Paid.", "Done.")
+    view = await outcome(sqlite_url, flow_of(with_tools("pydantic", shop, delegate)))
+    assert (reasons(view), shop.effects) == (["unknown"], [30])
+
+
+async def test_an_adapted_graph_that_another_calls_is_watched_once(server, shop, sqlite_url):
+    inner = cs.adapt(with_tools("graph", shop, paying(shop), name="inner"))
+
+    async def delegate(input: str) -> str:
+        return str(await inner(prompt=input))
+
+    server.then(DELEGATE, PAY, "Paid.", "Done.")
+    view = await outcome(sqlite_url, flow_of(with_tools("graph", shop, delegate)))
+    assert (view.state, shop.effects, view.usage.model_calls) == ("SUCCEEDED", [30], 4)

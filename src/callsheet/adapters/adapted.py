@@ -17,6 +17,7 @@ from callsheet.adapters.allowance import allowance_of
 from callsheet.adapters.asking import checked_asking
 from callsheet.adapters.effects import Effects
 from callsheet.adapters.interface import EDIT_REFUSED, Adapter, Answer, Done, Pause
+from callsheet.adapters.turn import give_up_in_caller
 from callsheet.errors import Permanent, Transient, Unknown, did_you_mean
 from callsheet.executors.context import current
 from callsheet.flow import unset
@@ -193,7 +194,7 @@ class Adapted(Step[..., Any]):
         return Pause({_ASKED_AGAIN: kept, "state": state}, ask, leads_on=True)
 
     async def _all_turns(self, inputs: dict[str, Any]) -> Any:
-        state, has_acted = None, False
+        state, has_acted, effects = None, False, self._effects()
         try:
             for _ in range(self._resumable["max_turns"]):
                 effects = self._effects()
@@ -205,8 +206,11 @@ class Adapted(Step[..., Any]):
                     raise Permanent(f"'{self.name}' needs an approval, which only a node can wait for. Call it as one.")
                 state = outcome.state
             raise self._out_of_turns()
-        except (Permanent, Transient) as error:
-            if has_acted and not self.idempotent:  # another call would start again from the first turn
+        except BaseException as error:
+            # Another call would start again from the first turn.
+            if (has_acted or effects.standing()) and self.spec.is_write is not False:
+                give_up_in_caller(self.name)
+            if has_acted and not self.idempotent and isinstance(error, Permanent | Transient):
                 raise Unknown(f"{error}, after earlier turns had run") from None
             raise
 

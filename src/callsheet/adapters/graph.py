@@ -73,7 +73,8 @@ class Graph(Framework):
         for id, answer in zip(state["asked"] if questions else (), answers, strict=False):
             if answer.edited or not answer.approved:
                 calls.unread[id] = answer.asked
-        with graph_tools.keeping(None if answered is None else calls), graph_interrupts.answering(questions):
+        keeping = graph_tools.keeping(None if answered is None else calls)
+        with keeping, graph_interrupts.answering(questions), graph_watch.apart():
             ending = await invocation.run(graph, given, config, context)
             if ending != "asking":
                 graph_tools.require_read(effects)

@@ -6,6 +6,7 @@ import asyncio
 import logging
 import threading
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar
 from itertools import takewhile
 from typing import Any
@@ -70,6 +71,16 @@ def _configure(turn: Turn, original: Callable[..., Any], *args: Any, **options: 
     return manager
 
 
+@contextmanager
+def apart() -> Iterator[None]:
+    """Hides a graph from the one that calls it as an adapted step, which would take each turn for a second try."""
+    token = var_child_runnable_config.set(None if of_caller() else var_child_runnable_config.get())
+    try:
+        yield
+    finally:
+        var_child_runnable_config.reset(token)
+
+
 def of_caller() -> _WorkWatch | None:
     handlers = getattr((var_child_runnable_config.get() or {}).get("callbacks"), "handlers", ())
     return next((each for each in reversed(handlers) if isinstance(each, _WorkWatch)), None)
@@ -100,7 +111,8 @@ class _WorkWatch(BaseCallbackHandler):
         self._routed: dict[UUID | None, int] = {}  # for a graph's run, the first step in which it chose its way
         self._handing_off: set[UUID] = set()  # the runs that gave a command for the parent graph
         self._tools: list[UUID] = []  # the runs of those that have finished
-        self._unheard: set[UUID] = set()  # the graphs in which a tool has finished since a model last replied
+        self._unheard: set[UUID] = set()  # the graphs in which a tool has finished since a model last answered
+        self._unanswered: set[Work] = set()  # the model nodes whose request has failed, which middleware may try again
 
     def around_caller(self) -> Work | None:
         return self._around.get(_run_of_caller())
@@ -183,6 +195,9 @@ class _WorkWatch(BaseCallbackHandler):
 
     def _require_no_second_try(self, caller: UUID | None, inputs: Any) -> None:
         """`with_retry`, `with_fallbacks` and a node's own loop all give a failed chain's inputs to another run."""
+        if (node := self._around.get(caller)) and node in self._unanswered:
+            self._turn.effects.discard(node, "its model request failed, and its middleware was about to run again")
+            self._turn.require_going_on()
         if (failed := self._failed.get(caller)) and _may_be_same(failed[1], inputs):
             done = [work for run, work in list(self._own.items()) if failed[0] in self._line(run)]
             effects, around, error = self._turn.effects, self._around.get(caller), failed[2]
@@ -190,7 +205,7 @@ class _WorkWatch(BaseCallbackHandler):
             # The chain's own code is part of `around`. A graph's nodes have answered for themselves.
             coded = [has_ended for run, has_ended in list(self._coded.items()) if failed[0] in self._line(run)]
             is_own = coded and failed[0] not in self.loops and not isinstance(error, GraphInterrupt)
-            if around and around.is_effect and is_own and not (effects.idempotent or effects.is_halted):
+            if around and around.is_effect and is_own and not effects.is_halted:
                 part = self._turn.begin(around.name, around)
                 if any(coded):
                     effects.returned(part)
@@ -225,8 +240,14 @@ class _WorkWatch(BaseCallbackHandler):
             if any(isinstance(each, Command) and each.goto for each in parts):
                 self.note_route(run_id)
 
-    def on_llm_end(self, *_: Any, parent_run_id: UUID | None = None, **__: Any) -> None:
-        self._unheard -= {self._graph_of(parent_run_id)}
+    def on_llm_end(self, response: LLMResult, *, parent_run_id: UUID | None = None, **_: Any) -> None:
+        messages = (getattr(reply, "message", None) for replies in response.generations for reply in replies)
+        if not any(getattr(message, "tool_calls", None) for message in messages):
+            self._unheard -= {self._graph_of(parent_run_id)}
+
+    def on_llm_error(self, *_: Any, parent_run_id: UUID | None = None, **__: Any) -> None:
+        if (around := self._around.get(parent_run_id)) and not around.is_effect:
+            self._unanswered.add(around)
 
     def _calls_in(self, graph: UUID) -> list[tuple[Work, graph_tools.Call]]:
         return [

@@ -180,6 +180,12 @@ def current_turn() -> Turn:
     return _turn.get()
 
 
+def give_up_in_caller(name: str) -> None:
+    """An adapted step that a tool or node has called directly has acted, and gives no result."""
+    if (turn := _turn.get(None)) and (work := turn.work):
+        turn.effects.discard(work, f"'{name}', which it had called, acted and then failed")
+
+
 def intercepts(owner: object, name: str) -> Callable[[Callable[..., Any]], None]:
     """Puts a function in place of a framework's own, during turns only. It is given the turn and the original first.
 
