@@ -8,7 +8,7 @@ import pytest
 import callsheet as cs
 from callsheet.flow.values import digest
 from tests.promise.bank import NO, approve, ask, failing, outcome, settled
-from tests.support.flows import call, flow, safe, scripted, until
+from tests.support.flows import Gate, call, flow, reasons, safe, scripted, until
 
 NOON = datetime(2027, 1, 2, 12, tzinfo=UTC)
 
@@ -158,3 +158,29 @@ async def test_a_key_whose_job_a_fallback_has_done_is_not_free(engine, step, wri
     definition = flow(p=call(pay, 7, fallback=call(other)))
     assert await outcome(await settled(engine, definition)) == "SUCCEEDED"
     assert await outcome(await settled(engine, definition)) == second
+
+
+async def test_a_key_is_held_while_its_containers_fallback_runs(engine):
+    pay, wiring = keyed("pay", NO), Gate()
+    definition = flow(b={"nodes": {"p": call(pay, 7)}, "fallback": call(scripted("wire", wiring))})
+    first = await engine.start(definition)
+    await wiring.reached()
+    second = await engine.start(definition)
+    await until(second, lambda view: view.waiting)
+    wiring.open()
+    await until(second, lambda view: reasons(view) == {"b.p": "unknown"})
+    assert (await outcome(first), len(pay.calls)) == ("SUCCEEDED", 1)
+
+
+async def test_a_key_is_held_while_its_container_waits_for_a_person(engine):
+    pay = keyed("pay", NO)
+    definition = flow(b={"nodes": {"p": call(pay, 7)}, "on_failure": "human"})
+    await settled(engine, definition)
+    await until(await engine.start(definition), lambda view: reasons(view) == {"b.p": "key"})
+    assert len(pay.calls) == 1
+
+
+async def test_a_containers_fallback_may_take_a_key_that_failed_inside_it(engine):
+    pay = keyed("pay", NO)
+    run = await settled(engine, flow(b={"nodes": {"p": call(pay, 7)}, "fallback": call(pay, 7)}))
+    assert (await outcome(run), len(pay.calls)) == ("SUCCEEDED", 2)

@@ -232,6 +232,8 @@ async def test_neither_a_jump_over_a_check_nor_an_earlier_case_waives_an_approva
         (lambda: {"r": failing(**SKIP), "risk": {"set": "${r == 'high'}"}}, "${risk}"),
         (lambda: {"risk": {"nodes": {"r": failing(**SKIP)}, "output": {"r": "${r}"}}}, "${risk.r == 'high'}"),
         (lambda: {"risk": {"map": [1], "do": failing(**SKIP)}}, "${'high' in risk}"),
+        (lambda: {"r": failing(**SKIP), "risk": ask("${r}") | {"when": "${1 > 2}"}}, "${risk.value == 'high'}"),
+        (lambda: {"risk": {"race": [{"wait": "verdict"}, {"sleep": 0.001}]}}, "${risk == 'high'}"),
         (lambda: {"risk": failing(**SKIP)}, "${risk == 'high' or input is not None}"),
         (lambda: {"r": failing(**SKIP), "risk": call(safe("score"), when="${r is not None}")}, "${risk == 'high'}"),
         (
@@ -246,6 +248,15 @@ async def test_neither_a_jump_over_a_check_nor_an_earlier_case_waives_an_approva
 async def test_a_failed_check_is_followed_to_the_approval_that_rests_on_it(engine, risk, when):
     run = await settled(engine, flow(**risk(), ok=ask() | {"when": when}, p=call(scripted("pay"), after=["ok"])))
     assert await outcome(run) == {"ok": "approval"}
+
+
+@pytest.mark.parametrize(("output", "last"), [("${r}", "SUCCEEDED"), ("${previous or r}", {"l[2].ok": "approval"})])
+async def test_a_failed_check_is_followed_into_later_rounds(engine, output, last):
+    gate = ask() | {"when": "${previous == 'high'}"}
+    body = {"nodes": {"r": failing(**SKIP), "ok": gate}, "output": output}
+    run = await settled(engine, flow(l={"loop": {"max": 3, "start": "low"}, "do": body}))
+    assert await outcome(run) == {"l[1].ok": "approval"}
+    assert await approve(run, "l[1].ok") == last
 
 
 async def test_a_branch_that_asks_whichever_way_it_goes_needs_no_check(engine):

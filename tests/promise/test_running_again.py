@@ -345,3 +345,20 @@ async def test_an_undone_write_is_approved_again_wherever_it_is_done_next(engine
     await approve(run)
     await run.send_back("check", user="cfo", to="l")
     assert (await outcome(run), len(pay.calls)) == ({"ok": "approval", "p[1]": "approval_again"}, 1)
+
+
+async def test_a_loop_does_not_repeat_the_writes_of_a_round_that_a_person_skipped(engine):
+    pay = scripted("pay")
+    body = {"nodes": {"p": call(pay), "x": failing(after=["p"])}, "output": 1, "on_failure": "human"}
+    run = await settled(engine, flow(l={"loop": {"max": 2, "until": "${result is not None}"}, "do": body}))
+    await run.resolve("l[0]", "skip")
+    assert (await outcome(run), len(pay.calls)) == ({"l[1].p": "human"}, 1)
+
+
+async def test_a_fork_keeps_a_reviewed_write_and_asks_its_review_before_the_next(engine):
+    pay, ship = scripted("pay"), scripted("ship")
+    run = await settled(engine, flow(p=call(pay, review_if=True), x=failing(after=["p"]), s=call(ship, after=["x"])))
+    assert await approve(run, "p/review") == "FAILED"
+    fork = await run.fork("x")
+    assert await outcome(fork) == {"p/review": "approval", "s": "approval_again"}
+    assert (await approve(fork, "p/review"), len(pay.calls), len(ship.calls)) == ("SUCCEEDED", 1, 1)

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from itertools import pairwise
 from typing import TYPE_CHECKING, Final
 
-from callsheet.core import compensation, policy, writes
+from callsheet.core import compensation, paths, policy, writes
 from callsheet.core.commands import Outcome
 from callsheet.core.paths import ATTACHMENTS, COMPENSATE
 from callsheet.core.run import Run
@@ -13,7 +14,7 @@ from callsheet.core.states import BLOCKED, CREATED, OPEN, READY
 from callsheet.core.structure import may_compensate
 from callsheet.core.task import Task
 from callsheet.flow.cycles import reachable
-from callsheet.flow.nodes import Block, Call, Loop, Map, Race
+from callsheet.flow.nodes import Block, Call, Loop, Map, Node, Race
 from callsheet.flow.teams import Team
 
 if TYPE_CHECKING:
@@ -118,18 +119,20 @@ def _would_undo(run: Run, top: Task) -> bool:
 
 def _leads_to_a_write(task: Task) -> bool:
     """Whether going on without `task` would reach a decider, another round of a loop, or a write."""
+    return any(goes_round or writes.holds_known_write(node) for _, node, goes_round in following(task))
+
+
+def following(task: Task) -> Iterator[tuple[str, Node, bool]]:
+    """What may run because `task` has ended, each with its path and whether it is a loop or a team around `task`."""
     for below, above in pairwise((task, *task.ancestors())):
+        node = above.node
         if below.key in ATTACHMENTS:
             continue
-        if isinstance(above.node, Team):
-            return True
-        if isinstance(above.node, Loop) and int(below.key) + 1 < above.node.max:
-            return True
-        if isinstance(block := above.node, Block):
-            later = reachable(block.dependants, str(below.key))
-            if any(writes.holds_known_write(block.nodes[name]) for name in later):
-                return True
-    return False
+        if isinstance(node, Team) or (isinstance(node, Loop) and int(below.key) + 1 < node.max):
+            yield above.path, node, True
+        elif isinstance(node, Block):
+            for name in reachable(node.dependants, str(below.key)):
+                yield paths.join(above.path, name), node.nodes[name], False
 
 
 def remember(d: Decision, task: Task) -> None:

@@ -78,12 +78,17 @@ def _bar_on(run: Run, task: Task, inputs: str) -> str | None:
     node, line = task.node, (task, *task.ancestors())
     assert isinstance(node, Work)
     is_same = inputs == task.inputs
-    has_an_identity = (isinstance(node, Call) and node.step.has_key) or (is_same and (task.done_before or task.cut_off))
-    if task.unbarred or has_an_identity or any(each.key == COMPENSATE for each in line):
+    has_key = isinstance(node, Call) and node.step.has_key
+    if (
+        task.unbarred
+        or (is_same and (task.done_before or task.cut_off))
+        or any(each.key == COMPENSATE for each in line)
+    ):
         return None
     actions, around = writes.actions(node), {each.path for each in line}
     bars = (bar for bar in writes.bars_of(run) if bar.action in actions and bar.path in around)
-    return next((bar.why for bar in bars if not (is_same and bar.spares_same_inputs)), None)
+    binding = (bar for bar in bars if not (is_same and bar.spares_same_inputs) and not (has_key and bar.spares_keys))
+    return next((bar.why for bar in binding), None)
 
 
 def name(d: Decision, task: Task) -> None:

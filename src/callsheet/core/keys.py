@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Literal, TypeAlias
 
-from callsheet.core import writes
+from callsheet.core import paths, policy, writes
 from callsheet.core.paths import COMPENSATE, REVIEW
 from callsheet.core.run import Run
 from callsheet.core.states import BLOCKED, CREATED, OPEN
@@ -18,8 +18,13 @@ LONGEST_WAIT = 60.0
 UNSETTLED = ("pending", "blocked")
 
 
-def standing(run: Run, holder: Task, claimed_in_round: int, *, for_undoing: bool = False) -> Standing:
-    """A compensation that asks does not wait for the holder to be undone, since that may in turn wait for it."""
+def standing(
+    run: Run, holder: Task, claimed_in_round: int, *, for_undoing: bool = False, asker: str | None = None
+) -> Standing:
+    """A compensation that asks does not wait for the holder to be undone, since that may in turn wait for it.
+
+    `asker` is the path of the task that asks, if it is in the same run.
+    """
     if _is_undone(holder):
         return "free"
     if holder.round_of_work != claimed_in_round:
@@ -33,6 +38,9 @@ def standing(run: Run, holder: Task, claimed_in_round: int, *, for_undoing: bool
     if not writes.has_result(holder):  # a fallback with this key would hold it itself
         if any(each.supplied or (each.fell_back and writes.standing(run, each)) for each in _up_to_undoing(holder)):
             return "done_otherwise"  # by hand or by a fallback, and so not under its request id
+        for each in filter(_may_yet_be_done_otherwise, _up_to_undoing(holder)):
+            if asker is None or not paths.is_below(asker, each.path):  # or it would wait for itself
+                return "blocked" if each.state == BLOCKED else "pending"
         return "doubtful" if holder.in_doubt else "free"
     if undoers := undoers_of(run, holder):
         if any(undoer.state == BLOCKED for undoer in undoers):
@@ -65,6 +73,12 @@ def step_of(holder: Task) -> str | None:
 def undos(holder: Task) -> int:
     """After each, the effect is a new one to the outside world, and needs a new request id."""
     return holder.undos + _is_undone(holder)
+
+
+def _may_yet_be_done_otherwise(container: Task) -> bool:
+    """It has failed, and its fallback or a person is still to have the last word."""
+    will_be = container.stop == "fail" and (policy.has_fallback_left(container) or container.node.on_failure == "human")
+    return container.state in OPEN and (will_be or container.fell_back or container.state == BLOCKED)
 
 
 def _is_undone(holder: Task) -> bool:

@@ -70,7 +70,8 @@ def resolve(d: Decision, task: Task, given: Resolve) -> None:
     else:
         error = task.error or failure.keep_error(d, task, {"type": "Resolved", "message": "a person gave up on it"})
         if given.action == "skip":
-            if task.in_doubt and (loop := policy.trying_again(task)):
+            # One who skips what is partly done has been told that the next round follows.
+            if reason != failure.PARTLY_DONE and (loop := policy.trying_again(task)) and writes.standing(d.run, task):
                 why = f"'{task.path}' was skipped, and may have had its effect"
                 writes.bar(d, [writes.Bar(loop.path, action, why) for action in writes.possible(task.node)])
             failure.excuse(d, task, error)

@@ -23,6 +23,7 @@ class Bar(NamedTuple):
     action: str
     why: str
     spares_same_inputs: bool = False  # a task that has run before with these inputs
+    spares_keys: bool = True  # false if it is another action that may have done the job, which no key would tell
 
 
 def is_write(task: Task) -> bool:
@@ -83,7 +84,7 @@ def holds_known_write(node: Node) -> bool:
 
 def bar(d: Decision, bars: Iterable[Bar]) -> None:
     root = d.run.root
-    known = {(each.path, each.action, each.spares_same_inputs): each for each in (*bars_of(d.run), *bars)}
+    known = {(each.path, each.action, *each[3:]): each for each in (*bars_of(d.run), *bars)}
     if len(known) > len(root.bars):
         d.note(root, "bar", bars=list(map(list, known.values())))
 

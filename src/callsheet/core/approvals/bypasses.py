@@ -42,6 +42,8 @@ def _missed_by(edit: Edit, part: Fields, writes: list[Place], others: dict[Place
             yield f"the old value decides whom the approval '{name_of(other)}' asks, and the new one might need others"
     for name in cosigners.signed_before(edit, part) if writes else ():
         yield f"the approval '{name}' was given for the old value, so its signatures would not cover the new one"
+    for name in cosigners.planned_beside(edit):
+        yield f"the approval in '{name}' guards the same call, and might not cover the new value"
     if is_a_tools(edit.place):
         return  # its call takes the edit
     for each in cosigners.repeated_by(edit, part):
@@ -67,9 +69,10 @@ def _missed_by(edit: Edit, part: Fields, writes: list[Place], others: dict[Place
 
 
 def _other_approvals(place: Place) -> Iterator[tuple[Place, set[Place]]]:
-    """Those that guard any write, each with its writes."""
+    """Those that guard any write, each with its writes. A tool's counts only if its call may rest on this one."""
+    later = set() if is_a_tools(place) else set(_after(place))
     for other in provenance.within(list(_around(place))[-1]):
-        is_other = isinstance(other.node, Approval) and other != place and not is_a_tools(other)
+        is_other = isinstance(other.node, Approval) and other != place and (other in later or not is_a_tools(other))
         if is_other and (guarded := set(_writes_after(other))):
             yield other, guarded
 

@@ -22,6 +22,7 @@ from callsheet.core.provenance import (
 )
 from callsheet.core.task import Task
 from callsheet.flow.nodes import Approval, Loop, Map, Work
+from callsheet.flow.teams import Team
 
 
 def has_chosen(task: Task, guard: Task, *, is_rejected: bool) -> bool:
@@ -57,7 +58,7 @@ def carries_reviewed(task: Task) -> bool:
 
 
 def takes_value(write: Task, approval: Task) -> bool:
-    """Whether its arguments are made from what the approval has signed, even by way of steps."""
+    """Whether its arguments may be made from what the approval has signed, even by way of steps and deciders."""
     signed = place_of(approval)
     return _takes_value(place_of(write), signed.outer if signed.key == REVIEW else signed)
 
@@ -67,6 +68,9 @@ def _takes_value(write: Place, signed: Place) -> bool:
     steps = [write]
     for step in steps:
         read = {place for place, _ in origins(list(arguments(step)))}
+        teams = {place for place in read if isinstance(place.node, Team)}
+        teams |= {place.outer for place in read if place.outer and isinstance(place.outer.node, Team)}
+        read |= {inner for team in teams for inner in within(team)}  # a plan may hand on any call's result
         if signed in read:
             return True
         steps += (place for place in read if isinstance(place.node, Work) and place not in steps)

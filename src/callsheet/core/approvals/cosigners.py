@@ -13,6 +13,7 @@ from callsheet.core.approvals.reliance import Edit
 from callsheet.core.provenance import ITEM, Fields, Place
 from callsheet.core.task import Task
 from callsheet.core.teams import rounds
+from callsheet.core.teams.record import Assignment
 from callsheet.flow.cycles import reachable
 from callsheet.flow.nodes import Loop, Map
 from callsheet.flow.teams import Supervisor
@@ -45,17 +46,28 @@ def repeated_by(edit: Edit, part: Fields) -> Iterator[Task]:
 
 def planned_without(edit: Edit, part: Fields) -> Iterator[str]:
     """The writes that wait for the approval in a plan, which was made before the edit, and are not sure to take it."""
+    for _, own, waiting in _plans_around(edit):
+        for call in (call for call in waiting if writes.possible(call.member.node)):
+            is_its_source = {path.partition(".")[0] for path in call.source_paths} == {own.name}
+            if not is_its_source or call.member.fixed or _likenesses(call.literals) & edit.lost(part):
+                yield call.key
+
+
+def planned_beside(edit: Edit) -> Iterator[str]:
+    """A supervisor's other approvals that guard the same call. Only its decider knows what they had to do with it."""
+    for team, own, waiting in _plans_around(edit):
+        for call in (own, *(call for call in waiting if writes.possible(call.member.node))):
+            yield from (each.path for each in guards.planned_before(edit.run, team, call.key) if each.key != own.key)
+
+
+def _plans_around(edit: Edit) -> Iterator[tuple[Task, Assignment, list[Assignment]]]:
+    """Each supervisor around the approval, with the call that holds it and the calls that wait for that in its plan."""
     for below, above in pairwise((edit.task, *edit.task.ancestors())):
-        if not (isinstance(above.node, Supervisor) and ":" in str(below.key)):
-            continue
-        own = rounds.assignment_at(edit.run, above, str(below.key))
-        plan = rounds.judged(edit.run, above, own.round + 1).verdicts[own.round].assignments
-        needs = {call.name: call.needs for call in plan}
-        for call in (call for call in plan if writes.possible(call.member.node)):
-            if own.name in reachable(needs, call.name):
-                is_its_source = {path.partition(".")[0] for path in call.source_paths} == {own.name}
-                if not is_its_source or call.member.fixed or _likenesses(call.literals) & edit.lost(part):
-                    yield call.key
+        if isinstance(above.node, Supervisor) and ":" in str(below.key):
+            own = rounds.assignment_at(edit.run, above, str(below.key))
+            plan = rounds.judged(edit.run, above, own.round + 1).verdicts[own.round].assignments
+            needs = {call.name: call.needs for call in plan}
+            yield above, own, [call for call in plan if own.name in reachable(needs, call.name)]
 
 
 def _likenesses(value: Json) -> set[object]:

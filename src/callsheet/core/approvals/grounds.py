@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from itertools import pairwise
 from typing import TYPE_CHECKING
 
 from callsheet.core import failure, provenance, writes
+from callsheet.core.approvals.reliance import shown_by
 from callsheet.core.paths import REVIEW
-from callsheet.core.provenance import NULL_TESTED, Condition
+from callsheet.core.provenance import NULL_TESTED, Condition, Place, Source
 from callsheet.core.run import Run
-from callsheet.core.states import SKIPPED
+from callsheet.core.states import SKIPPED, SUCCEEDED
 from callsheet.core.task import Task
+from callsheet.core.teams import rounds
 from callsheet.flow.approval_order import holds_approval
-from callsheet.flow.nodes import Approval, Branch, Node
+from callsheet.flow.nodes import Approval, Branch, Loop, Node, Race
+from callsheet.flow.teams import Team
 from callsheet.flow.template import Template
 from callsheet.flow.values import Json, Violation
 
@@ -44,21 +48,73 @@ def are_lacking(run: Run, task: Task, condition: Template) -> bool:
 
     It rests too on the conditions that left out, or chose between, the nodes that it reads.
     """
-    place, known = provenance.place_of(task), provenance.known_from(task)
+    place = provenance.place_of(task)
     around, key = (place, REVIEW) if condition is task.node.review_if else (place.outer, place.key)
+    views = [provenance.known_from(task)]
     # Each with whether a test for null says what the flow means by a failure. Leaving a check out says nothing.
-    pending, seen = [(Condition(around, key, condition), True)], set[provenance.Place]()
+    pending, seen = [(Condition(around, key, condition), True)], set[Place]()
     for asked, may_handle in pending:
-        read = asked.origins()
+        read = _with_what_was_shown(asked.origins())
         handled = {each for each, fields in read if may_handle and fields == (NULL_TESTED,)}
-        for source in {each for each, _ in read if each.node is not provenance.GIVEN} - handled - seen:
-            seen.add(source)
-            skipped = [each for each in provenance.tasks_at(run, source, known) if each.state == SKIPPED]
-            if any(each.error or each.jumped for each in skipped):
+        sources = {each for each, _ in read if each.node is not provenance.GIVEN} - handled - seen
+        seen |= sources
+        for below, above in pairwise((task, *task.ancestors())):
+            if isinstance(above.node, Loop) and isinstance(below.key, int) and provenance.place_of(below) in sources:
+                views.append(_with_earlier_rounds(run, above, below))
+            reads_args = (
+                isinstance(above.node, Team) and Place(provenance.place_of(above), 0, above.node.decider) in sources
+            )
+            if reads_args and any(_gave_nothing(run, each) for each in _planned_from(run, above, below)):
                 return True
-            if skipped and source.node.when:
+        for source in sources:
+            tasks = [each for known in views for each in provenance.tasks_at(run, source, known)]
+            if any(_gave_nothing(run, each) for each in tasks):
+                return True
+            if source.node.when and any(each.state == SKIPPED for each in tasks):
                 pending.append((Condition(source.outer, source.key, source.node.when), False))
             if isinstance(source.node, Branch):
                 cases = (case.when for case in source.node.cases if case.when)
                 pending += ((Condition(source.outer, source.key, when), True) for when in cases)
     return False
+
+
+def _gave_nothing(run: Run, task: Task) -> bool:
+    """It failed, was jumped over, or is a race that a timer won."""
+    if isinstance(task.node, Race) and task.state == SUCCEEDED:
+        return run.output(task) is None
+    return task.state == SKIPPED and bool(task.error or task.jumped)
+
+
+def _with_what_was_shown(read: set[Source]) -> set[Source]:
+    """An approval's `value` is a copy too."""
+    pending = list(read)
+    for place, fields in pending:
+        if isinstance(place.node, Approval) and fields[:1] in ((), ("value",)):
+            fresh = provenance.origins(list(shown_by(place, fields[1:]))) - read
+            read |= fresh
+            pending += fresh
+    return read
+
+
+def _with_earlier_rounds(run: Run, loop: Task, round: Task) -> dict[Place, list[Task]]:
+    """For `tasks_at`: the round that gave `previous`, and those before it if rounds hand that on."""
+    assert isinstance(round.key, int)
+    place = provenance.place_of(round)
+    is_handed_on = any(each == place for each, _ in provenance.origins(list(provenance.copied_by(place, ()))))
+    earlier = range(round.key) if is_handed_on else range(round.key)[-1:]
+    return provenance.known_from(round) | {place: run.children(loop, earlier)}
+
+
+def _planned_from(run: Run, team: Task, call: Task) -> Iterator[Task]:
+    """The calls from which a plan takes this one's arguments, at any distance, and all that is in them."""
+    if ":" not in str(call.key):
+        return
+    taking = [rounds.assignment_at(run, team, str(call.key))]
+    by_name = rounds.team_memo(run, team).record.by_name
+    seen = set[str]()
+    for each in taking:
+        fresh = {path.partition(".")[0] for path in each.source_paths} - seen
+        seen |= fresh
+        taking += (by_name[name] for name in fresh)
+    for source in run.children(team, [each.key for each in taking[1:]]):
+        yield from (source, *run.below(source))

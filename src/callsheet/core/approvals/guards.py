@@ -113,7 +113,7 @@ def _guards(run: Run, task: Task) -> list[tuple[Task, bool]]:
             if not found and guards_a_write(above.node):
                 found.append((above, True))
         elif isinstance(above.node, Supervisor) and ":" in str(below.key) and holds_approval(above.node):
-            found += ((guard, False) for guard in _planned_before(run, above, str(below.key)))
+            found += ((guard, False) for guard in planned_before(run, above, str(below.key)))
         elif isinstance(above.node, Loop) and isinstance(below.key, int):
             # Unless this round has asked again.
             if below.key and not found and holds_approval(below.node) and choices.goes_on_from_last_round(above):
@@ -123,13 +123,36 @@ def _guards(run: Run, task: Task) -> list[tuple[Task, bool]]:
     return found
 
 
-def _planned_before(run: Run, team: Task, key: str) -> list[Task]:
-    """The calls that one waits for in its own plan, which was made before they had any outcome."""
+def planned_before(run: Run, team: Task, key: str) -> list[Task]:
+    """The calls with approvals that one waits for in its own plan, and those of earlier plans that still count.
+
+    Its own plan was made before they had any outcome. An earlier call counts unless its result told the decider that
+    it came to nothing, or the member was called again. One whose `value` is taken counts in any case.
+    """
     call = rounds.assignment_at(run, team, key)
-    plan = {each.name: each for each in rounds.judged(run, team, call.round + 1).verdicts[call.round].assignments}
+    record = rounds.judged(run, team, call.round + 1)
+    plan = {each.name: each.needs for each in record.verdicts[call.round].assignments}
+    waited_for = [record.by_name[name] for name in reachable(plan, call.name)]
+    taken = [path.split(".") for each in (call, *waited_for) for path in each.source_paths]
+    relied_on = [*waited_for, *(record.by_name[name] for name, *fields in taken if "value" in fields)]
+    last_round = {
+        each.member.name: each.round for verdict in record.verdicts[: call.round] for each in verdict.assignments
+    }
+    last_calls = (
+        each
+        for round in sorted(set(last_round.values()))
+        for each in record.verdicts[round].assignments
+        if last_round[each.member.name] == round
+    )
+    untold = (each for each in last_calls if holds_approval(each.member.node) and not _is_told(run, team, each.key))
     chosen = {path.partition(".")[0] for path in call.source_paths if path.endswith(".approved")}
-    earlier = reachable({name: each.needs for name, each in plan.items()}, call.name)
-    return run.children(team, [plan[name].key for name in earlier if name not in chosen])
+    guards = (each for each in (*relied_on, *untold) if each.name not in chosen and holds_approval(each.member.node))
+    return run.children(team, list(dict.fromkeys(each.key for each in guards)))
+
+
+def _is_told(run: Run, team: Task, key: str) -> bool:
+    call = run.child(team, key)
+    return run.output(call) is None or any(each.standing == "rejected" for each in _verdicts(run, call))
 
 
 def _verdicts(run: Run, task: Task, *, is_own: bool = False) -> Iterator[Verdict]:

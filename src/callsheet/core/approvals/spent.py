@@ -7,7 +7,7 @@ from functools import cache, lru_cache
 from itertools import pairwise
 
 from callsheet.core import paths, writes
-from callsheet.core.paths import ATTACHMENTS, Key
+from callsheet.core.paths import ATTACHMENTS, REVIEW, Key
 from callsheet.core.rerun import Plan
 from callsheet.core.run import Run
 from callsheet.core.states import SUCCEEDED
@@ -49,7 +49,9 @@ def spent_approvals(run: Run, plan: Plan, flow: Node, *, is_edited: bool) -> lis
 
 def followers(approval: Task) -> Iterator[str]:
     for below, above in pairwise((approval, *approval.ancestors())):
-        if isinstance(above.node, Block):
+        if below is approval and below.key == REVIEW:
+            yield above.path  # which runs again with its review
+        elif isinstance(above.node, Block):
             yield from (paths.join(above.path, name) for name in reachable(above.node.dependants, str(below.key)))
 
 

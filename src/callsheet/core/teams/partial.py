@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from callsheet.core import writes
 from callsheet.core.states import SKIPPED
 from callsheet.core.task import Task
@@ -18,13 +20,24 @@ def left_standing(record: Record, assignment: Assignment) -> list[Task]:
     return writes.standing(run, task) if task.state == SKIPPED else []
 
 
+def _left_anywhere(record: Record, assignment: Assignment) -> Iterator[Task]:
+    """Also by a part that failed and was skipped, since the call may then seem to have done nothing."""
+    run = record.run
+    yield from left_standing(record, assignment)
+    call = run.child(record.task, assignment.key)
+    if not call.is_work and writes.possible(call.node):
+        for part in run.below(call):
+            if part.state == SKIPPED and part.error:
+                yield from writes.standing(run, part)
+
+
 def stop_repeats(record: Record, verdict: Verdict) -> Verdict:
     """For each round in turn. Neither other arguments nor another member are a defence: a model tries both."""
     last = record.verdicts[-1].assignments if record.verdicts else []
     record.run.children(record.task, [each.key for each in last])  # in one read
     for each in last:
         record.partly_done |= {
-            action: each.key for task in left_standing(record, each) for action in writes.possible(task.node)
+            action: each.key for task in _left_anywhere(record, each) for action in writes.possible(task.node)
         }
     for each in verdict.assignments if record.partly_done else ():
         if repeated := writes.possible(each.member.node) & record.partly_done.keys():

@@ -33,10 +33,7 @@ def claim(db: Dialect, load: Load, command: Command, key: BusinessKey) -> KeyAns
         raise NotFound(f"The step's key was not claimed: run {command.run} has been deleted.")
     is_mine = (held.run, held.task, held.round, held.standing) == (mine.run, mine.task, mine.round, None)
     if held.standing is None and not is_mine:
-        # Its own fallback, or its own later round, which the core has let start.
-        is_successor = held.run == mine.run and (mine.task == held.task or paths.is_below(mine.task, held.task))
-        for_undoing = mine.task.endswith(COMPENSATE)
-        held = _last_word(held, lender := load(held.run), released=is_successor, for_undoing=for_undoing)
+        held = _last_word(held, lender := load(held.run), mine)
         if held.standing == "done" and lender is not None:
             _lend(db, lender, held, mine)
     standing = cast("keys.Standing", held.standing or "free")
@@ -86,14 +83,18 @@ def _lend(db: Dialect, lender: Run, held: Claim, borrower: Claim) -> None:
         RunStore(db).outdate(held.run)  # its owner may already have decided to undo it, and not yet committed
 
 
-def _last_word(held: Claim, run: Run | None, *, released: bool = False, for_undoing: bool = False) -> Claim:
+def _last_word(held: Claim, run: Run | None, asking: Claim | None = None) -> Claim:
     """The claim with its holder's standing, and its result or the generation that the next holder has."""
     if run is None:  # claimed by an abandoned attempt, after its run was deleted
         return replace(held, standing="doubtful")
     holder = run.at(held.task)
     if keys.still_undoes(run, holder, held.round):
         return replace(held, standing="done", output=run.encode(run.read(holder.previous)))
-    standing = "free" if released else keys.standing(run, holder, held.round, for_undoing=for_undoing)
+    asker = asking.task if asking and asking.run == held.run else None
+    # Its own fallback, or its own later round, which the core has let start.
+    is_successor = asker is not None and (asker == held.task or paths.is_below(asker, held.task))
+    for_undoing = asking is not None and asking.task.endswith(COMPENSATE)
+    standing = "free" if is_successor else keys.standing(run, holder, held.round, for_undoing=for_undoing, asker=asker)
     if standing == "done":
         return replace(held, standing=standing, output=run.encode(run.output(holder)))
     was_undone = standing not in keys.UNSETTLED and keys.undos(holder) > held.undos
