@@ -259,6 +259,36 @@ async def test_a_failed_check_is_followed_into_later_rounds(engine, output, last
     assert await approve(run, "l[1].ok") == last
 
 
+def signed_value(**keys):
+    return {"nodes": {"x": failing(), "ok": ask("${x}")}, "output": "${ok.value}", **keys}
+
+
+@pytest.mark.parametrize("when", ["${b is not None}", "${not not b}"])
+@pytest.mark.parametrize(
+    "container",
+    [
+        lambda: signed_value(fallback={"set": 9000}, **SKIP),
+        lambda: signed_value(fallback={"set": 9000}, output="${ok}", **SKIP),
+        lambda: {"nodes": {"inner": signed_value(**SKIP)}, "output": 9000, **SKIP},
+        lambda: {"race": [ask(), {"set": 9000}], **SKIP},
+        lambda: {"map": [1], "min_success": 0, "do": signed_value(), **SKIP},
+    ],
+)
+async def test_a_test_of_an_output_that_is_not_null_chooses_nothing(engine, container, when):
+    pay = scripted("pay")
+    run = await settled(engine, flow(b=container(), p=call(pay, 9000, when=when)))
+    assert ((await run.show()).error["type"], pay.calls) == ("NotApproved", [])
+
+
+async def test_an_item_that_gave_null_does_not_excuse_one_that_fell_back(engine):
+    pay, stand_in = scripted("pay"), call(safe("stand_in", NO, writes=False), 9000)
+    body = {"nodes": {"x": failing(times=2), "ok": ask("${x}")}, "output": "${ok.value}", "fallback": stand_in}
+    items = {"map": [1, 2], "min_success": 0, "concurrency": 1, "do": body}
+    paying = {"map": "${[each for each in b if each is not None]}", "do": call(pay, "${item}")}
+    run = await settled(engine, flow(b=items, p=paying))
+    assert ((await run.show()).error["type"], pay.calls) == ("NotApproved", [])
+
+
 async def test_a_branch_that_asks_whichever_way_it_goes_needs_no_check(engine):
     gate = {"branch": [{"when": "${risk == 'low'}", "do": ask()}, {"do": ask()}]}
     run = await settled(engine, flow(risk=failing(**SKIP), ok=gate, p=call(scripted("pay"), after=["ok"])))

@@ -362,3 +362,13 @@ async def test_a_fork_keeps_a_reviewed_write_and_asks_its_review_before_the_next
     fork = await run.fork("x")
     assert await outcome(fork) == {"p/review": "approval", "s": "approval_again"}
     assert (await approve(fork, "p/review"), len(pay.calls), len(ship.calls)) == ("SUCCEEDED", 1, 1)
+
+
+@pytest.mark.parametrize("way", ["second fallback", "block"])
+async def test_what_a_fallback_has_done_is_undone_once(engine, way):
+    undo = scripted("undo")
+    wire = call(scripted("wire"), compensate=call(undo, "wire"))
+    fallback = {"nodes": {"w": wire}} if way == "block" else call(scripted("cheque", NO), fallback=wire)
+    card = call(scripted("card", NO), compensate=call(undo, "card"), fallback=fallback)
+    run = await settled(engine, flow(p=card, x=failing(after=["p"])))
+    assert (await outcome(run), values(undo), (await run.show()).standing) == ("FAILED", ["wire"], [])

@@ -101,8 +101,17 @@ class Place(Site):
         children = self.shape.children
         if not self.done or "/compensate" not in children or self.child("/compensate").state != "CREATED":
             return False
-        is_the_fallbacks = self.fell_back and "/compensate" in children["/fallback"].children
+        is_the_fallbacks = self.fell_back and self.child("/fallback")._undoes_itself()
         return not (self.borrowed or self.handed_over or is_the_fallbacks or self._holds_only_borrowed_work())
+
+    def _undoes_itself(self):
+        """For a fallback."""
+        inside = list(self.subtree())
+        undoable = [place for place in inside if place.done and "/compensate" in place.shape.children]
+        done = (place for place in inside if place.done and place.shape.is_write and not place.fell_back)
+        stand = [place for place in done if place.key != "/compensate" and not place._is_undone()]
+        is_covered = stand and all(any(above in undoable for above in place.line()) for place in stand)
+        return is_covered or "/compensate" in self.shape.children
 
     def _holds_only_borrowed_work(self):
         done = [place for place in self.subtree() if place.done and place.shape.kind in WORK and not place.fell_back]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import takewhile
 from typing import TYPE_CHECKING
 
 from callsheet.core import writes
@@ -10,6 +11,7 @@ from callsheet.core.run import Run
 from callsheet.core.states import CREATED, OPEN, SUCCEEDED
 from callsheet.core.structure import may_compensate
 from callsheet.core.task import Task
+from callsheet.flow.values import JsonObject
 
 if TYPE_CHECKING:
     from callsheet.core.decision import Decision
@@ -39,6 +41,18 @@ def continue_undoing(d: Decision, top: Task) -> bool:
 def on_finished(d: Decision, task: Task, subject: Task) -> None:
     if task.state == SUCCEEDED:
         d.note(subject, "undone", undone=True)
+
+
+def on_fallback_done(run: Run, fallback: Task, subject: Task) -> JsonObject:
+    """The subject's facts. Its compensation would undo a second time what the fallback's own ones undo."""
+    if subject.node.compensate is None:
+        return {}
+    lines = (
+        takewhile(lambda task: task is not subject, (write, *write.ancestors()))
+        for write in writes.standing(run, fallback)
+    )
+    covered = [any(task.has_own_undoing for task in line) for line in lines]
+    return {"undone_apart": bool(covered) and all(covered)}
 
 
 def is_owed(run: Run, task: Task) -> bool:

@@ -192,7 +192,7 @@ class Decision:
         elif parent.redo or (parent.phase and task.key != parent.phase):
             return
         elif task.key == FALLBACK:
-            self.complete(parent, self.run.output(task))
+            self.complete(parent, self.run.output(task), **compensation.on_fallback_done(self.run, task, parent))
         elif task.key == REVIEW:
             value = self.run.output(task)["value"]
             parent.value = value

@@ -33,6 +33,7 @@ _KEPT_FACTS = (
     "stood",
     "completed",
     "fell_back",
+    "undone_apart",
     "supplied",
     "edited",
     "unanswered",

@@ -54,6 +54,7 @@ class Task:
     stop: str | None = None  # "fail" or "cancel": how it ends once its children have
     phase: str | None = None  # the attachment that now runs in its place
     fell_back: bool = False  # its work is the fallback's, even once a review has become its phase
+    undone_apart: bool = False  # each write of that fallback has a compensation within it
     beaten: bool = False  # its race was won while an attempt that could not be interrupted was running
     undoing: str | None = None  # the task whose compensation it waits for
     undone: bool = False
@@ -188,7 +189,7 @@ class Task:
         if self.node.compensate is None or self.completed is None:
             return False
         # If the work was a fallback's, so is the undoing.
-        return not (self.fell_back and self.node.fallback and self.node.fallback.compensate)
+        return not (self.fell_back and (self.undone_apart or (self.node.fallback and self.node.fallback.compensate)))
 
     @property
     def round_of_work(self) -> int:

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import pairwise, takewhile
 
 from callsheet.core.approvals import readers
-from callsheet.core.paths import REVIEW
+from callsheet.core.paths import FALLBACK, REVIEW
+from callsheet.core.policy import is_entrant
 from callsheet.core.provenance import (
     ITEM,
     TESTED,
@@ -20,13 +22,32 @@ from callsheet.core.provenance import (
     until,
     within,
 )
+from callsheet.core.run import Run
+from callsheet.core.states import OPEN, SUCCEEDED
 from callsheet.core.task import Task
 from callsheet.flow.nodes import Approval, Loop, Map, Work
 from callsheet.flow.teams import Team
 
 
-def has_chosen(task: Task, guard: Task, *, is_rejected: bool) -> bool:
-    return _has_chosen(place_of(task), place_of(guard), is_rejected)
+def has_chosen(run: Run, task: Task, guard: Task, *, is_rejected: bool) -> bool:
+    # A rejection is a record like any other, so only what was passed over can be told by testing it whole.
+    return _has_chosen(place_of(task), place_of(guard), frozenset() if is_rejected else left_null(run, guard))
+
+
+def left_null(run: Run, guard: Task) -> frozenset[Place]:
+    """It and the containers around it that gave null, unless another value then took the place of that null."""
+    found = set[Place]()
+    line = (guard, *takewhile(lambda above: above.state not in OPEN, guard.ancestors()))
+    for below, task in pairwise((guard, *line)):
+        if task.state != SUCCEEDED or run.output(task) is None:
+            found.add(place_of(task))
+        elif (
+            task.supplied
+            or (task.fell_back and below.key != FALLBACK)
+            or (is_entrant(below) and below.state != SUCCEEDED)
+        ):
+            found.clear()
+    return frozenset(found)
 
 
 def goes_on_from_last_round(loop: Task) -> bool:
@@ -78,16 +99,15 @@ def _takes_value(write: Place, signed: Place) -> bool:
 
 
 @lru_cache(maxsize=1024)
-def _has_chosen(write: Place, guard: Place, is_rejected: bool) -> bool:
+def _has_chosen(write: Place, guard: Place, nulls: frozenset[Place]) -> bool:
     given = origins(list(arguments(write)))
     tested = {each for condition in (*conditions(write), *_filters(write)) for each in condition.origins()}
     for place, fields in given | tested:
         shows_decision = fields[:1] == ("approved",) or (not fields and (place, fields) in given)
         if shows_decision and isinstance(place.node, Approval) and place.is_within(guard):
             return True
-    # A rejection is a record like any other, so only what was passed over can be told by testing it whole.
     wholes = (place for place, fields in tested if fields == (TESTED,))
-    return not is_rejected and any(guard.is_within(place) or place.is_within(guard) for place in wholes)
+    return any(place in nulls or (guard in nulls and place.is_within(guard)) for place in wholes)
 
 
 def _filters(place: Place) -> Iterator[Condition]:

@@ -44,7 +44,7 @@ def objection(d: Decision, task: Task) -> JsonObject | None:
         guard = d.run.at(path)
         if standing == "replaced" and not choices.takes_value(task, guard):
             continue
-        if not choices.has_chosen(task, guard, is_rejected=standing in ("rejected", "replaced")):
+        if not choices.has_chosen(d.run, task, guard, is_rejected=standing in ("rejected", "replaced")):
             is_readable = isinstance(guard.node, Approval) and guard.key != REVIEW
             test = "read `.approved`" if is_readable else "test that node's output for null"
             fix = f"To run it all the same, make its `when` {test}. If it has no effect, say writes=False"
@@ -89,10 +89,12 @@ def _withheld(d: Decision, task: Task) -> Iterator[Sequence[str]]:
             verdicts = _verdicts(run, guard, is_own=is_own)
             # A fallback cannot read what its container's approvers made of the value.
             verdicts = (each._replace(standing="edited") if is_own and _was_edited(each) else each for each in verdicts)
-            withheld: list[tuple[str, str]] = [
-                (each.task.path, each.standing) for each in verdicts if each.standing != "granted"
-            ]
-            run.withheld[key] = list({(paths.of_any_item(each[0]), each[1]): each for each in withheld[::-1]}.values())
+            one_of_each: dict[object, tuple[str, str]] = {}
+            for each, standing in verdicts:
+                if standing != "granted":
+                    kind = paths.of_any_item(each.path), standing, choices.left_null(run, each)
+                    one_of_each.setdefault(kind, (each.path, standing))
+            run.withheld[key] = list(one_of_each.values())
             if not is_own and guard.state in PASSED and holds_map(guard.node):
                 d.note(guard, "guard", withheld=list(map(list, run.withheld[key])))
         yield from run.withheld[key]
