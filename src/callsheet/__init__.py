@@ -16,7 +16,8 @@ from callsheet.errors import (
 )
 
 if TYPE_CHECKING:
-    from callsheet.adapters import adapt, mcp_tools
+    from callsheet.adapters import adapt
+    from callsheet.adapters.mcp_tools import mcp_tools
     from callsheet.config import Config
     from callsheet.engine.engine import Engine
     from callsheet.engine.handle import RunHandle

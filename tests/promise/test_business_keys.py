@@ -184,3 +184,14 @@ async def test_a_containers_fallback_may_take_a_key_that_failed_inside_it(engine
     pay = keyed("pay", NO)
     run = await settled(engine, flow(b={"nodes": {"p": call(pay, 7)}, "fallback": call(pay, 7)}))
     assert (await outcome(run), len(pay.calls)) == ("SUCCEEDED", 2)
+
+
+async def test_a_containers_fallback_waits_while_another_run_holds_a_key_in_it(engine):
+    pay, wire, checking = keyed("pay", TimeoutError()), scripted("wire"), Gate(NO)
+    await settled(engine, flow(p=call(pay, 7)))
+    nodes = {"p": call(pay, 7), "x": call(safe("check", checking, writes=False))}
+    run = await engine.start(flow(name="g", b={"nodes": nodes, "fallback": call(wire)}))
+    await until(run, lambda view: reasons(view) == {"b.p": "key"})
+    checking.open()
+    view = await until(run, lambda view: reasons(view) == {"b": "partly_done"})
+    assert ("another task holds the key of 'b.p'" in view.status, wire.calls) == (True, [])

@@ -398,3 +398,12 @@ async def test_a_signature_does_not_cover_a_value_that_took_its_place(engine, wa
     if way == "race":
         await run.signal("go", 9000)
     assert await outcome(run) == state
+
+
+async def test_a_signature_does_not_cover_what_took_the_place_of_the_shown_draft(engine):
+    nodes = {"draft": {"set": 5}, "ok": ask("${draft}"), "x": failing(after=["ok"])}
+    pay = scripted("pay")
+    block = {"nodes": nodes, "output": "${draft}", "fallback": {"set": 9000}}
+    run = await settled(engine, flow(b=block, p=call(pay, "${b}")))
+    assert (await approve(run, "b.ok"), pay.calls) == ("FAILED", [])
+    assert "give what replaced it an approval" in (await run.show()).error["message"]

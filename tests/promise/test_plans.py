@@ -83,3 +83,35 @@ async def test_a_member_that_skipped_a_half_done_part_is_not_called_again(engine
     again = {"name": "again", "call": "job"}
     run = await settled(engine, flow(s=supervisor({"job": {"nodes": {"part": part}}}, [task("job")], [again])))
     assert ((await run.show()).error["type"], len(pay.calls)) == ("PartlyDone", 1)
+
+
+async def test_a_later_plan_is_guarded_by_a_rejection_that_its_decider_could_not_see(engine):
+    pay = scripted("pay")
+    sign = {"nodes": {"ok": ask(5, on_reject="continue"), "seen": {"set": "${ok.approved}"}}, "output": "${ok.value}"}
+    team = {"sign": sign, "pay": {"call": pay}}
+    run = await settled(engine, flow(s=supervisor(team, [task("sign")], [task("pay", "sign")])))
+    await run.reject("s.sign:sign.ok", user="cfo")
+    assert (await outcome(run), pay.calls) == ("FAILED", [])
+
+
+async def test_an_edit_does_not_escape_a_later_members_threshold(engine):
+    team = {"sign": ask() | {"when": "${input > 1000}"}, "pay": call(scripted("pay"), "${ok.value}")}
+    plan = [task("sign"), task("pay", after=["sign"])]
+    run = await settled(engine, flow(ok=ask("${input}"), s=supervisor(team, plan)), 900)
+    with pytest.raises(cs.Refused, match="decides whom the approval"):
+        await approve(run, value=5000)
+
+
+async def test_an_edit_inside_a_tool_does_not_escape_its_threshold(engine):
+    nodes = {"ok": ask("${args.value}"), "p": call(scripted("pay"), "${ok.value}")}
+    team = {"job": {"nodes": nodes, "approval": {"when": "${args.value > 1000}"}}}
+    run = await settled(engine, flow(s=supervisor(team, [task("job", **{"with": {"value": 900}})])))
+    with pytest.raises(cs.Refused, match="takes no edit"):
+        await approve(run, "s.job:job.call.ok", value=5000)
+
+
+async def test_an_edit_is_refused_if_a_later_plan_could_pay_the_old_value(engine):
+    team = {"sign": ask("${input}"), "pay": call(scripted("pay"), "${input}")}
+    run = await settled(engine, flow(s=supervisor(team, [task("sign")], [task("pay")])), 900)
+    with pytest.raises(cs.Refused, match="does not take that from the approval"):
+        await approve(run, "s.sign:sign", value=5)

@@ -372,3 +372,9 @@ async def test_what_a_fallback_has_done_is_undone_once(engine, way):
     card = call(scripted("card", NO), compensate=call(undo, "card"), fallback=fallback)
     run = await settled(engine, flow(p=card, x=failing(after=["p"])))
     assert (await outcome(run), values(undo), (await run.show()).standing) == ("FAILED", ["wire"], [])
+
+
+async def test_a_fork_from_a_task_that_a_fallback_replaced_runs_it(engine):
+    block = {"nodes": {"x": failing(value=1)}, "output": "${x}", "fallback": {"set": 2}}
+    run = await settled(engine, flow("${b}", b=block))
+    assert (await run.result(), await (await run.fork("b.x")).result()) == (2, 1)

@@ -238,6 +238,8 @@ def _settle_attempt(d: Decision, task: Task, outcome: Outcome) -> None:
         if outcome.error and outcome.error["type"] == keys.KEY_BLOCKED and not (task.stopping or task.beaten):
             d.move(task, "block", reason="key", detail=outcome.error["run"], **put_off)
         else:
+            if task.stopping:
+                d.note(task, "stop", error=error)  # see keys.left_to_others
             requeue(d, task, **put_off)
     elif status == "permanent" and outcome.error and outcome.error["type"] == BARRED and not task.stopping:
         identity.ask_to_name(d, task, BARRED, outcome.error["message"])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Final
 
-from callsheet.core import compensation, doubt, policy, writes
+from callsheet.core import compensation, doubt, keys, policy, writes
 from callsheet.core.paths import COMPENSATE, FALLBACK
 from callsheet.core.states import BLOCKED, READY, RUNNING
 from callsheet.core.task import Task
@@ -136,7 +136,8 @@ def _apply_policy(d: Decision, task: Task, error: str, fatal: bool) -> None:
     if fatal or task.stopping or task.beaten:
         give_up(d, task, error, fatal=fatal)
     elif policy.has_fallback_left(task):
-        if writes.standing(d.run, task):  # its fallback would do the job a second time
+        # Its fallback would do the job a second time.
+        if writes.standing(d.run, task) or (not task.is_work and keys.left_to_others(d.run, task)):
             d.move(task, "block", reason=PARTLY_DONE, error=error, stop=None, redo=None)
         else:
             fall_back(d, task, error)

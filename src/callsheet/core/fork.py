@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
-from itertools import filterfalse
+from itertools import filterfalse, pairwise
 from typing import TYPE_CHECKING
 
 from callsheet.core import differences, doubt, family, keys, paths, rerun, writes
@@ -74,6 +74,9 @@ def plan_fork(
     nodes = differences.counterparts(parent, flow)
     spoilt = differences.spoilt_tasks(parent, twin, flow, nodes, input)
     causes = {start.path: "it is where the fork starts"} | spoilt
+    for below, above in pairwise((start, *start.ancestors())):
+        if above.fell_back and below.key not in paths.ATTACHMENTS:
+            causes[above.path] = "the fork starts in what its fallback replaced"
     again = (task for task in parent.below(parent.root) if task.asked_again is not None)
     causes |= {task.path: "it was asked again, and not given" for task in again}
     plan = rerun.plan_revival(parent, parent.root)

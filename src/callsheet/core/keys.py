@@ -8,12 +8,13 @@ from typing import Literal, TypeAlias
 from callsheet.core import paths, policy, writes
 from callsheet.core.paths import COMPENSATE, REVIEW
 from callsheet.core.run import Run
-from callsheet.core.states import BLOCKED, CREATED, OPEN
+from callsheet.core.states import BLOCKED, CANCELLED, CREATED, OPEN
 from callsheet.core.task import Task
 from callsheet.flow.nodes import Call
 
 Standing: TypeAlias = Literal["done", "pending", "blocked", "doubtful", "done_otherwise", "erased", "free"]
 KEY_BLOCKED = "KeyBlocked"  # the type of error with which an attempt is put off until a person has acted
+KEY_PENDING = "Waiting"  # and until the key's holder has settled
 LONGEST_WAIT = 60.0
 UNSETTLED = ("pending", "blocked")
 
@@ -59,6 +60,12 @@ def still_undoes(run: Run, holder: Task, claimed_in_round: int) -> bool:
     if holder.key != COMPENSATE or holder.state != CREATED or holder.round != claimed_in_round + 1 or subject is None:
         return False
     return holder.previous is not None and subject.completed is None and not writes.standing(run, subject)
+
+
+def left_to_others(run: Run, top: Task) -> list[Task]:
+    """The steps in it that were stopped while another task held their key, which may yet do their job."""
+    stopped = (task for task in run.below(top) if task.state == CANCELLED and task.error)
+    return [task for task in stopped if run.read(task.error)["type"] in (KEY_PENDING, KEY_BLOCKED)]
 
 
 def undoers_of(run: Run, holder: Task) -> list[Task]:

@@ -13,7 +13,7 @@ from typing import Any
 from pydantic_core import to_json
 
 from callsheet.core.commands import ALTERED, Command, Outcome
-from callsheet.core.keys import KEY_BLOCKED
+from callsheet.core.keys import KEY_BLOCKED, KEY_PENDING
 from callsheet.errors import Permanent, StoreError, Transient, Unknown
 from callsheet.executors.business_keys import BusinessKey
 from callsheet.executors.context import Context, NotRepeatable, context
@@ -112,12 +112,12 @@ class FunctionExecutor:
         try:
             answer = await self._threads.call(claim)
         except StoreError as error:
-            return _put_off("Waiting", str(error))
+            return _put_off(KEY_PENDING, str(error))
         if not self._keeps_request_id:
             command.keyed_id = answer.request_id
         holder = f"task '{answer.task}' of run {answer.run}"
         if answer.standing == "pending":
-            return _put_off("Waiting", f"{holder} has the same key and has not settled")
+            return _put_off(KEY_PENDING, f"{holder} has the same key and has not settled")
         if answer.standing == "blocked":
             return _put_off(KEY_BLOCKED, f"{holder} has the same key and is blocked", run=answer.run)
         if answer.standing == "doubtful":

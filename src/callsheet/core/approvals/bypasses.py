@@ -7,14 +7,14 @@ from collections.abc import Iterator
 from callsheet.core import provenance
 from callsheet.core.approvals import cosigners, numbers, readers
 from callsheet.core.approvals.reliance import Edit, repeats, shown_by
-from callsheet.core.provenance import Condition, Fields, Place, name_of
+from callsheet.core.provenance import Condition, Fields, Place, Source, name_of
 from callsheet.core.run import Run
 from callsheet.core.states import CREATED, SKIPPED, SUCCEEDED
 from callsheet.core.task import Task
 from callsheet.flow.approval_order import is_opaque
 from callsheet.flow.cycles import reachable
 from callsheet.flow.nodes import Approval, Block, Branch, Loop, Sleep, Wait, Work
-from callsheet.flow.teams import Gate
+from callsheet.flow.teams import Gate, Supervisor, Team
 
 
 def objection(edit: Edit) -> str | None:
@@ -51,6 +51,9 @@ def _missed_by(edit: Edit, part: Fields, writes: list[Place], others: dict[Place
             yield f"'{each.path}' puts the same value to other approvers, whose signatures would not cover the new one"
     for name in cosigners.planned_without(edit, part):
         yield f"'{name}' was planned before the edit, and may not take that from the approval"
+    for write in _team_writes(edit.place):
+        if edit.is_missed_by(_fixed_arguments(write), part):
+            yield f"'{name_of(write)}' does not take that from the approval, so it would go on with what was shown"
     if any(edit.could_turn(each, part) for each in _approvers(edit.place)):
         yield "the old value decides who its approvers are, so the new one might be put to other approvers"
     for write in writes:
@@ -71,10 +74,31 @@ def _missed_by(edit: Edit, part: Fields, writes: list[Place], others: dict[Place
 def _other_approvals(place: Place) -> Iterator[tuple[Place, set[Place]]]:
     """Those that guard any write, each with its writes. A tool's counts only if its call may rest on this one."""
     later = set() if is_a_tools(place) else set(_after(place))
+    gates = (each for each in _around(place) if isinstance(each.node, Gate))
+    later |= {other for gate in gates for other in provenance.within(gate) if other.outer == gate}
     for other in provenance.within(list(_around(place))[-1]):
         is_other = isinstance(other.node, Approval) and other != place and (other in later or not is_a_tools(other))
-        if is_other and (guarded := set(_writes_after(other))):
+        if is_other and (guarded := {*_writes_after(other), *(_team_writes(other) if other in later else ())}):
             yield other, guarded
+
+
+def _team_writes(approval: Place) -> Iterator[Place]:
+    """Those of the other members of each supervisor around it, which a plan may put after it."""
+    for member in () if is_a_tools(approval) else _around(approval):
+        if member.outer and isinstance(member.outer.node, Supervisor):
+            others = (
+                each for each in provenance.within(member.outer) if not (each.is_within(member) or _is_a_decider(each))
+            )
+            yield from (each for each in others if isinstance(each.node, Work) and each.node.writes is not False)
+
+
+def _fixed_arguments(write: Place) -> Iterator[Source]:
+    """Without what a plan gives it, which its decider chooses."""
+    return ((at, fields) for at, fields in provenance.arguments(write) if not _is_a_decider(at))
+
+
+def _is_a_decider(place: Place) -> bool:
+    return place.key == 0 and place.outer is not None and isinstance(place.outer.node, Team)
 
 
 def is_a_tools(approval: Place) -> bool:

@@ -7,7 +7,7 @@ from functools import lru_cache
 from itertools import pairwise, takewhile
 
 from callsheet.core.approvals import readers
-from callsheet.core.paths import FALLBACK, REVIEW
+from callsheet.core.paths import FALLBACK
 from callsheet.core.policy import is_entrant
 from callsheet.core.provenance import (
     ITEM,
@@ -25,7 +25,7 @@ from callsheet.core.provenance import (
 from callsheet.core.run import Run
 from callsheet.core.states import OPEN, SUCCEEDED
 from callsheet.core.task import Task
-from callsheet.flow.nodes import Approval, Loop, Map, Work
+from callsheet.flow.nodes import Approval, Loop, Map, Race, Work
 from callsheet.flow.teams import Team
 
 
@@ -37,7 +37,7 @@ def has_chosen(run: Run, task: Task, guard: Task, *, is_rejected: bool) -> bool:
 def left_null(run: Run, guard: Task) -> frozenset[Place]:
     """It and the containers around it that gave null, unless another value then took the place of that null."""
     found = set[Place]()
-    line = (guard, *takewhile(lambda above: above.state not in OPEN, guard.ancestors()))
+    line = (guard, *_ended_around(guard))
     for below, task in pairwise((guard, *line)):
         if task.state != SUCCEEDED or run.output(task) is None:
             found.add(place_of(task))
@@ -79,20 +79,31 @@ def carries_reviewed(task: Task) -> bool:
 
 
 def takes_value(write: Task, approval: Task) -> bool:
-    """Whether its arguments may be made from what the approval has signed, even by way of steps and deciders."""
-    signed = place_of(approval)
-    return _takes_value(place_of(write), signed.outer if signed.key == REVIEW else signed)
+    """Whether its arguments may be made from what took the approval's place, even by way of steps and deciders."""
+    replaced = (above for above in _ended_around(approval) if above.fell_back or isinstance(above.node, Race))
+    return any(_takes_value(place_of(write), place_of(above)) for above in replaced)
+
+
+def hides_a_rejection(call: Task, approval: Task) -> bool:
+    """Whether the call's output holds the approval's value, but not its decision."""
+    own = place_of(approval)
+    taken = {fields[:1] for place, fields in origins([(place_of(call), ())]) if place == own}
+    return ("value",) in taken and taken.isdisjoint({(), ("approved",)})
+
+
+def _ended_around(task: Task) -> Iterator[Task]:
+    return takewhile(lambda above: above.state not in OPEN, task.ancestors())
 
 
 @lru_cache(maxsize=1024)
-def _takes_value(write: Place, signed: Place) -> bool:
+def _takes_value(write: Place, replaced: Place) -> bool:
     steps = [write]
     for step in steps:
         read = {place for place, _ in origins(list(arguments(step)))}
         teams = {place for place in read if isinstance(place.node, Team)}
         teams |= {place.outer for place in read if place.outer and isinstance(place.outer.node, Team)}
         read |= {inner for team in teams for inner in within(team)}  # a plan may hand on any call's result
-        if signed in read:
+        if replaced in read:
             return True
         steps += (place for place in read if isinstance(place.node, Work) and place not in steps)
     return False

@@ -47,7 +47,8 @@ def objection(d: Decision, task: Task) -> JsonObject | None:
         if not choices.has_chosen(d.run, task, guard, is_rejected=standing in ("rejected", "replaced")):
             is_readable = isinstance(guard.node, Approval) and guard.key != REVIEW
             test = "read `.approved`" if is_readable else "test that node's output for null"
-            fix = f"To run it all the same, make its `when` {test}. If it has no effect, say writes=False"
+            way = "give what replaced it an approval" if standing == "replaced" else f"make its `when` {test}"
+            fix = f"To run it all the same, {way}. If it has no effect, say writes=False"
             type = "Rejected" if standing == "rejected" else "NotApproved"
             return {"type": type, "message": f"it needs the approval in '{path}', which was {standing}. {fix}"}
     return None
@@ -154,7 +155,9 @@ def planned_before(run: Run, team: Task, key: str) -> list[Task]:
 
 def _is_told(run: Run, team: Task, key: str) -> bool:
     call = run.child(team, key)
-    return run.output(call) is None or any(each.standing == "rejected" for each in _verdicts(run, call))
+    rejected = [each.task for each in _verdicts(run, call) if each.standing == "rejected"]
+    is_plain = bool(rejected) and not any(choices.hides_a_rejection(call, each) for each in rejected)
+    return is_plain or run.output(call) is None
 
 
 def _verdicts(run: Run, task: Task, *, is_own: bool = False) -> Iterator[Verdict]:

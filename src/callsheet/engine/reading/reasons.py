@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Mapping, Sequence
 
 from callsheet.config import Config
-from callsheet.core import writes
+from callsheet.core import keys, writes
 from callsheet.core.approvals import staleness
 from callsheet.core.approvals.ballot import Ballot
 from callsheet.core.attempts import is_startable
@@ -164,8 +164,12 @@ def _blocked(run: Run, task: Task) -> Waiting:
         case "human":
             text = f"failed and waits for a person ({error_text(run, task)}){doubt_text(run, task)}"
         case "partly_done":
-            done = writes.named([each.path for each in writes.standing(run, task)])
-            text = f"failed ({error_text(run, task)}) and waits for a person, since {done} was not undone. "
+            if done := writes.standing(run, task):
+                why = f"{writes.named([each.path for each in done])} was not undone"
+            else:
+                waiters = [each.path for each in keys.left_to_others(run, task)]
+                why = f"another task holds the key of {writes.named(waiters)}"
+            text = f"failed ({error_text(run, task)}) and waits for a person, since {why}. "
             text += "Failing it runs its fallback" if has_fallback_left(task) else "Skipping it starts the next round"
         case "approval_again":
             text, command = f"would be done a second time, so {writes.named(list(task.awaits))} is asked again", None
