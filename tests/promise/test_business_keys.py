@@ -172,9 +172,12 @@ async def test_a_key_is_held_while_its_containers_fallback_runs(engine):
     assert (await outcome(first), len(pay.calls)) == ("SUCCEEDED", 1)
 
 
-async def test_a_key_is_held_while_its_container_waits_for_a_person(engine):
+@pytest.mark.parametrize(
+    ("own", "containers"), [({}, {"on_failure": "human"}), ({}, {"fallback": ask()}), ({"fallback": ask()}, {})]
+)
+async def test_a_key_is_blocked_while_its_failure_waits_for_a_person(engine, own, containers):
     pay = keyed("pay", NO)
-    definition = flow(b={"nodes": {"p": call(pay, 7)}, "on_failure": "human"})
+    definition = flow(b={"nodes": {"p": call(pay, 7, **own)}, **containers})
     await settled(engine, definition)
     await until(await engine.start(definition), lambda view: reasons(view) == {"b.p": "key"})
     assert len(pay.calls) == 1

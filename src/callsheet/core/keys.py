@@ -32,16 +32,14 @@ def standing(
         if not holder.stood:
             return "free"  # the claiming round failed, or was undone
         return "pending" if holder.state in OPEN and holder.state != BLOCKED else "doubtful"
-    if holder.state == BLOCKED or (holder.state in OPEN and holder.phase == REVIEW):
-        return "blocked"
     if holder.state in OPEN:
-        return "pending"
+        return _unsettled(run, holder)
     if not writes.has_result(holder):  # a fallback with this key would hold it itself
         if any(each.supplied or (each.fell_back and writes.standing(run, each)) for each in _up_to_undoing(holder)):
             return "done_otherwise"  # by hand or by a fallback, and so not under its request id
         for each in filter(_may_yet_be_done_otherwise, _up_to_undoing(holder)):
             if asker is None or not paths.is_below(asker, each.path):  # or it would wait for itself
-                return "blocked" if each.state == BLOCKED else "pending"
+                return _unsettled(run, each)
         return "doubtful" if holder.in_doubt else "free"
     if undoers := undoers_of(run, holder):
         if any(undoer.state == BLOCKED for undoer in undoers):
@@ -80,6 +78,15 @@ def step_of(holder: Task) -> str | None:
 def undos(holder: Task) -> int:
     """After each, the effect is a new one to the outside world, and needs a new request id."""
     return holder.undos + _is_undone(holder)
+
+
+def _unsettled(run: Run, task: Task) -> Standing:
+    is_held = task.state == BLOCKED or task.phase == REVIEW
+    return (
+        "blocked"
+        if is_held or (task.fell_back and any(each.state == BLOCKED for each in run.below(task)))
+        else "pending"
+    )
 
 
 def _may_yet_be_done_otherwise(container: Task) -> bool:
