@@ -42,10 +42,16 @@ async def tell(run: str) -> None:
     """A channel."""
 
 
-def mapping(name, do, **options):
+@cs.step
+async def send(n: int) -> int:
+    return n
+
+
+def mapping(name, do, then=None, **options):
     each = {"map": "${range(input.n)}", "concurrency": 1_000_000, "do": do} | options
     nodes = {"first": {"call": "work", "with": {"n": 0}}, "m": each | {"after": ["first"]}}
-    steps = {"work": work, "refuse": refuse, "tell": tell}
+    nodes |= {"then": then | {"after": ["m"]}} if then else {}
+    steps = {"work": work, "refuse": refuse, "tell": tell, "send": send}
     input = ROWS if "map" in options else {"n": "int"}
     return define({"flow": name, "input": input, "nodes": nodes}, steps=steps)
 
@@ -56,7 +62,11 @@ ASK_THEN_READ = {
 }
 READER = mapping("reader", {"nodes": ASK_THEN_READ}, map="${input.rows}")
 PASS_ON = {"sub": {"flow": "reader", "with": {"n": "${input.n}", "rows": "${input.rows}"}}}
+SEND_FEW = {"call": "send", "with": {"n": "${item}"}, "when": "${item % 1000 == 0}"}
+PAIR = {"read": {"call": "work", "with": {"n": 0}}, "write": SEND_FEW}
 FLOWS = [
+    mapping("sending", {"call": "send", "with": {"n": "${item}"}}, concurrency=500, then={"wait": "go"}),
+    mapping("pairs", {"nodes": PAIR}, concurrency=500, then={"call": "refuse"}),
     mapping("done", {"call": "work", "with": {"n": "${item}"}}, concurrency=500, min_success=0.9),
     mapping("asking", {"approval": {"show": "${item}", "approvers": [USER], "notify": ["tell"]}}),
     mapping("waiting", {"wait": "go"}),
@@ -68,10 +78,12 @@ FLOWS = [
 async def fill(engine, tasks):
     """`done` has that many tasks, and the others have tasks that wait. Failures are slow to make, so they are fewer."""
     sizes = {"done": tasks, "asking": tasks // 2, "waiting": tasks // 2, "stuck": tasks // 5}
+    sizes |= {"sending": tasks // 5, "pairs": tasks // 3}
     for flow, n in sizes.items():
         await (await engine.start(flow, {"n": n}, id=flow)).wait()
         # The notices stay queued, as behind a channel's rate limit.
         await engine.transact(lambda db: db.query("update notices set due = due + 86400"), write=True)
+    await engine.run("sending").cancel()
     rows = [f"row number {n} of the input" for n in range(tasks // 2)]
     await (await engine.start("reading", {"n": len(rows), "rows": rows}, id="reading")).wait()
     await (await engine.run("done").fork("m[5]", id="forked")).wait()

@@ -3,6 +3,8 @@ import signal
 
 import pytest
 
+from callsheet.store.runs import RunStore
+
 STEPS = """
 import logging
 
@@ -73,16 +75,27 @@ many = define({"flow": "many", "nodes": nodes}, steps={"refuse": refuse})
 """
 
 
-def test_a_large_run_is_shown_whole_but_answered_without_reading_its_items(cli, project, monkeypatch):
+def test_a_large_run_is_shown_and_answered_without_reading_its_items(cli, project, monkeypatch):
     (project / "troubled.py").write_text(TROUBLED)
     cli("run", "troubled.py:many", "--id", "r")
     whole = cli("show", "r").out
     monkeypatch.setattr("callsheet.engine.reading.readers.LARGE_RUN", 20)
-    assert cli("show", "r").out == whole and "--json lists 2 more notes" in whole
+    assert "--json lists 2 more notes" in whole and "--json lists 2 more notes" in cli("show", "r", "--all").out
     monkeypatch.setattr("callsheet.engine.reading.inspection.load", lambda *_: pytest.fail("It read every task."))
+    folded = cli("show", "r").out
+    assert folded.split("Note on")[0] == whole.split("Note on")[0] and "Notes on folded items are left out" in folded
+    assert "--json lists 10 more waiting tasks" in folded
     told = cli("resolve", "r", "m[19]", "--skip").out
     assert "--json lists 9 more waiting tasks" in told and "Note" not in told
     assert told.count("Traceback") == whole.count("Traceback") == 10
+
+
+def test_all_of_a_runs_events_are_read_a_page_at_a_time(cli, blocked, monkeypatch):
+    whole, events, sizes = cli("events", "r", "--json").lines, RunStore.events, []
+    monkeypatch.setattr("callsheet.engine.reading.feed.EVENTS_PER_BATCH", 3)
+    monkeypatch.setattr(RunStore, "events", lambda *a: sizes.append(len(found := events(*a))) or found)
+    assert cli("events", "r", "--after", "1", "--json").lines == whole[1:] and len(sizes) > max(sizes) == 3
+    assert cli("events", "r", "--node", "ok", "--json").lines == [event for event in whole if event["task"] == "ok"]
 
 
 def test_events_are_filtered_and_followed(cli, spawn, blocked):

@@ -49,6 +49,21 @@ async def test_many_clients_cost_one_read_of_each_event(server, monkeypatch):
     assert sum(counts) == last
 
 
+async def test_a_stream_reads_only_what_it_sends_and_the_latest_events(server, monkeypatch):
+    monkeypatch.setattr("callsheet.engine.reading.feeds.EVENTS_KEPT", 2)
+    monkeypatch.setattr("callsheet.server.api.events.EVENTS_PER_WRITE", 3)
+    await server.settled("waits")
+    await finish(server)
+    await server.engine.run("r").result()
+    whole, events, counts = (await server.get("/api/runs/r/events"))["events"], RunStore.events, []
+    monkeypatch.setattr(RunStore, "events", lambda *a: counts.append(len(found := events(*a))) or found)
+    for after in range(len(whole)):
+        counts.clear()
+        async with stream(server, **{"Last-Event-ID": str(after)}) as reply:
+            assert await read(reply.aiter_lines()) == [*whole[after:], {"state": "SUCCEEDED"}]
+        assert max(counts, default=0) <= 3 and sum(counts) <= len(whole) - after + 2
+
+
 async def test_revoking_a_token_ends_its_stream(server):
     view = await server.settled("waits")
     async with stream(server) as reply:

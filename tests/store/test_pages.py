@@ -50,7 +50,7 @@ def test_pages_of_simulated_runs_are_parts_of_the_whole(monkeypatch):
                 seen += _check_tasks(store, catalog, head)
                 pieces = export_as_json(store, head.id, str, data=True)
                 assert json.loads(b"".join(pieces)) == export(store, head.id, str, data=True)
-    assert seen["items"] and seen["attempts"] and seen["later rounds"]
+    assert seen["items"] and seen["attempts"] and seen["later rounds"] and seen["writes in items"]
 
 
 def _check_events(store, catalog, head):
@@ -72,6 +72,8 @@ def _check_tasks(store, catalog, head):
     assert folded.state == whole.state
     assert folded.usage.to_json() == pytest.approx(whole.usage.to_json())
     assert len(folded.waiting) + folded.more_waiting == len(whole.waiting)
+    assert sorted(map(repr, folded.standing)) == sorted(map(repr, whole.standing)) and not folded.more_standing
+    seen["writes in items"] += sum("[" in note.task for note in whole.standing)
     past = inspection.run_view(store, catalog, head.id, head.seq, 0.0)
     assert [task.path for task in past.tasks] == [task.path for task in whole.tasks]
     for task in whole.tasks:
@@ -332,17 +334,29 @@ async def test_a_mistyped_path_does_not_load_a_large_run(sqlite_url, monkeypatch
                 await read("firts")
 
 
-async def test_the_search_for_a_large_runs_standing_writes_is_a_long_read(sqlite_url, monkeypatch):
-    for module in (readers, inspection):
-        monkeypatch.setattr(module, "LARGE_RUN", 20)
-    each = {"map": "${range(10)}", "do": call(scripted("send"), "${item}")}
-    async with cs.Engine(sqlite_url) as engine:
-        run = await engine.start(flow(m=each, hold={"wait": "go", "after": ["m"]}))
+@pytest.mark.parametrize(
+    ("writers", "undone_by", "listed", "has_more"),
+    [(0, None, 0, False), (3, None, 3, False), (10, None, 3, True), (10, "item", 0, False), (10, "map", 0, False)],
+)
+async def test_a_folded_view_lists_the_first_standing_writes(db, monkeypatch, writers, undone_by, listed, has_more):
+    """Only where a container has undone them does it take a search of the whole run."""
+    monkeypatch.setattr(inspection, "MOST_WRITES", 3)
+    monkeypatch.setattr(inspection, "LARGE_RUN", 20)
+    undoing = {undone_by: {"compensate": call(scripted("unsend"), 0)}}
+    send = call(scripted("send"), "${item}", when=f"${{item >= {10 - writers}}}") | undoing.get("item", {})
+    each = {"map": "${range(10)}", "do": send} | undoing.get("map", {})
+    async with cs.Engine(db) as engine:
+        run = await engine.start(flow(first=call(scripted("open"), 0), m=each, hold={"wait": "go", "after": ["m"]}))
         await run.wait()
-        with patch.object(engine, "read_at_length", wraps=engine.read_at_length) as long_reads:
-            assert (await run.show(folded=True)).state == "BLOCKED" and not long_reads.called
-            await run.cancel()
-            assert len((await run.show(folded=True)).standing) == 10 and long_reads.call_count == 1
+        await run.cancel()
+        await run.wait()
+        with (
+            patch.object(engine, "read_at_length", wraps=engine.read_at_length) as long_reads,
+            patch.object(inspection, "load", wraps=inspection.load) as loads,
+        ):
+            view = await run.show(folded=True)
+    assert {note.task for note in view.standing} == {"first", *(f"m[{10 - writers + n}]" for n in range(listed))}
+    assert view.more_standing == has_more and long_reads.called == loads.called == (undone_by == "map")
 
 
 async def test_an_export_has_the_logs_in_the_order_of_their_attempts(db):

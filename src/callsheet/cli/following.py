@@ -12,6 +12,7 @@ from callsheet.cli.terminal import write
 from callsheet.cli.tree import Row, Tails, tree_lines, tree_rows
 from callsheet.core.states import BLOCKED, CREATED, FAILED, READY, RUNNING, SUCCEEDED
 from callsheet.engine.handle import RunHandle
+from callsheet.engine.reading.readers import LARGE_RUN
 from callsheet.engine.views import RunView
 
 SHORTEST_PAUSE = 0.1
@@ -32,7 +33,7 @@ async def follow(run: RunHandle, *, keep: bool = True) -> RunView:
             pause, seen = SHORTEST_PAUSE, 0
             while not (await asyncio.wait([settled], timeout=pause))[0]:
                 began = time.monotonic()
-                view = await run.show()
+                view = await run.show(folded=seen > LARGE_RUN)
                 draw(tree_rows(view))
                 least = min(2 * pause, LONGEST_QUIET_PAUSE) if view.seq == seen else SHORTEST_PAUSE
                 pause, seen = max(least, (time.monotonic() - began) / SHARE_OF_TIME), view.seq

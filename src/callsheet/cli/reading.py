@@ -100,7 +100,9 @@ async def show(
             detail = replace(detail, waiting=waiting)
             session.answer(detail.to_json(), report.task_lines(detail))
             return
-        view = session.localize(await handle.show(at))
+        is_folded = not (session.json or unfold) and at is None and await report.is_large(handle)
+        view = session.localize(await handle.show(at, folded=is_folded))
+        outcome = await report.with_named_tasks(handle, view) if is_folded else view
     lines = [
         report.heading(view) + ("" if at is None else f" at event {at}"),
         f"Started {report.local_time(view.created)}, trace {view.trace_id}, version {view.version[:8]}",
@@ -108,7 +110,8 @@ async def show(
         "",
         *tree_lines(tree_rows(view, folded=not unfold)),
         "",
-        *report.outcome_lines(session, view),
+        *report.outcome_lines(session, outcome),
+        *["Notes on folded items are left out. --all includes them."] * is_folded,
         *report.output_lines(view),
     ]
     session.answer(view.to_json() if session.json else None, lines)
@@ -137,7 +140,7 @@ async def events(
 ) -> None:
     """List what has happened in one run or across runs, or follow it live."""
     from callsheet.cli.stopping import stop_on_signals
-    from callsheet.engine.reading.feed import EventFilter
+    from callsheet.engine.reading.feed import EventFilter, so_far
 
     if after and (run is None or limit is not None):
         raise Refused("--after counts one run's events, so it needs RUN and does not go with --limit.")
@@ -154,9 +157,12 @@ async def events(
                 session.note(f"These are the last {last:,}. --limit lists more.")
             return
         with stop_on_signals(lambda words: None):
-            async for batch in engine.follow(wanted, last=last, after=after if is_whole_run else None):
+            start = after if is_whole_run else None
+            async for batch in (
+                engine.follow(wanted, last=last, after=start) if follow else so_far(engine, wanted, after)
+            ):
                 _print_events(session, batch, with_run=run is None)
-                if not follow or session.reader_has_left():
+                if session.reader_has_left():
                     break
 
 

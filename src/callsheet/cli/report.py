@@ -27,13 +27,22 @@ MOST_INPUT_LINES = 20
 
 async def view_after_command(session: Session, run: RunHandle) -> RunView:
     """Of a large run that goes on, only its first waits are read. A few of its notes would pass for all of them."""
+    if session.json or not await is_large(run) or (view := await run.show(folded=True)).state in FINISHED:
+        return session.localize(await run.show())
+    return session.localize(replace(await with_named_tasks(run, view), notes=[]))
+
+
+async def is_large(run: RunHandle) -> bool:
     from callsheet.engine.reading.readers import LARGE_RUN
 
-    if session.json or (view := await run.show(folded=True)).seq <= LARGE_RUN or view.state in FINISHED:
-        return session.localize(await run.show())
-    unread = {wait.task for wait in view.waiting[:MOST_LISTED]} - {"", *(task.path for task in view.tasks)}
-    tasks = [*view.tasks, *[(await run.task(path)).task for path in unread]]  # for their tracebacks
-    return session.localize(replace(view, tasks=tasks, notes=[]))
+    return bool(await run.events(LARGE_RUN, 1))
+
+
+async def with_named_tasks(run: RunHandle, folded: RunView) -> RunView:
+    """Adds those that `outcome_lines` tells of."""
+    named = {(folded.error or {}).get("task") or "", *(wait.task for wait in folded.waiting[:MOST_LISTED])}
+    unread = named - {"", *(task.path for task in folded.tasks)}
+    return replace(folded, tasks=[*folded.tasks, *[(await run.task(path)).task for path in unread]])
 
 
 def heading(view: RunView) -> str:
@@ -56,7 +65,8 @@ def outcome_lines(session: Session, view: RunView) -> Iterator[str]:
     counts = {"more waiting task": waits, "more note": len(view.notes), "more write": len(view.standing)}
     for noun, listed in counts.items():
         if listed > MOST_LISTED:
-            yield f"--json lists {counted(listed - MOST_LISTED, noun)}."
+            is_cut = view.more_standing and noun == "more write"
+            yield f"--json lists {'over ' * is_cut}{counted(listed - MOST_LISTED, noun)}."
     if view.usage.model_calls or view.usage.input_tokens or view.usage.output_tokens:
         yield f"{counted(view.usage.model_calls, 'model call')}, {tokens(view.usage)}"
 

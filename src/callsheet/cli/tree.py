@@ -77,14 +77,15 @@ def tree_rows(view: RunView, *, folded: bool = True) -> list[Row]:
     def rows(task: TaskView, depth: int) -> Iterator[Row]:
         below, kind, summary = children.get(task.path, []), task.kind, _remarks(task)
         items = [child for child in below if child.path.endswith("]")]
-        if folded and items:
+        if folded and (items or task.items):
             shown, attachments = items, below[len(items) :]
+            states = Counter(task.items or (item.state for item in items))
             if kind == "map":
                 shown = [item for item in items if item.state in (FAILED, BLOCKED)][:MOST_TROUBLED_ITEMS]
-                summary.insert(0, f"{counted(len(items), 'item')}: {tally(item.state for item in items)}")
+                summary.insert(0, f"{counted(states.total(), 'item')}: {tally(states)}")
             elif kind == "loop":
                 shown = items[-1:]
-                summary.insert(0, counted(len(items), "round"))
+                summary.insert(0, counted(states.total(), "round"))
             elif kind in ROSTERS and (calls := [child.state for child in below if not child.path.endswith("]")]):
                 summary.insert(0, f"{counted(len(calls), 'call')}: {tally(calls)}")
             elif kind == "branch" and items[0].path not in children and not _remarks(items[0]):

@@ -185,6 +185,7 @@ class RunView(RunSummary):
     usage: Usage
     tasks: list[TaskView]
     more_waiting: int = 0  # those that a folded view leaves out of `waiting`
+    more_standing: bool = False  # whether it leaves any out of `standing`
 
 
 @dataclass(frozen=True, slots=True)

@@ -13,7 +13,7 @@ from itertools import filterfalse, islice
 
 from pydantic_core import from_json
 
-from callsheet.core import paths
+from callsheet.core import paths, writes
 from callsheet.core.states import BLOCKED, CREATED, FAILED, OPEN, READY, RUNNING, SUCCEEDED, TRANSITIONS
 from callsheet.core.task import Task
 from callsheet.flow.nodes import Approval, Loop, Map, Node, Set, Sleep, Wait, Work
@@ -40,6 +40,13 @@ def error_and_usage(facts: JsonObject) -> Row:
     if not (usage := facts.get("usage")):
         return erred, None, None, None, None
     return erred, *(usage.get(name, 0) for name in _USAGE[:-1]), usage.get("cost")
+
+
+def may_stand(task: Task) -> bool:
+    """`writes.stands`, but for the undoing of a container, which does not write the rows below it again."""
+    if task.in_doubt or task.completed is not None or task.stood:
+        return task.in_doubt if task.key == paths.COMPENSATE else writes.is_write(task) and not task.undone
+    return False
 
 
 def is_one_task(node: Node) -> bool:
@@ -133,6 +140,11 @@ class ItemStore:
         rows = self.db.query(sql, *(value for ends in ranges for value in (self._run, *ends)))
         parts = {name: [row[place] for row in rows if row[place] is not None] for place, name in enumerate(_USAGE)}
         return {name: sum(each) if name == "cost" else int(sum(each)) for name, each in parts.items() if each}
+
+    def writes(self, limit: int) -> list[str]:
+        """The first paths, in any of the run's items, of which `may_stand` holds."""
+        sql = f"select path from tasks where run = ? and wrote is not null {_IN_ORDER}"
+        return [path for (path,) in self.db.query(sql, self._run, limit, 0)]
 
     def tally(self, parent: Task) -> list[Row]:
         """Them and all that is in them, in groups of one node and state: a path, the state, and how many."""

@@ -26,7 +26,7 @@ from callsheet.store.feed import (
     seqs_by_task,
     states_in,
 )
-from callsheet.store.items import error_and_usage
+from callsheet.store.items import error_and_usage, may_stand
 from callsheet.store.schema import (
     EVENTS,
     INDEXED_TASKS,
@@ -72,9 +72,12 @@ def rows_of(runs: Iterable[Run], receipts: Mapping[str, Iterable[str]]) -> Batch
                 row = *row[:-2], *seqs[path]
             may_be_dormant = state == BLOCKED or (state == RUNNING and path not in run.live and "[" in path)
             place = dormancy.place_in_queue(task) if may_be_dormant else None
-            if place is not None or row[3] == "approval" or (("usage" in facts or "error" in facts) and "[" in path):
+            is_in_item = "[" in path
+            wrote = 1 if is_in_item and may_stand(task) else None
+            is_counted = is_in_item and (wrote or "usage" in facts or "error" in facts)
+            if place is not None or row[3] == "approval" or is_counted:
                 due = None if place is None else dormancy.due(task)
-                indexed.append((*row, place, due, *place_in_inbox(id, path, facts), *error_and_usage(facts)))
+                indexed.append((*row, place, due, *place_in_inbox(id, path, facts), *error_and_usage(facts), wrote))
             else:
                 tasks.append(row)
         if len(entries) > EVENTS_BESIDE_A_HALT:

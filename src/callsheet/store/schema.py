@@ -44,7 +44,7 @@ TASKS = Table(
     columns("run path state reason facts first_seq:int last_seq:int"),
     "on conflict (run, path) do update set state = excluded.state, reason = excluded.reason, facts = excluded.facts, "
     "last_seq = excluded.last_seq, slot = null, holder = null, dormant = excluded.dormant, due = excluded.due, "
-    "erred = excluded.erred, model_calls = excluded.model_calls",
+    "erred = excluded.erred, model_calls = excluded.model_calls, wrote = excluded.wrote",
 )
 # The same, for a task that is to be found by more than its path. TASKS need not clear these further columns, since
 # they are read only with a `reason` or with `model_calls`.
@@ -52,7 +52,7 @@ INDEXED_TASKS = Table(
     "tasks",
     TASKS.columns
     | columns("dormant due asked:real expires:real turn")
-    | columns("erred:int model_calls:real input_tokens:real output_tokens:real cost:real"),
+    | columns("erred:int model_calls:real input_tokens:real output_tokens:real cost:real wrote:int"),
     f"{TASKS.on_conflict}, asked = excluded.asked, expires = excluded.expires, turn = excluded.turn, "
     "input_tokens = excluded.input_tokens, output_tokens = excluded.output_tokens, cost = excluded.cost",
 )

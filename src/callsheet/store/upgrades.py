@@ -51,6 +51,12 @@ def _index_items(db: Dialect) -> None:
             db.query(update, *error_and_usage(from_json(written)), run, path)
 
 
+def _mark_writes(db: Dialect) -> None:
+    """Only its flow tells whether a step is a write. Marking too many costs a view a look at them."""
+    unfinished = "select id from runs where state <> 'SUCCEEDED'"
+    db.query(f"update tasks set wrote = 1 where path like ? and run in ({unfinished})", "%[%")
+
+
 def _mark_halts(db: Dialect) -> None:
     """A row that only mentions a state is marked too, which costs a search a look at it."""
     for state in HALTS:
@@ -65,5 +71,5 @@ def _rewrite(db: Dialect, run: str, path: str, facts: object) -> None:
 
 # Each runs after the scripts of its version.
 UPGRADES: dict[int, tuple[Callable[[Dialect], None], ...]] = {
-    2: (_move_mailboxes, _count_ongoing_items, _fill_inbox, _index_items, _mark_halts)
+    2: (_move_mailboxes, _count_ongoing_items, _fill_inbox, _index_items, _mark_writes, _mark_halts)
 }

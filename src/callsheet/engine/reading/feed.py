@@ -9,7 +9,7 @@ import re
 import time
 from collections.abc import AsyncGenerator, Iterator
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import chain, islice
 from operator import itemgetter
 from typing import TYPE_CHECKING
@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from callsheet.engine.engine import Engine
 
 RUNS_PER_QUERY = 200
+EVENTS_PER_BATCH = 2000  # of one run
 FEW_EVENTS = 500  # a run with more is read from its end, only as far as is needed
 OVERLAP = 60.0  # how far a commit's time may lag behind this machine's clock and still be followed
 SHORTEST_PAUSE = 0.1
@@ -171,15 +172,26 @@ async def follow(engine: Engine, wanted: EventFilter, last: int, after: int | No
         began, now = time.monotonic(), engine.clock()
         if wanted.run is None:
             events, ended = await engine.read(lambda store: cursor.advance(store, now)), False  # noqa: B023
-        else:  # the first batch may be all of the run
-            read = engine.read if cursor.has_begun else partial(engine.read_at_length, run=wanted.run)
-            events, ended = await read(lambda store: cursor.advance_one(store, after or 0))
+        else:
+            events, ended = await engine.read(lambda store: cursor.advance_one(store, after or 0))
         took = time.monotonic() - began
         if events:
             yield events
+        if cursor.is_behind:
+            continue
         if ended or now > wanted.period[1]:
             return
         await asyncio.sleep(max(SHORTEST_PAUSE, took / SHARE_OF_TIME if not events else took))
+
+
+async def so_far(engine: Engine, wanted: EventFilter, after: int) -> AsyncGenerator[list[EventView]]:
+    """Batches of one run's events from `after`, until none is left to read."""
+    cursor = _Cursor(wanted, 0.0)
+    while True:
+        events, _ = await engine.read(lambda store: cursor.advance_one(store, after))
+        yield events
+        if not cursor.is_behind:
+            return
 
 
 class _Cursor:
@@ -189,10 +201,7 @@ class _Cursor:
         self._wanted = wanted
         self._horizon = horizon
         self._seen: dict[str, int] = {}
-
-    @property
-    def has_begun(self) -> bool:
-        return bool(self._seen)
+        self.is_behind = False
 
     def begin(self, store: RunStore, catalog: Catalog, last: int) -> list[EventView]:
         wanted = self._wanted
@@ -213,11 +222,13 @@ class _Cursor:
 
     def advance_one(self, store: RunStore, after: int) -> tuple[list[EventView], bool]:
         id = self._wanted.run or ""
-        head = store.heads([id]).get(id)
+        head, self.is_behind = store.heads([id]).get(id), False
         if head is None or self._wanted.flow not in (None, head.flow):
             return [], True
-        events = event_views(store, head, max(after, self._seen.get(id, 0)))
-        self._seen[id] = head.seq
+        after = max(after, self._seen.get(id, 0))
+        events = event_views(store, head, after, EVENTS_PER_BATCH)
+        self._seen[id] = min(after + EVENTS_PER_BATCH, head.seq)
+        self.is_behind = self._seen[id] < head.seq
         return self._admitted(events), head.state in FINISHED
 
     def _admitted(self, events: list[EventView]) -> list[EventView]:

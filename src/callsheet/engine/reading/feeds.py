@@ -1,4 +1,4 @@
-"""Runs' events as they are stored. However many follow, one query finds what changed and each event is read once."""
+"""Runs' events as they are stored. However many follow, one query finds what changed, and new events are read once."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from callsheet.core.run import RunHead
 from callsheet.core.states import FINISHED
 from callsheet.engine.reading.feed_events import event_views
 from callsheet.engine.views import EventView
-from callsheet.errors import StoreError
+from callsheet.errors import NotFound, StoreError
 from callsheet.store.runs import RunStore
 
 if TYPE_CHECKING:
@@ -20,14 +20,16 @@ if TYPE_CHECKING:
 
 FASTEST_POLL = 0.02
 SLOWEST_POLL = 0.25
-EVENTS_PER_READ = 1000
+EVENTS_KEPT = 1000
 
 
 @dataclass(eq=False)
 class Feed:
-    """`events` is the whole history, so event N is at N - 1. `state` is None until it has first caught up."""
+    """`events` are the latest, up to the one numbered `seq`. `state` is None until it has first been read."""
 
+    run: str
     events: list[EventView] = field(default_factory=list)
+    seq: int = 0
     state: str | None = None
     closed: bool = False
     followers: int = 0
@@ -53,7 +55,7 @@ class Feeds:
     @asynccontextmanager
     async def follow(self, run: str) -> AsyncIterator[Feed]:
         """The feed is shared, and may be a moment behind."""
-        feed = self._feeds.setdefault(run, Feed(closed=self.closed))
+        feed = self._feeds.setdefault(run, Feed(run, closed=self.closed))
         feed.followers += 1
         self._joined.set()
         if self._poller is None or self._poller.done():
@@ -64,6 +66,14 @@ class Feeds:
             feed.followers -= 1
             if not feed.followers:
                 del self._feeds[run]
+
+    async def page(self, feed: Feed, after: int, limit: int) -> list[EventView]:
+        """One who is behind what the feed keeps reads from the database, and gets nothing during an outage."""
+        if (first := after - feed.seq + len(feed.events)) >= 0:
+            return feed.events[first : first + limit]
+        with suppress(StoreError, NotFound):
+            return await self._engine.run(feed.run).events(after, limit)
+        return []
 
     def close(self) -> None:
         self.closed = True
@@ -89,17 +99,15 @@ class Feeds:
     async def _catch_up(self, feeds: dict[str, Feed]) -> bool:
         def read(store: RunStore) -> dict[str, tuple[RunHead, list[EventView]]]:
             return {
-                id: (head, event_views(store, head, len(feeds[id].events), EVENTS_PER_READ))
+                id: (head, event_views(store, head, max(feeds[id].seq, head.seq - EVENTS_KEPT)))
                 for id, head in store.heads(feeds).items()
-                if (head.seq, head.state) != (len(feeds[id].events), feeds[id].state)
+                if (head.seq, head.state) != (feeds[id].seq, feeds[id].state)
             }
 
         news = await self._engine.read(read)
         for id, (head, events) in news.items():
-            feeds[id].events += events
-            if len(feeds[id].events) >= head.seq:
-                feeds[id].state = head.state
-            else:
-                self._joined.set()  # to read on at once
-            feeds[id].announce()
+            feed = feeds[id]
+            feed.events = [*feed.events, *events][-EVENTS_KEPT:]
+            feed.seq, feed.state = max(feed.seq, head.seq), head.state
+            feed.announce()
         return bool(news)

@@ -29,7 +29,7 @@ class Folding:
     def load(self, run: Run, store: ItemStore | PastItems, task: Task) -> None:
         """Brings into `run` what is shown below `task`: a map's first troubled items, and a loop's last round."""
         node = task.node
-        if task.state == CREATED and task.round == 1:
+        if task.state == CREATED and task.round == 1 and not task.reentered:
             return
         keys: list[Key] = list(node.nodes) if isinstance(node, Block) else []
         if isinstance(node, Map | Loop):

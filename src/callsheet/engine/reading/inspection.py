@@ -32,7 +32,7 @@ from callsheet.engine.reading.timeline import attempts_of
 from callsheet.engine.scheduling.presence import LEASE
 from callsheet.engine.views import Note, RunView, TaskDetail, TaskView, Usage
 from callsheet.errors import NotFound, Refused, did_you_mean
-from callsheet.flow.nodes import Agent, Block, Call, Map, Node
+from callsheet.flow.nodes import Agent, Block, Call, FlowBlock, Map, Node
 from callsheet.flow.teams import Team
 from callsheet.flow.template import ExpressionError
 from callsheet.flow.values import Json, JsonObject, Violation
@@ -52,6 +52,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 MOST_WAITS = 50  # of those in maps, in a folded view
+MOST_WRITES = 50  # likewise, of those that stand
 
 
 def load(store: RunStore, catalog: Catalog, id: str, at: int | None = None) -> Run:
@@ -108,7 +109,7 @@ def _view(
         waits += reasons.at_queues(run, FleetStore(store.db).of_runs([id]), workers, now)
     usages = [task.usage for task in (run.below(root) if folding is None else _shown_below(root, folding))]
     usages += folding.hidden_usage.values() if folding else ()
-    has_stopped = _may_leave_writes(state, root.node)
+    standing, more_standing = _standing(store, catalog, run, state, None if is_whole else folding)
     spent: JsonObject = reduce(attempts.add_usage, filter(None, usages), {})
     return RunView(
         *(id, head.flow, state, head.trace_id, head.created, head.updated),
@@ -121,11 +122,12 @@ def _view(
         output=_own(run.output(root), at) if state == SUCCEEDED else None,
         error=run.read(root.error) if state == FAILED else None,
         notes=[*(Note(task.path, text) for task in tasks if (text := _note(run, task))), *_unconsumed(run, store)],
-        standing=_standing(run if folding is None else load(store, catalog, id, at)) if has_stopped else [],
+        standing=[_write_note(task) for task in sorted(standing, key=lambda task: task.started or 0.0)],
         waiting=waits,
         usage=Usage(**spent),
         tasks=[_task_view(run, task, with_output=at is not None, folding=folding) for task in paced(tasks)],
         more_waiting=more_waiting,
+        more_standing=more_standing,
     )
 
 
@@ -138,9 +140,9 @@ async def read_view(engine: Engine, id: str, at: int | None, view: Callable[...,
     def if_short(store: RunStore) -> T | None:
         """It is not, if it would search all of a large run for the writes that stand."""
         head = head_of(store, id)
-        if head.seq > LARGE_RUN and _may_leave_writes(head.state, engine.catalog.version(head.flow_hash, store).root):
-            return None
-        return read(store)
+        flow = engine.catalog.version(head.flow_hash, store).root
+        is_long = head.seq > LARGE_RUN and _may_leave_writes(head.state, flow) and _in_items(store, head, flow) is None
+        return None if is_long else read(store)
 
     found = await engine.read(if_short) if folded and at is None else None
     return found or await engine.read_at_length(read, id)
@@ -148,6 +150,28 @@ async def read_view(engine: Engine, id: str, at: int | None, view: Callable[...,
 
 def _may_leave_writes(state: str, flow: Node) -> bool:
     return state in (FAILED, CANCELLED) and bool(writes.possible(flow))
+
+
+def _standing(
+    store: RunStore, catalog: Catalog, run: Run, state: str, folding: Folding | None
+) -> tuple[list[Task], bool]:
+    """The writes that a stopped run has left, and whether there are more. With no `folding`, the run is whole."""
+    flow = catalog.version(run.head.flow_hash, store).root
+    if not _may_leave_writes(state, flow):
+        return [], False
+    if folding is None or (found := _in_items(store, run.head, flow)) is None:
+        whole = run if folding is None else load(store, catalog, run.id)
+        return writes.standing(whole, whole.root), False
+    others = (task for task in (run.root, *_shown_below(run.root, folding)) if "[" not in task.path)
+    return [*filter(writes.stands, others), *found[:MOST_WRITES]], len(found) > MOST_WRITES
+
+
+def _in_items(store: RunStore, head: RunHead, flow: FlowBlock) -> list[Task] | None:
+    """All the writes that stand there, or one more than is shown. None if the first that are marked do not tell."""
+    marked = ItemStore(store.db, head.id).writes(MOST_WRITES + 1)
+    run = Run(head, flow, store, store.tasks(head.id, ["", *marked]))
+    found = [*filter(writes.stands, map(run.at, marked))]
+    return found if len(marked) <= MOST_WRITES or len(found) == len(marked) else None
 
 
 def _awake(store: RunStore, catalog: Catalog, id: str) -> Run:
@@ -352,11 +376,8 @@ def _task_view(run: Run, task: Task, *, with_output: bool, folding: Folding | No
     )
 
 
-def _standing(run: Run) -> list[Note]:
-    return [
-        Note(task.path, "May have had its effect, and was not undone" if task.in_doubt else "Done, and not undone")
-        for task in sorted(writes.standing(run, run.root), key=lambda task: task.started or 0.0)
-    ]
+def _write_note(task: Task) -> Note:
+    return Note(task.path, "May have had its effect, and was not undone" if task.in_doubt else "Done, and not undone")
 
 
 def _unconsumed(run: Run, store: RunStore) -> list[Note]:

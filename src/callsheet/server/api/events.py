@@ -57,12 +57,13 @@ async def stream_events(
 
 
 async def _frames(request: Request, run: str, sent: int, stored: int) -> AsyncIterator[bytes]:
-    async with request.app.state.feeds.follow(run) as feed:
+    feeds = request.app.state.feeds
+    async with feeds.follow(run) as feed:
         while not feed.closed and await _may_still_watch(request):
-            if events := feed.events[sent : sent + EVENTS_PER_WRITE]:
+            if events := await feeds.page(feed, sent, EVENTS_PER_WRITE):
                 sent += len(events)
                 yield b"".join(b"id: %d\ndata: %s\n\n" % (event.seq, to_json(event.to_json())) for event in events)
-            elif feed.has_ended and len(feed.events) >= stored:
+            elif feed.has_ended and sent >= feed.seq >= stored:
                 yield b"event: end\ndata: %s\n\n" % to_json({"state": feed.state})
                 return
             else:

@@ -18,6 +18,9 @@ alter table tasks add column output_tokens {real};
 alter table tasks add column cost {real};
 create index tasks_spending on tasks (run, path, model_calls, input_tokens, output_tokens, cost)
     where model_calls is not null;
+-- Of such a task: that it is a write which may stand. See store/items.py.
+alter table tasks add column wrote {int};
+create index tasks_writing on tasks (run, length(path), path) where wrote is not null;
 -- The items and rounds that are not simply at work or done, by their map or loop. An entry holds its path twice,
 -- so long ones would not fit. For `not in`, SQLite would build a table at each write.
 create index tasks_halted on tasks (run, rtrim(path, '0123456789]'), state, length(path), path, erred)
