@@ -198,3 +198,4 @@ async def test_a_containers_fallback_waits_while_another_run_holds_a_key_in_it(e
     checking.open()
     view = await until(run, lambda view: reasons(view) == {"b": "partly_done"})
     assert ("another task holds the key of 'b.p'" in view.status, wire.calls) == (True, [])
+    assert view.standing == []

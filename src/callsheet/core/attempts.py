@@ -228,7 +228,7 @@ def _settle_attempt(d: Decision, task: Task, outcome: Outcome) -> None:
     doubt.take_in(d, task, outcome)
     if status == "unstarted" and outcome.error is None:
         settled = {"settled": d.run.keep(outcome.output), "attempts": task.attempts - 1} if outcome.output else {}
-        requeue(d, task, **settled)
+        _put_off(d, task, settled)
         return
     error = failure.keep_error(d, task, outcome.error or {})
     if task.violation != (status == "invalid"):  # `error` is then what the next attempt is told
@@ -238,9 +238,7 @@ def _settle_attempt(d: Decision, task: Task, outcome: Outcome) -> None:
         if outcome.error and outcome.error["type"] == keys.KEY_BLOCKED and not (task.stopping or task.beaten):
             d.move(task, "block", reason="key", detail=outcome.error["run"], **put_off)
         else:
-            if task.stopping:
-                d.note(task, "stop", error=error)  # see keys.left_to_others
-            requeue(d, task, **put_off)
+            _put_off(d, task, put_off)
     elif status == "permanent" and outcome.error and outcome.error["type"] == BARRED and not task.stopping:
         identity.ask_to_name(d, task, BARRED, outcome.error["message"])
     elif status == "permanent":
@@ -256,6 +254,13 @@ def _settle_attempt(d: Decision, task: Task, outcome: Outcome) -> None:
         failure.fail(d, task, error)
     else:
         doubt.block(d, task, error, d.run.keep(outcome.output) if outcome.output else None)
+
+
+def _put_off(d: Decision, task: Task, facts: JsonObject) -> None:
+    """For an attempt that never began. It leaves the running ones first, so that a cancel does not put it in doubt."""
+    d.move(task, "retry", **facts)
+    if task.stopping or task.beaten:
+        failure.cancel(d, task)
 
 
 def _has_check(task: Task) -> bool:
