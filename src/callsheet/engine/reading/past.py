@@ -28,12 +28,12 @@ def history(store: RunStore, id: str) -> Iterator[Entry]:
 
 
 def replayed(store: RunStore, flow: FlowBlock, head: RunHead, at: int) -> Run:
-    return _replayed(store.db, flow, head.id, head.span_id, head.version, at)
+    return _replayed(store.db, flow, head.id, head.span_id, (head.version, head.updated), at)
 
 
 @lru_cache(maxsize=1)
-def _replayed(db: Dialect, flow: FlowBlock, id: str, span_id: str, version: int, at: int) -> Run:
-    """A page asks several things of one moment. The span tells a reused id apart, and the version a restored run.
+def _replayed(db: Dialect, flow: FlowBlock, id: str, span_id: str, commit: tuple[int, float], at: int) -> Run:
+    """A page asks several things of one moment. The span tells a reused id apart, and the commit a restored run.
 
     The run goes on reading through `db`, so it is kept only for whoever holds that.
     """
