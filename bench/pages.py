@@ -76,7 +76,7 @@ FLOWS = [
 
 
 async def fill(engine, tasks):
-    """`done` has that many tasks, and the others have tasks that wait. Failures are slow to make, so they are fewer."""
+    """`done` and `pairs` have that many tasks. Failures are slow to make, so they are fewer."""
     sizes = {"done": tasks, "asking": tasks // 2, "waiting": tasks // 2, "stuck": tasks // 5}
     sizes |= {"sending": tasks // 5, "pairs": tasks // 3}
     for flow, n in sizes.items():
@@ -157,6 +157,8 @@ async def lists(engine, client, tasks):
         "events of the first node": events(run="done", node="first"),
         "events of a pattern that most events hold": events(node="f*"),
         "events of a few items": events(run="done", node="m[9999*]"),
+        "events of a few scattered items": events(run="done", node="m[*7777]"),
+        "events of a few scattered items, retried": events(run="retried", node="m[*7777]"),
         "events of a node that has none": events(run="done", node="m.none"),
         "items()": lambda: done.items("m"),
         "items(), last": lambda: done.items("m", offset=tasks - 50),
@@ -191,6 +193,8 @@ async def lists(engine, client, tasks):
         "show(folded=True), waiting": lambda: asking.show(folded=True),
         "show(folded=True), a fork": lambda: forked.show(folded=True),
         "show(folded=True), retried": lambda: retried.show(folded=True),
+        "show(folded=True), failed with a few writes": lambda: engine.run("pairs").show(folded=True),
+        "show(folded=True), cancelled with many writes": lambda: engine.run("sending").show(folded=True),
     }
     addresses = [
         *("api/runs", "api/runs/done/events?limit=1", f"api/runs/done/events?after={middle}"),
@@ -206,6 +210,7 @@ async def lists(engine, client, tasks):
         *("console/run?id=done", "console/run?id=asking", "console/run?id=done&view=events"),
         *(f"console/run?id=done&task=m&offset={deep}", f"console/run?id=done&task=m[{deep}]"),
         *("console/run?id=forked&task=m", "console/run?id=retried&task=m"),
+        *("console/run?id=sending", "console/run?id=pairs", "console/run?id=reading", "metrics"),
         f"console/run?id=asking&task=m&state=BLOCKED&offset={deep // 2}",
     ]
     return calls | {f"GET /{address}": lambda address=address: client.get(address) for address in addresses}

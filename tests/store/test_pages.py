@@ -107,6 +107,7 @@ async def _works(engine, n):
         await (await engine.start(name, {"n": n}, id=f"{name}{n}")).wait()
         await engine.transact(lambda db: db.query("update notices set due = due + 86400"), write=True)
     done, asking, stuck = f"done{n}", f"asking{n}", f"stuck{n}"
+    await engine.run(asking).approve("m[12]", user=pages.USER)
     last = (await engine.audit(run=asking))[-20]
     reads = {
         "events": lambda store: event_views(store, inspection.head_of(store, done), n, 5),
@@ -120,6 +121,7 @@ async def _works(engine, n):
         "blocked in a flow": lambda store: bulk.find_blocked(store, "stuck", None, None, None, None, 5),
         "items": lambda store: inspection.item_views(store, catalog, done, "m", None, n - 10, 5),
         "succeeded": lambda store: inspection.item_views(store, catalog, done, "m", "SUCCEEDED", n - 10, 5),
+        "succeeded among blocked": lambda store: inspection.item_views(store, catalog, asking, "m", "SUCCEEDED", 0, 5),
         "blocked items": lambda store: inspection.item_views(store, catalog, asking, "m", "BLOCKED", 0, 5),
         "last blocked": lambda store: inspection.item_views(store, catalog, asking, "m", "BLOCKED", n - 10, 5),
         "task": lambda store: inspection.task_detail(store, catalog, done, "m[50]", None),
@@ -140,6 +142,17 @@ async def test_a_page_costs_no_more_in_a_larger_run(db, monkeypatch):
     async with cs.Engine(db, flows=pages.FLOWS) as engine:
         small, large = await _works(engine, 100), await _works(engine, 600)
     assert {name: (small[name], work) for name, work in large.items() if work > 1.5 * small[name] + 60} == {}
+
+
+async def test_succeeded_items_are_paged_across_the_lengths_of_their_numbers(db):
+    async with cs.Engine(db, flows=pages.FLOWS) as engine:
+        await (run := await engine.start("asking", {"n": 120})).wait()
+        approved = [f"m[{n}]" for n in (0, 9, 10, 99, 100, 119)]
+        for path in approved:
+            await run.approve(path, user=pages.USER)
+        for offset in range(8):
+            page = await run.items("m", state="SUCCEEDED", offset=offset, limit=2)
+            assert [item.path for item in page] == approved[offset : offset + 2]
 
 
 async def test_blocked_items_are_paged_alike_from_both_ends(db):
@@ -359,6 +372,14 @@ async def test_a_folded_view_lists_the_first_standing_writes(db, monkeypatch, wr
     assert view.more_standing == has_more and long_reads.called == loads.called == (undone_by == "map")
 
 
+async def test_the_console_says_that_more_writes_stand_than_it_has_read(sqlite_url, monkeypatch):
+    monkeypatch.setattr(inspection, "MOST_WRITES", 3)
+    async with served(sqlite_url, flows=pages.FLOWS) as server:
+        await (run := await server.engine.start("sending", {"n": 5}, id="r")).wait()
+        await run.cancel()
+        assert "Writes that were not undone: 3+" in (await server.call("GET", "/console/run?id=r")).text
+
+
 async def test_an_export_has_the_logs_in_the_order_of_their_attempts(db):
     def say(word):
         logging.getLogger("steps").warning("%s begins", word)
@@ -405,6 +426,14 @@ async def test_a_map_that_opens_over_many_commits_is_not_loaded_for_each(sqlite_
         async with cs.Engine(sqlite_url, flows=pages.FLOWS) as engine:
             assert await (await engine.start("waiting", {"n": 200})).wait() == "BLOCKED"
     assert loads.call_count <= 3
+
+
+async def test_changing_the_approvers_of_a_past_moment_does_not_change_the_next_read(sqlite_url):
+    async with cs.Engine(sqlite_url) as engine:
+        run = await engine.start(flow(ok={"approval": {"show": 1, "approvers": ["ann"]}}))
+        at = (await run.settled()).seq
+        for _ in range(2 * SIZE):
+            assert (await run.show(at)).waiting[0].approvers.pop() == "ann"
 
 
 async def test_changing_a_value_from_a_past_moment_does_not_change_the_next_read(sqlite_url):

@@ -111,7 +111,7 @@ async def show(
         *tree_lines(tree_rows(view, folded=not unfold)),
         "",
         *report.outcome_lines(session, outcome),
-        *["Notes on folded items are left out. --all includes them."] * is_folded,
+        *["Notes on folded items are left out. --all includes them."] * any(task.items for task in view.tasks),
         *report.output_lines(view),
     ]
     session.answer(view.to_json() if session.json else None, lines)

@@ -27,6 +27,7 @@ _IS_HALTED = (
     "and path like '%]'"
 )
 _AT_WORK = f"from tasks where {_OF_PARENT} and {IS_OPEN} and dormant is null and erred is null and state <> 'BLOCKED'"
+_UNSUCCESSFUL = ", ".join(f"'{state}'" for state in TRANSITIONS if state != SUCCEEDED)
 _BELOW = "from tasks where run = ? and path >= ? and path < ?"
 _IN_ORDER = "order by length(path), path limit ? offset ?"
 _BACKWARDS = "order by length(path) desc, path desc limit ? offset ?"
@@ -66,6 +67,12 @@ def _halted(parent: Task) -> str:
     return f"from tasks where {_OF_PARENT} and {_IS_HALTED}{' and length(path) < 200' * is_indexed}"
 
 
+def _without(numbers: Sequence[int], others: Collection[int], offset: int, limit: int) -> list[int]:
+    if not others:
+        return list(numbers[offset : offset + limit])
+    return list(islice(filterfalse(set(others).__contains__, numbers), offset, offset + limit))
+
+
 class ItemStore:
     def __init__(self, db: Dialect, run: str) -> None:
         self.db = db
@@ -95,15 +102,22 @@ class ItemStore:
             return sorted(numbers)[offset : offset + limit]
         if state not in (None, SUCCEEDED):
             return self._halted_page(parent, state, offset, limit)
-        if state is None:
-            others = self._numbers(parent, f"{_halted(parent)} and state = ?", *of_parent, CREATED)
-        else:
-            others = self._numbers(parent, f"{_halted(parent)} and state <> ?", *of_parent, SUCCEEDED)
-            others += self._numbers(parent, _AT_WORK, *of_parent)
-        stored = self._stored(parent)
-        if not others:
-            return list(stored[offset : offset + limit])
-        return list(islice(filterfalse(set(others).__contains__, stored), offset, offset + limit))
+        if state == SUCCEEDED:
+            return self._succeeded(parent, offset, limit)
+        others = self._numbers(parent, f"{_halted(parent)} and state = ?", *of_parent, CREATED)
+        return _without(self._stored(parent), others, offset, limit)
+
+    def _succeeded(self, parent: Task, offset: int, limit: int) -> list[int]:
+        """Numbers of ever more digits are looked at, until there are enough or all have been found."""
+        of_parent, stored = self._of(parent), self._stored(parent)
+        wanted = min(limit, self.counts(parent).get(SUCCEEDED, 0) - offset)
+        others, digits, found = self._numbers(parent, _AT_WORK, *of_parent), 0, list[int]()
+        source = f"{_halted(parent)} and state in ({_UNSUCCESSFUL}) and length(path) = ?"
+        while len(found) < wanted and digits < len(str(stored[-1])):
+            digits += 1
+            others += self._numbers(parent, source, *of_parent, len(parent.path) + len("[]") + digits)
+            found = _without(stored[: bisect_left(stored, 10**digits)], others, offset, limit)
+        return found
 
     def _halted_page(self, parent: Task, state: str, offset: int, limit: int) -> list[int]:
         """Each row before the page is visited, so it is read from the nearer end where their number is known."""

@@ -366,7 +366,7 @@ def _task_view(run: Run, task: Task, *, with_output: bool, folding: Folding | No
         attempts=task.attempts,
         reason=task.reason,
         undone=task.undone,
-        decision=task.decision,
+        decision=task.decision and deepcopy(task.decision),
         started=task.started,
         ended=task.ended,
         usage=Usage(**usage) if usage else None,

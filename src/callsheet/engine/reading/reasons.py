@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import shlex
 from collections.abc import Mapping, Sequence
+from copy import copy
 
 from callsheet.config import Config
 from callsheet.core import keys, writes
@@ -187,7 +188,7 @@ def _blocked(run: Run, task: Task) -> Waiting:
             command = "callsheet worker FLOW  (with the step as this run's version needs it)"
     shown = run.read(task.shown) if task.reason == "approval" else None
     until = task.ballot["expires"] if task.reason == "approval" and task.ballot else task.wake_at
-    return Waiting(task.path, task.reason or "", text, command, until, task.round, shown, task.approvers)
+    return Waiting(task.path, task.reason or "", text, command, until, task.round, shown, copy(task.approvers))
 
 
 def _what_was_seen(run: Run, task: Task, user: str) -> str:
