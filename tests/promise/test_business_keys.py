@@ -199,3 +199,21 @@ async def test_a_containers_fallback_waits_while_another_run_holds_a_key_in_it(e
     view = await until(run, lambda view: reasons(view) == {"b": "partly_done"})
     assert ("another task holds the key of 'b.p'" in view.status, wire.calls) == (True, [])
     assert view.standing == []
+
+
+async def test_a_key_stays_taken_once_a_retry_has_finished_its_fallback(engine):
+    pay = keyed("pay", NO)
+    definition = flow(p=call(pay, 7, fallback={"nodes": {"w": call(scripted("wire")), "x": failing(after=["w"])}}))
+    run = await settled(engine, definition)
+    await run.retry()
+    assert await outcome(run) == "SUCCEEDED"
+    assert (await outcome(await settled(engine, definition)), len(pay.calls)) == ({"p": "unknown"}, 1)
+
+
+async def test_a_retry_does_not_finish_a_fallback_whose_key_another_run_has_used(engine):
+    pay, wire = keyed("pay", NO), scripted("wire", NO)
+    definition = flow(p=call(pay, 7, fallback={"nodes": {"x": failing(times=0), "w": call(wire, after=["x"])}}))
+    run = await settled(engine, definition)
+    assert await outcome(await settled(engine, definition)) == "SUCCEEDED"
+    await run.retry()
+    assert (await outcome(run), len(pay.calls), len(wire.calls)) == ("SUCCEEDED", 2, 1)

@@ -233,6 +233,15 @@ async def test_neither_a_jump_over_a_check_nor_an_earlier_case_waives_an_approva
         (lambda: {"risk": {"nodes": {"r": failing(**SKIP)}, "output": {"r": "${r}"}}}, "${risk.r == 'high'}"),
         (lambda: {"risk": {"map": [1], "do": failing(**SKIP)}}, "${'high' in risk}"),
         (lambda: {"r": failing(**SKIP), "risk": ask("${r}") | {"when": "${1 > 2}"}}, "${risk.value == 'high'}"),
+        (
+            lambda: {
+                "risk": {
+                    "loop": {"max": 2, "start": []},
+                    "do": {"nodes": {"r": failing(**SKIP)}, "output": "${previous + [r]}"},
+                }
+            },
+            "${'high' in risk}",
+        ),
         (lambda: {"risk": {"race": [{"wait": "verdict"}, {"sleep": 0.001}]}}, "${risk == 'high'}"),
         (lambda: {"risk": failing(**SKIP)}, "${risk == 'high' or input is not None}"),
         (lambda: {"r": failing(**SKIP), "risk": call(safe("score"), when="${r is not None}")}, "${risk == 'high'}"),
@@ -289,10 +298,11 @@ async def test_an_item_that_gave_null_does_not_excuse_one_that_fell_back(engine)
     assert ((await run.show()).error["type"], pay.calls) == ("NotApproved", [])
 
 
-async def test_a_branch_that_asks_whichever_way_it_goes_needs_no_check(engine):
-    gate = {"branch": [{"when": "${risk == 'low'}", "do": ask()}, {"do": ask()}]}
+@pytest.mark.parametrize(("test", "state"), [("risk == 'high'", "FAILED"), ("risk is not None", "SUCCEEDED")])
+async def test_a_failed_check_does_not_choose_between_approvals(engine, test, state):
+    gate = {"branch": [{"when": f"${{{test}}}", "do": ask(approvers=["ceo"])}, {"do": ask()}]}
     run = await settled(engine, flow(risk=failing(**SKIP), ok=gate, p=call(scripted("pay"), after=["ok"])))
-    assert await approve(run, "ok[1]") == "SUCCEEDED"
+    assert await approve(run, "ok[1]") == state
 
 
 async def test_a_review_is_asked_if_its_result_rests_on_a_failed_check(engine):
@@ -407,3 +417,47 @@ async def test_a_signature_does_not_cover_what_took_the_place_of_the_shown_draft
     run = await settled(engine, flow(b=block, p=call(pay, "${b}")))
     assert (await approve(run, "b.ok"), pay.calls) == ("FAILED", [])
     assert "give what replaced it an approval" in (await run.show()).error["message"]
+
+
+NOT_NEEDED = ask(5) | {"when": "${1 > 2}"}
+
+
+async def test_an_approval_that_asks_nobody_does_not_overrule_the_last_rounds_rejection(engine):
+    pay = scripted("pay")
+    nodes = {"big": NOT_NEEDED, "p": call(pay, "${previous}", after=["big"]), "ok": LENIENT | {"after": ["p"]}}
+    body = {"nodes": nodes | {"seen": {"set": "${ok.approved}"}}, "output": "${ok.value}"}
+    run = await settled(engine, flow(l={"loop": {"max": 2, "start": 1}, "do": body}))
+    await run.reject("l[0].ok", user="cfo")
+    assert (await outcome(run), values(pay)) == ("FAILED", [1])
+
+
+async def test_a_fallbacks_approval_that_asks_nobody_does_not_overrule_a_rejection(engine):
+    wire = scripted("wire")
+    nodes = {"ok": LENIENT, "p": call(scripted("pay"), when="${ok.approved}"), "x": failing(after=["p"])}
+    fallback = {"nodes": {"big": NOT_NEEDED, "w": call(wire, after=["big"])}}
+    run = await settled(engine, flow(b={"nodes": nodes, "fallback": fallback}))
+    await run.reject("b.ok", user="cfo")
+    assert (await outcome(run), wire.calls) == ("FAILED", [])
+
+
+async def test_a_loops_fallback_needs_the_approval_that_guards_its_rounds(engine):
+    wire, check = scripted("wire"), call(safe("check", 1, NO, writes=False))
+    nodes = {"x": check, "p": call(scripted("pay"), "${previous}", when="${index > 0}", after=["x"])}
+    body = {"nodes": nodes | {"ok": LENIENT | {"after": ["p"]}, "seen": {"set": "${ok}"}}, "output": "${ok.value}"}
+    run = await settled(engine, flow(l={"loop": {"max": 2, "start": 1}, "do": body, "fallback": call(wire)}))
+    await run.reject("l[0].ok", user="cfo")
+    assert (await outcome(run), wire.calls) == ("FAILED", [])
+
+
+async def test_a_fork_remembers_that_a_check_was_jumped_over(engine):
+    nodes = {"lead": ask(jump_to=["mid"]), "risk": call(safe("risk", writes=False), "high", after=["lead"])}
+    nodes |= {
+        "mid": call(scripted("hold"), after=["risk"]),
+        "ok": ask() | {"when": "${risk == 'high'}", "after": ["mid"]},
+    }
+    run = await settled(engine, flow(**nodes, p=call(scripted("pay"), after=["ok"])))
+    await run.jump("lead", user="lead", to="mid")
+    await run.settled()
+    await run.reject("ok", user="cfo")
+    await run.settled()
+    assert await outcome(await run.fork("ok")) == {"ok": "approval"}

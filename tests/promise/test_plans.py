@@ -85,13 +85,43 @@ async def test_a_member_that_skipped_a_half_done_part_is_not_called_again(engine
     assert ((await run.show()).error["type"], len(pay.calls)) == ("PartlyDone", 1)
 
 
-async def test_a_later_plan_is_guarded_by_a_rejection_that_its_decider_could_not_see(engine):
-    pay = scripted("pay")
-    sign = {"nodes": {"ok": ask(5, on_reject="continue"), "seen": {"set": "${ok.approved}"}}, "output": "${ok.value}"}
-    team = {"sign": sign, "pay": {"call": pay}}
-    run = await settled(engine, flow(s=supervisor(team, [task("sign")], [task("pay", "sign")])))
+def lenient(output):
+    return {"nodes": {"ok": ask(5, on_reject="continue"), "seen": {"set": "${ok.approved}"}}, "output": output}
+
+
+@pytest.mark.parametrize("where", ["in a later plan", "after the supervisor"])
+@pytest.mark.parametrize(("output", "state"), [("${ok.value}", "FAILED"), (5, "FAILED"), ("${seen}", "SUCCEEDED")])
+async def test_a_rejection_guards_all_that_follows_unless_the_decider_saw_it(engine, where, output, state):
+    pay, plans = scripted("pay"), [[task("sign")], [{"name": "again", "call": "sign"}]]
+    if where == "in a later plan":
+        nodes = {"s": supervisor({"sign": lenient(output), "pay": {"call": pay}}, *plans, [task("pay", "sign")])}
+    else:
+        nodes = {"s": supervisor({"sign": lenient(output)}, *plans), "p": call(pay, "${s}")}
+    run = await settled(engine, flow(**nodes))
     await run.reject("s.sign:sign.ok", user="cfo")
-    assert (await outcome(run), pay.calls) == ("FAILED", [])
+    await run.settled()
+    assert await approve(run, "s.sign:again.ok") == state
+
+
+async def test_a_rejected_value_is_followed_from_plan_to_plan(engine):
+    team = {"sign": lenient("${ok}"), "copy": {"call": safe("copy", writes=False)}, "pay": {"call": scripted("pay")}}
+    plans = [task("sign")], [task("copy", "sign.value")], [task("pay", "copy")]
+    run = await settled(engine, flow(s=supervisor(team, *plans)))
+    await run.reject("s.sign:sign.ok", user="cfo")
+    assert await outcome(run) == "FAILED"
+
+
+@pytest.mark.parametrize("other", ["before the supervisor", "beside it"])
+async def test_a_members_edit_does_not_escape_another_signature(engine, other):
+    team, plans = {"lead": ask("${input}"), "pay": {"call": scripted("pay")}}, [[task("pay", "lead.value")]]
+    if other == "beside it":
+        path, nodes = "s.ok:ok", {"s": supervisor(team | {"ok": ask("${input}")}, [task("ok"), task("lead")], *plans)}
+    else:
+        path, nodes = "ok", {"ok": ask("${input}"), "s": supervisor(team, [task("lead")], *plans, after=["ok"])}
+    run = await settled(engine, flow(**nodes), 5)
+    await approve(run, path)
+    with pytest.raises(cs.Refused, match="takes no edit of the value: the approval"):
+        await approve(run, "s.lead:lead", value=5000)
 
 
 async def test_an_edit_does_not_escape_a_later_members_threshold(engine):

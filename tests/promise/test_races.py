@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.promise.bank import outcome, settled
-from tests.support.flows import Gate, call, flow, reaches, safe, scripted
+from tests.promise.bank import failing, outcome, settled
+from tests.support.flows import Gate, call, flow, reaches, reasons, safe, scripted, until
 
 GIVE_UP = {"wait": "give_up"}
 
@@ -23,7 +23,7 @@ async def test_a_later_write_waits_for_a_person_while_a_losers_write_stands(engi
     definition = flow(r={"race": [call(safe("pay", gate, writes=True), 7), GIVE_UP]}, w=call(wire, when="${r is None}"))
     run = await lost_in_flight(engine, definition, gate, "r[1]")
     assert (await outcome(run), wire.calls) == ({"w": "human"}, [])
-    assert "'r[0]' lost its race, but was not undone" in (await run.show()).status
+    assert "'r[0]' lost its race" in (await run.show()).status
     await run.resolve("w", "retry")
     assert (await outcome(run), len(wire.calls)) == ("SUCCEEDED", 1)
 
@@ -55,3 +55,31 @@ async def test_a_fork_waits_too(engine):
     run = await lost_in_flight(engine, definition, gate, "r[1]")
     await run.settled()
     assert (await outcome(await run.fork("w", replace=True)), wire.calls) == ({"w": "human"}, [])
+
+
+def paid_then_failed():
+    """An entrant that had waited, but not since its write."""
+    nodes = {"z": {"sleep": 0.001}, "p": call(safe("pay", writes=True), after=["z"]), "x": failing(after=["p"])}
+    return {"race": [{"nodes": nodes}, GIVE_UP]}
+
+
+async def test_a_step_that_a_fork_adds_waits_too(engine):
+    wire, nodes = scripted("wire"), {"r": paid_then_failed(), "x": failing("later", after=["r"])}
+    run = await engine.start(flow(**nodes))
+    await reaches(run, "r[0]", "FAILED")
+    await run.signal("give_up", None)
+    assert await outcome(run) == "FAILED"
+    fork = await run.fork("x", flow=flow(**nodes, w=call(wire, after=["x"])))
+    assert (await outcome(fork), wire.calls) == ({"w": "human"}, [])
+
+
+async def test_a_loser_that_was_waiting_for_anothers_key_counts_as_a_write(engine):
+    pay, wire = safe("pay", gate := Gate(), key=lambda value: value), scripted("wire")
+    await engine.start(flow(name="first", p=call(pay, 7)))
+    await gate.reached()
+    run = await engine.start(flow(r={"race": [call(pay, 7), GIVE_UP]}, w=call(wire, after=["r"])))
+    await until(run, lambda view: "timer" in reasons(view).values())
+    await run.signal("give_up", None)
+    await until(run, lambda view: reasons(view) == {"w": "human"})
+    gate.open()
+    assert wire.calls == []

@@ -378,3 +378,12 @@ async def test_a_fork_from_a_task_that_a_fallback_replaced_runs_it(engine):
     block = {"nodes": {"x": failing(value=1)}, "output": "${x}", "fallback": {"set": 2}}
     run = await settled(engine, flow("${b}", b=block))
     assert (await run.result(), await (await run.fork("b.x")).result()) == (2, 1)
+
+
+async def test_a_second_retry_stays_in_a_fallback_whose_write_stands(engine):
+    card, hold = scripted("card", NO), call(scripted("hold", 1, NO), compensate=call(scripted("release")))
+    nodes = {"h": hold, "w": call(safe("wire", writes=True), after=["h"]), "x": failing(after=["w"])}
+    run = await settled(engine, flow(p=call(card, fallback={"nodes": nodes})))
+    for state in ("FAILED", "SUCCEEDED"):
+        await run.retry()
+        assert (await outcome(run), len(card.calls)) == (state, 1)

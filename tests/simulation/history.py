@@ -110,7 +110,7 @@ class Place(Site):
         undoable = [place for place in inside if place.done and "/compensate" in place.shape.children]
         done = (place for place in inside if place.done and place.shape.is_write and not place.fell_back)
         stand = [place for place in done if place.key != "/compensate" and not place._is_undone()]
-        is_covered = stand and all(any(above in undoable for above in place.line()) for place in stand)
+        is_covered = any(above in undoable for place in stand for above in place.line())
         return is_covered or "/compensate" in self.shape.children
 
     def _holds_only_borrowed_work(self):

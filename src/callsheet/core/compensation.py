@@ -51,8 +51,7 @@ def on_fallback_done(run: Run, fallback: Task, subject: Task) -> JsonObject:
         takewhile(lambda task: task is not subject, (write, *write.ancestors()))
         for write in writes.standing(run, fallback)
     )
-    covered = [any(task.has_own_undoing for task in line) for line in lines]
-    return {"undone_apart": bool(covered) and all(covered)}
+    return {"undone_apart": any(task.has_own_undoing for line in lines for task in line)}
 
 
 def is_owed(run: Run, task: Task) -> bool:

@@ -119,10 +119,17 @@ def _would_undo(run: Run, top: Task) -> bool:
 
 def _leads_to_a_write(task: Task) -> bool:
     """Whether going on without `task` would reach a decider, another round of a loop, or a write."""
-    return any(goes_round or writes.holds_known_write(node) for _, node, goes_round in following(task))
+    return any(goes_round or writes.holds_known_write(node) for _, node, goes_round in _following(task))
 
 
-def following(task: Task) -> Iterator[tuple[str, Node, bool]]:
+def bar_what_follows(d: Decision, race: Task) -> None:
+    """For a race whose result `hides` a write."""
+    why = f"'{race.hides}' lost its race, but may have had its effect"
+    later = ((path, action) for path, node, _ in _following(race) for action in sorted(writes.possible(node)))
+    writes.bar(d, [writes.Bar(path, action, why, spares_keys=False) for path, action in later])
+
+
+def _following(task: Task) -> Iterator[tuple[str, Node, bool]]:
     """What may run because `task` has ended, each with its path and whether it is a loop or a team around `task`."""
     for below, above in pairwise((task, *task.ancestors())):
         node = above.node

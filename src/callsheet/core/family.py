@@ -37,7 +37,6 @@ class Write(Struct, frozen=True):
     within: str = ""  # the only part of another run in which it could be repeated
     inputs: str | None = None  # their digest, if it is done
     may_move: bool = False  # another run could repeat it at another path
-    spares_keys: bool = True  # see writes.Bar
 
 
 def writes_of(run: Run, *, with_borrowed: bool = False, goes_on: bool = True) -> list[Write]:
@@ -141,11 +140,7 @@ def note(d: Decision, conflicts: Sequence[Write], named: Collection[str]) -> Non
     unnamed = (write for write in conflicts if write.task not in named)
     writes.bar(
         d,
-        [
-            writes.Bar(write.within, action, write.why, spares_keys=write.spares_keys)
-            for write in unnamed
-            for action in sorted(write.actions)
-        ],
+        [writes.Bar(write.within, action, write.why) for write in unnamed for action in sorted(write.actions)],
     )
     note_repeats(d, ["" if write.may_move else write.task for write in conflicts if write.task in named])
 

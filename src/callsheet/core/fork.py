@@ -36,6 +36,8 @@ _KEPT_FACTS = (
     "undone_apart",
     "supplied",
     "edited",
+    "jumped",
+    "hides",
     "unanswered",
 )
 
@@ -97,12 +99,9 @@ def plan_fork(
         return all(path == start.path and path not in spoilt for path in maps)
 
     result.conflicts = family.repeated(parent, flow, plan.keeps, (*elsewhere, *filterfalse(keeps_its_place, own)))
-    kept_bars = (
-        bar for bar in writes.bars_of(parent) if not bar.spares_keys or (bar.path and bar.path not in plan.reset)
-    )
+    kept_bars = (bar for bar in writes.bars_of(parent) if bar.path and bar.path not in plan.reset)
     result.conflicts += (
-        family.Write(bar.path, frozenset({bar.action}), bar.why, False, within=bar.path, spares_keys=bar.spares_keys)
-        for bar in kept_bars
+        family.Write(bar.path, frozenset({bar.action}), bar.why, False, within=bar.path) for bar in kept_bars
     )
     result.repeats = family.to_be_named(result.conflicts)
     _hand_down(parent, plan, result, nodes, causes, elsewhere)
@@ -218,6 +217,8 @@ def inherit(d: Decision, heirlooms: Iterable[Heirloom]) -> None:
             d.move(task, "skip" if heirloom.state == SKIPPED else "inherit", **facts)
         if task.in_doubt and task.state == SKIPPED:
             doubt.remember(d, task)
+        if task.hides:
+            doubt.bar_what_follows(d, task)
         if heirloom.level is not None:
             records.audit(d, task, "inherit", heirloom.level)
 

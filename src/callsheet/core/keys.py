@@ -29,18 +29,13 @@ def standing(
     if _is_undone(holder):
         return "free"
     if holder.round_of_work != claimed_in_round:
-        if not holder.stood:
-            return "free"  # the claiming round failed, or was undone
+        if not holder.stood:  # the claiming round failed, or was undone
+            return _without_result(run, holder, asker) or "free"
         return "pending" if holder.state in OPEN and holder.state != BLOCKED else "doubtful"
     if holder.state in OPEN:
         return _unsettled(run, holder)
     if not writes.has_result(holder):  # a fallback with this key would hold it itself
-        if any(each.supplied or (each.fell_back and writes.standing(run, each)) for each in _up_to_undoing(holder)):
-            return "done_otherwise"  # by hand or by a fallback, and so not under its request id
-        for each in filter(_may_yet_be_done_otherwise, _up_to_undoing(holder)):
-            if asker is None or not paths.is_below(asker, each.path):  # or it would wait for itself
-                return _unsettled(run, each)
-        return "doubtful" if holder.in_doubt else "free"
+        return _without_result(run, holder, asker) or ("doubtful" if holder.in_doubt else "free")
     if undoers := undoers_of(run, holder):
         if any(undoer.state == BLOCKED for undoer in undoers):
             return "blocked"
@@ -62,7 +57,7 @@ def still_undoes(run: Run, holder: Task, claimed_in_round: int) -> bool:
 
 def left_to_others(run: Run, top: Task) -> list[Task]:
     """The steps in it that were stopped while another task held their key, which may yet do their job."""
-    stopped = (task for task in run.below(top) if task.state == CANCELLED and task.error)
+    stopped = (task for task in (top, *run.below(top)) if task.state == CANCELLED and task.error)
     return [task for task in stopped if run.read(task.error)["type"] in (KEY_PENDING, KEY_BLOCKED)]
 
 
@@ -78,6 +73,16 @@ def step_of(holder: Task) -> str | None:
 def undos(holder: Task) -> int:
     """After each, the effect is a new one to the outside world, and needs a new request id."""
     return holder.undos + _is_undone(holder)
+
+
+def _without_result(run: Run, holder: Task, asker: str | None) -> Standing | None:
+    """Its job may be done by hand or by a fallback, and so not under its request id."""
+    if any(each.supplied or (each.fell_back and writes.standing(run, each)) for each in _up_to_undoing(holder)):
+        return "done_otherwise"
+    for each in filter(_may_yet_be_done_otherwise, _up_to_undoing(holder)):
+        if asker is None or not paths.is_below(asker, each.path):  # or it would wait for itself
+            return _unsettled(run, each)
+    return None
 
 
 def _unsettled(run: Run, task: Task) -> Standing:

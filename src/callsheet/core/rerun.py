@@ -11,8 +11,10 @@ from callsheet.core.approvals import added_signers
 from callsheet.core.paths import ATTACHMENTS, COMPENSATE, FALLBACK, REVIEW
 from callsheet.core.run import Run
 from callsheet.core.states import CANCELLED, CREATED, OPEN, PASSED, SKIPPED, SUCCEEDED
+from callsheet.core.structure import walk
 from callsheet.core.task import Task
 from callsheet.core.teams import rounds
+from callsheet.flow.approval_order import parts
 from callsheet.flow.cycles import reachable
 from callsheet.flow.nodes import Block, Call, Loop, Map, Work
 from callsheet.flow.teams import Team
@@ -259,10 +261,14 @@ def _of_its_effect(d: Decision, task: Task, *, is_undone: bool, is_named: bool, 
 
 def _fallback_has_begun(run: Run, task: Task) -> bool:
     """Once some of a fallback's work stands, going back to the first choice would do the job twice."""
-    fallback = run.child(task, FALLBACK)
-    return any(
-        (inner.completed is not None or inner.in_doubt) and not inner.is_undone for inner in _with_descendants(fallback)
-    )
+    inside = list(_with_descendants(run.child(task, FALLBACK)))
+    if any(map(writes.stands, inside)):
+        return True
+    # A key in the first choice has been free meanwhile, and only that step can tell whether another has used it.
+    first_choice = (task.node, *(node for part in parts(task.node) for node in walk(part)))
+    if any(isinstance(node, Call) and node.step.has_key for node in first_choice):
+        return False
+    return any((inner.completed is not None or inner.in_doubt) and not inner.is_undone for inner in inside)
 
 
 def _with_descendants(task: Task) -> Iterable[Task]:

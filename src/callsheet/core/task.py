@@ -54,8 +54,9 @@ class Task:
     stop: str | None = None  # "fail" or "cancel": how it ends once its children have
     phase: str | None = None  # the attachment that now runs in its place
     fell_back: bool = False  # its work is the fallback's, even once a review has become its phase
-    undone_apart: bool = False  # each write of that fallback has a compensation within it
+    undone_apart: bool = False  # a write of that fallback has a compensation within it
     beaten: bool = False  # its race was won while an attempt that could not be interrupted was running
+    hides: str | None = None  # a race's losing write, of which its result says nothing
     undoing: str | None = None  # the task whose compensation it waits for
     undone: bool = False
     worked_in: int | None = None  # the earlier round whose result it has kept for its review

@@ -6,7 +6,7 @@ from callsheet.flow.cycles import sort
 from callsheet.flow.derived import per_node
 from callsheet.flow.nodes import Approval, Block, Branch, Loop, Map, Node, Race, Work
 from callsheet.flow.resumable import TURN
-from callsheet.flow.teams import Gate, Supervisor, Team
+from callsheet.flow.teams import Gate, Member, Supervisor, Team
 
 
 def is_opaque(node: Node) -> bool:
@@ -74,8 +74,12 @@ def _with_fallbacks(node: Node) -> list[Node]:
 
 
 def asks_in_plans(node: Supervisor) -> bool:
-    members = (member.node for member in node.members.values())
-    return any(holds_approval(each.nodes["call"] if isinstance(each, Gate) else each) for each in members)
+    return any(map(guards_other_calls, node.members.values()))
+
+
+def guards_other_calls(member: Member) -> bool:
+    """A tool's own approval does not."""
+    return holds_approval(member.node.nodes["call"] if isinstance(member.node, Gate) else member.node)
 
 
 def _may_write(node: Node) -> bool:

@@ -21,7 +21,8 @@ def objection(edit: Edit) -> str | None:
     """Why the approval takes no such edit, if anything would miss it."""
     writes = sorted(set(_writes_after(edit.place)), key=name_of)
     writes = [write for write in writes if not any(map(edit.rules_out, provenance.conditions(write)))]
-    others = dict(_other_approvals(edit.place)) if writes else {}
+    is_guarding = bool(writes) or any(_team_writes(edit.place))
+    others = dict(_other_approvals(edit.place)) if is_guarding else {}
     for part in edit.parts:
         if why := next(_missed_by(edit, part, writes, others), None):
             return f"takes no edit of {'.'.join(map(str, part)) or 'the value'}: {why}"
@@ -31,8 +32,9 @@ def objection(edit: Edit) -> str | None:
 def _missed_by(edit: Edit, part: Fields, writes: list[Place], others: dict[Place, set[Place]]) -> Iterator[str]:
     # A step that sent the flow this way has done its job, unless it chose this approval over another.
     led_here = set(provenance.conditions(edit.place))
+    in_plans = set(_team_writes(edit.place))
     for other, guarded in others.items():
-        is_shared = not guarded.isdisjoint(writes)
+        is_shared = not guarded.isdisjoint({*writes, *in_plans})
         if is_shared and edit.is_missed_by(shown_by(other), part) and not _asks_nobody(edit, other):
             yield f"the approval '{name_of(other)}' shows the old value, so its signatures would not cover the new one"
         # Even if it guards other writes, since the flow may have chosen between the two.
@@ -40,10 +42,10 @@ def _missed_by(edit: Edit, part: Fields, writes: list[Place], others: dict[Place
         is_turned = any(edit.could_turn(each, part, in_steps=each not in led_here) for each in routes)
         if is_turned or any(numbers.may_cross(edit, each, part) for each in _thresholds(edit, other) - led_here):
             yield f"the old value decides whom the approval '{name_of(other)}' asks, and the new one might need others"
-    for name in cosigners.signed_before(edit, part) if writes else ():
+    for name in cosigners.signed_before(edit, part) if writes or in_plans else ():
         yield f"the approval '{name}' was given for the old value, so its signatures would not cover the new one"
     for name in cosigners.planned_beside(edit):
-        yield f"the approval in '{name}' guards the same call, and might not cover the new value"
+        yield f"the approval in '{name}' may guard the same call, and might not cover the new value"
     if is_a_tools(edit.place):
         return  # its call takes the edit
     for each in cosigners.repeated_by(edit, part):
@@ -51,7 +53,7 @@ def _missed_by(edit: Edit, part: Fields, writes: list[Place], others: dict[Place
             yield f"'{each.path}' puts the same value to other approvers, whose signatures would not cover the new one"
     for name in cosigners.planned_without(edit, part):
         yield f"'{name}' was planned before the edit, and may not take that from the approval"
-    for write in _team_writes(edit.place):
+    for write in in_plans:
         if edit.is_missed_by(_fixed_arguments(write), part):
             yield f"'{name_of(write)}' does not take that from the approval, so it would go on with what was shown"
     if any(edit.could_turn(each, part) for each in _approvers(edit.place)):

@@ -84,11 +84,18 @@ def takes_value(write: Task, approval: Task) -> bool:
     return any(_takes_value(place_of(write), place_of(above)) for above in replaced)
 
 
-def hides_a_rejection(call: Task, approval: Task) -> bool:
-    """Whether the call's output holds the approval's value, but not its decision."""
-    own = place_of(approval)
-    taken = {fields[:1] for place, fields in origins([(place_of(call), ())]) if place == own}
-    return ("value",) in taken and taken.isdisjoint({(), ("approved",)})
+def shows_decision(call: Task, approval: Task) -> bool:
+    """Whether the call's output holds the approval's decision, or comes from a node that goes by it."""
+    return _shows_decision(place_of(call), place_of(approval))
+
+
+@lru_cache(maxsize=1024)
+def _shows_decision(call: Place, approval: Place) -> bool:
+    read = origins([(call, ())])
+    for place in {place for place, _ in read if place.is_within(call)}:
+        read |= {each for condition in conditions(place) for each in condition.origins()}
+        read |= origins(list(arguments(place))) if isinstance(place.node, Work) else set()
+    return any(place == approval and fields[:1] in ((), ("approved",)) for place, fields in read)
 
 
 def _ended_around(task: Task) -> Iterator[Task]:

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator
 from itertools import pairwise
 
-from callsheet.core import provenance, scope, writes
+from callsheet.core import paths, provenance, scope, writes
 from callsheet.core.approvals import choices, guards
 from callsheet.core.approvals.changes import likeness, pieces
 from callsheet.core.approvals.reliance import Edit
@@ -14,6 +14,7 @@ from callsheet.core.provenance import ITEM, Fields, Place
 from callsheet.core.task import Task
 from callsheet.core.teams import rounds
 from callsheet.core.teams.record import Assignment
+from callsheet.flow.approval_order import guards_other_calls
 from callsheet.flow.cycles import reachable
 from callsheet.flow.nodes import Loop, Map
 from callsheet.flow.teams import Supervisor
@@ -54,10 +55,14 @@ def planned_without(edit: Edit, part: Fields) -> Iterator[str]:
 
 
 def planned_beside(edit: Edit) -> Iterator[str]:
-    """A supervisor's other approvals that guard the same call. Only its decider knows what they had to do with it."""
+    """A supervisor's other approvals that may guard the same call. Only its decider knows how they bear on it."""
     for team, own, waiting in _plans_around(edit):
         for call in (own, *(call for call in waiting if writes.possible(call.member.node))):
             yield from (each.path for each in guards.planned_before(edit.run, team, call.key) if each.key != own.key)
+        assert isinstance(team.node, Supervisor)
+        if choices.carries_decision(edit.run.child(team, own.key)):  # so any later plan may take the edit
+            others = (each for each in team.node.members.values() if each is not own.member)
+            yield from (paths.join(team.path, each.name) for each in others if guards_other_calls(each))
 
 
 def _plans_around(edit: Edit) -> Iterator[tuple[Task, Assignment, list[Assignment]]]:

@@ -11,7 +11,7 @@ from callsheet.core.approvals.reliance import shown_by
 from callsheet.core.paths import REVIEW
 from callsheet.core.provenance import NULL_TESTED, Condition, Place, Source
 from callsheet.core.run import Run
-from callsheet.core.states import SKIPPED, SUCCEEDED
+from callsheet.core.states import OPEN, SKIPPED, SUCCEEDED
 from callsheet.core.task import Task
 from callsheet.core.teams import rounds
 from callsheet.flow.approval_order import holds_approval
@@ -58,14 +58,9 @@ def are_lacking(run: Run, task: Task, condition: Template) -> bool:
         handled = {each for each, fields in read if may_handle and fields == (NULL_TESTED,)}
         sources = {each for each, _ in read if each.node is not provenance.GIVEN} - handled - seen
         seen |= sources
-        for below, above in pairwise((task, *task.ancestors())):
-            if isinstance(above.node, Loop) and isinstance(below.key, int) and provenance.place_of(below) in sources:
-                views.append(_with_earlier_rounds(run, above, below))
-            reads_args = (
-                isinstance(above.node, Team) and Place(provenance.place_of(above), 0, above.node.decider) in sources
-            )
-            if reads_args and any(_gave_nothing(run, each) for each in _planned_from(run, above, below)):
-                return True
+        if any(_gave_nothing(run, each) for each in _planned_from(run, task, sources)):
+            return True
+        views += [view for source in sources for view in _with_earlier_rounds(run, source, views[0])]
         for source in sources:
             tasks = [each for known in views for each in provenance.tasks_at(run, source, known)]
             if any(_gave_nothing(run, each) for each in tasks):
@@ -96,25 +91,24 @@ def _with_what_was_shown(read: set[Source]) -> set[Source]:
     return read
 
 
-def _with_earlier_rounds(run: Run, loop: Task, round: Task) -> dict[Place, list[Task]]:
-    """For `tasks_at`: the round that gave `previous`, and those before it if rounds hand that on."""
-    assert isinstance(round.key, int)
-    place = provenance.place_of(round)
-    is_handed_on = any(each == place for each, _ in provenance.origins(list(provenance.copied_by(place, ()))))
-    earlier = range(round.key) if is_handed_on else range(round.key)[-1:]
-    return provenance.known_from(round) | {place: run.children(loop, earlier)}
+def _with_earlier_rounds(run: Run, round: Place, known: dict[Place, list[Task]]) -> list[dict[Place, list[Task]]]:
+    """For `tasks_at`, if this is a loop's round: the one that gave `previous`, and all before if they hand that on."""
+    if not (round.outer and isinstance(round.outer.node, Loop) and round.key == 0):
+        return []
+    is_handed_on = any(each == round for each, _ in provenance.origins(list(provenance.copied_by(round, ()))))
+    earlier: list[Task] = []
+    for last in provenance.tasks_at(run, round, known):
+        assert last.parent is not None and isinstance(last.key, int)
+        keys = range(last.key) if is_handed_on else range(last.key)[-1:] if last.state in OPEN else ()
+        earlier += run.children(last.parent, keys)
+    return [{place: tasks for place, tasks in known.items() if not place.is_within(round)} | {round: earlier}]
 
 
-def _planned_from(run: Run, team: Task, call: Task) -> Iterator[Task]:
-    """The calls from which a plan takes this one's arguments, at any distance, and all that is in them."""
-    if ":" not in str(call.key):
-        return
-    taking = [rounds.assignment_at(run, team, str(call.key))]
-    by_name = rounds.team_memo(run, team).record.by_name
-    seen = set[str]()
-    for each in taking:
-        fresh = {path.partition(".")[0] for path in each.source_paths} - seen
-        seen |= fresh
-        taking += (by_name[name] for name in fresh)
-    for source in run.children(team, [each.key for each in taking[1:]]):
-        yield from (source, *run.below(source))
+def _planned_from(run: Run, task: Task, sources: set[Place]) -> Iterator[Task]:
+    """If `sources` hold a decider's arguments for a call around `task`: the calls that gave them, and all in those."""
+    for call, team in pairwise((task, *task.ancestors())):
+        is_read = isinstance(team.node, Team) and Place(provenance.place_of(team), 0, team.node.decider) in sources
+        if is_read and ":" in str(call.key):
+            own = rounds.assignment_at(run, team, str(call.key))
+            for source in run.children(team, [each.key for each in rounds.team_memo(run, team).record.sources_of(own)]):
+                yield from (source, *run.below(source))

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from callsheet.core import paths, scope
+from callsheet.core import paths, scope, writes
 from callsheet.core.approvals import choices
 from callsheet.core.paths import COMPENSATE, FALLBACK, REVIEW
 from callsheet.core.run import Run
@@ -15,7 +15,7 @@ from callsheet.core.states import CREATED, PASSED, SKIPPED, SUCCEEDED
 from callsheet.core.structure import holds_map
 from callsheet.core.task import Task
 from callsheet.core.teams import rounds
-from callsheet.flow.approval_order import approvals_before, asks_in_plans, guards_a_write, holds_approval, is_opaque
+from callsheet.flow.approval_order import approvals_before, asks_in_plans, guards_a_write, guards_other_calls, holds_approval, is_opaque
 from callsheet.flow.cycles import reachable
 from callsheet.flow.nodes import Approval, Block, Branch, Loop, Map, Race
 from callsheet.flow.teams import Supervisor
@@ -38,9 +38,23 @@ class Verdict(NamedTuple):
         return self.standing in ("granted", "replaced")
 
 
+class Guard(NamedTuple):
+    """A task that holds approvals. It `is_own` to the work in its fallback."""
+
+    task: Task
+    is_own: bool = False
+    only_if_rejected: bool = False
+
+
 def objection(d: Decision, task: Task) -> JsonObject | None:
     """The error with which work that may write must fail the run, if it may not start."""
-    for path, standing in _withheld(d, task):
+    withheld = (
+        (path, standing)
+        for each in _guards(d.run, task)
+        for path, standing in _withheld(d, each.task, each.is_own)
+        if standing == "rejected" or not each.only_if_rejected
+    )
+    for path, standing in withheld:
         guard = d.run.at(path)
         if standing == "replaced" and not choices.takes_value(task, guard):
             continue
@@ -62,7 +76,7 @@ def is_guarded(run: Run, task: Task) -> bool:
 def granted(run: Run, task: Task, by_seq: int) -> list[Task]:
     """The approvals that `task` waits for, and that people had given by that seq."""
     found: list[Task] = []
-    for guard, is_own in _guards(run, task):
+    for guard, is_own, _ in (each for each in _guards(run, task) if not each.only_if_rejected):
         # They are only ever given again later, so all the items of a map need look at them just once.
         if run.approved_since.get(key := (guard.path, guard.round, is_own), 0) <= by_seq:
             given = [each.task for each in _verdicts(run, guard, is_own=is_own) if each.was_given]
@@ -78,86 +92,82 @@ def given_at(approval: Task) -> int:
     return 0 if approval.borrowed else approval.completed or 0
 
 
-def _withheld(d: Decision, task: Task) -> Iterator[Sequence[str]]:
+def _withheld(d: Decision, guard: Task, is_own: bool) -> Sequence[Sequence[str]]:
     """A guard has ended, so all the items of a map after it share one look at it. One at a map outlasts the process."""
-    run = d.run
-    for guard, is_own in _guards(run, task):
-        if guard.withheld is not None and not is_own:
-            yield from guard.withheld
-            continue
-        key = guard.path, guard.round, is_own
-        if key not in run.withheld:
-            verdicts = _verdicts(run, guard, is_own=is_own)
+    run, key = d.run, (guard.path, guard.round, is_own)
+    if guard.withheld is not None and not is_own:
+        return guard.withheld
+    if key not in run.withheld:
+        one_of_each: dict[object, tuple[str, str]] = {}
+        for each in _verdicts(run, guard, is_own=is_own):
             # A fallback cannot read what its container's approvers made of the value.
-            verdicts = (each._replace(standing="edited") if is_own and _was_edited(each) else each for each in verdicts)
-            one_of_each: dict[object, tuple[str, str]] = {}
-            for each, standing in verdicts:
-                if standing != "granted":
-                    kind = paths.of_any_item(each.path), standing, choices.left_null(run, each)
-                    one_of_each.setdefault(kind, (each.path, standing))
-            run.withheld[key] = list(one_of_each.values())
-            if not is_own and guard.state in PASSED and holds_map(guard.node):
-                d.note(guard, "guard", withheld=list(map(list, run.withheld[key])))
-        yield from run.withheld[key]
+            standing = "edited" if is_own and each.was_given and each.task.edited else each.standing
+            if standing != "granted":
+                kind = paths.of_any_item(each.task.path), standing, choices.left_null(run, each.task)
+                one_of_each.setdefault(kind, (each.task.path, standing))
+        run.withheld[key] = list(one_of_each.values())
+        if not is_own and guard.state in PASSED and holds_map(guard.node):
+            d.note(guard, "guard", withheld=list(map(list, run.withheld[key])))
+    return run.withheld[key]
 
 
-def _was_edited(verdict: Verdict) -> bool:
-    return verdict.was_given and verdict.task.edited
-
-
-def _guards(run: Run, task: Task) -> list[tuple[Task, bool]]:
-    """Nearest first, each with whether `task` is in its fallback. Undoing needs no approval."""
-    found: list[tuple[Task, bool]] = []
+def _guards(run: Run, task: Task) -> list[Guard]:
+    """Nearest first. Undoing needs no approval."""
+    found: list[Guard] = []
     for below, above in pairwise((task, *task.ancestors())):
         if below.key == COMPENSATE:
             return []
         if below.key == FALLBACK:
             # It stands in for work that needed an approval, unless it asks for one of its own.
-            if not found and guards_a_write(above.node):
-                found.append((above, True))
+            if guards_a_write(above.node) or _guards_its_rounds(above):
+                found += _unless_asked_anew(run, found, Guard(above, is_own=True))
         elif isinstance(above.node, Supervisor) and ":" in str(below.key) and holds_approval(above.node):
-            found += ((guard, False) for guard in planned_before(run, above, str(below.key)))
+            found += map(Guard, planned_before(run, above, str(below.key)))
         elif isinstance(above.node, Loop) and isinstance(below.key, int):
-            # Unless this round has asked again.
-            if below.key and not found and holds_approval(below.node) and choices.goes_on_from_last_round(above):
-                found.append((run.child(above, below.key - 1), False))
+            if below.key and holds_approval(below.node) and choices.goes_on_from_last_round(above):
+                found += _unless_asked_anew(run, found, Guard(run.child(above, below.key - 1)))
         elif isinstance(above.node, Block) and (names := approvals_before(above.node).get(str(below.key))):
-            found += ((guard, False) for guard in run.children(above, names))
+            found += map(Guard, run.children(above, names))
     return found
+
+
+def _guards_its_rounds(task: Task) -> bool:
+    is_a_loop = isinstance(task.node, Loop) and holds_approval(task.node.do) and writes.holds_known_write(task.node.do)
+    return is_a_loop and choices.goes_on_from_last_round(task)
+
+
+def _unless_asked_anew(run: Run, nearer: list[Guard], guard: Guard) -> list[Guard]:
+    """A nearer approval takes its place. One that asked nobody does not overrule those who said no."""
+    if not nearer:
+        return [guard]
+    given = (each.task for near in nearer for each in _verdicts(run, near.task, is_own=near.is_own) if each.was_given)
+    return [] if any(run.output(each)["by"] for each in given) else [guard._replace(only_if_rejected=True)]
 
 
 def planned_before(run: Run, team: Task, key: str) -> list[Task]:
     """The calls with approvals that one waits for in its own plan, and those of earlier plans that still count.
 
     Its own plan was made before they had any outcome. An earlier call counts unless its result told the decider that
-    it came to nothing, or the member was called again. One whose `value` is taken counts in any case.
+    it came to nothing. One whose `value` is taken counts in any case.
     """
     call = rounds.assignment_at(run, team, key)
     record = rounds.judged(run, team, call.round + 1)
     plan = {each.name: each.needs for each in record.verdicts[call.round].assignments}
     waited_for = [record.by_name[name] for name in reachable(plan, call.name)]
-    taken = [path.split(".") for each in (call, *waited_for) for path in each.source_paths]
+    taken = [path.split(".") for each in (call, *waited_for, *record.sources_of(call)) for path in each.source_paths]
     relied_on = [*waited_for, *(record.by_name[name] for name, *fields in taken if "value" in fields)]
-    last_round = {
-        each.member.name: each.round for verdict in record.verdicts[: call.round] for each in verdict.assignments
-    }
-    last_calls = (
-        each
-        for round in sorted(set(last_round.values()))
-        for each in record.verdicts[round].assignments
-        if last_round[each.member.name] == round
-    )
-    untold = (each for each in last_calls if holds_approval(each.member.node) and not _is_told(run, team, each.key))
+    earlier = (each for verdict in record.verdicts[: call.round] for each in verdict.assignments)
+    asking = (each for each in earlier if guards_other_calls(each.member))
+    untold = (each for each in asking if not _is_told(run, run.child(team, each.key)))
     chosen = {path.partition(".")[0] for path in call.source_paths if path.endswith(".approved")}
     guards = (each for each in (*relied_on, *untold) if each.name not in chosen and holds_approval(each.member.node))
     return run.children(team, list(dict.fromkeys(each.key for each in guards)))
 
 
-def _is_told(run: Run, team: Task, key: str) -> bool:
-    call = run.child(team, key)
+def _is_told(run: Run, call: Task) -> bool:
+    """Whether its result shows its decider that it came to nothing."""
     rejected = [each.task for each in _verdicts(run, call) if each.standing == "rejected"]
-    is_plain = bool(rejected) and not any(choices.hides_a_rejection(call, each) for each in rejected)
-    return is_plain or run.output(call) is None
+    return run.output(call) is None or (bool(rejected) and all(choices.shows_decision(call, each) for each in rejected))
 
 
 def _verdicts(run: Run, task: Task, *, is_own: bool = False) -> Iterator[Verdict]:
@@ -185,10 +195,15 @@ def _is_replaced(task: Task) -> bool:
     return not all(map(holds_approval, race.entrants))
 
 
-def _of_last_calls(run: Run, team: Task) -> Iterator[Verdict]:
-    calls = (each for each in run.below(team) if each.parent is team and ":" in str(each.key))
+def _of_calls(run: Run, team: Task) -> Iterator[Verdict]:
+    """A decider has chosen what to do about what it was told, unless it left a member's approval passed over."""
+    calls = [each for each in run.below(team) if each.parent is team and ":" in str(each.key)]
     last = {str(each.key).partition(":")[0]: each for each in sorted(calls, key=lambda each: each.started or 0.0)}
-    return (found for each in last.values() for found in _verdicts(run, each))
+    for call in (each for each in calls if holds_approval(each.node)):
+        if not _is_told(run, call):
+            yield from _verdicts(run, call)
+        elif call is last[str(call.key).partition(":")[0]]:
+            yield from (each for each in _verdicts(run, call) if each.standing != "rejected")
 
 
 def _attached(run: Run, task: Task) -> Iterator[Verdict]:
@@ -210,8 +225,8 @@ def _within(run: Run, task: Task) -> Iterator[Verdict]:
     if isinstance(node, Supervisor) and asks_in_plans(node):
         if task.state != SUCCEEDED or task.fell_back or task.supplied:
             yield Verdict(task, "passed over")  # it had yet to say whom else it would ask
-        else:  # it has been told of a rejection, and has chosen what to do about it
-            yield from (each for each in _of_last_calls(run, task) if each.standing != "rejected")
+        else:
+            yield from _of_calls(run, task)
     if is_opaque(node):
         return
     if isinstance(node, Block):

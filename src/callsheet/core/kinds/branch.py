@@ -23,7 +23,7 @@ def enter(d: Decision, task: Task, node: Branch) -> None:
     except (ExpressionError, Violation) as error:
         grounds.fail_unanswerable(d, task, error, (case.do for case in node.cases))
         return
-    if is_unanswered and (index is None or not holds_approval(node.cases[index].do)):
+    if is_unanswered:
         d.note(task, "unanswered", unanswered=True)
     if index is None:
         d.complete(task, None)

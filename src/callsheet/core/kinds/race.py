@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from callsheet.core import doubt, failure, writes
-from callsheet.core.states import SUCCEEDED
-from callsheet.core.structure import may_wait
+from callsheet.core import doubt, failure, keys, writes
+from callsheet.core.run import Run
+from callsheet.core.states import CANCELLED, SUCCEEDED
 from callsheet.core.task import Task
-from callsheet.flow.nodes import Race
+from callsheet.flow.nodes import Approval, Race, Sleep, Wait
 
 if TYPE_CHECKING:
     from callsheet.core.decision import Decision
@@ -32,7 +32,9 @@ def child_finished(d: Decision, task: Task, node: Race, child: Task) -> None:
         return
     if winners:
         winner = min(winners, key=lambda winner: winner.completed or 0)
-        _bar_what_follows_a_hidden_write(d, task, winner, entrants)
+        if hidden := _hidden_write(d.run, winner, entrants):
+            d.note(task, "doubt", hides=hidden.path)
+            doubt.bar_what_follows(d, task)
         d.complete(task, d.run.output(winner))
     else:
         none_ran = {"type": "NoWinner", "message": "every entrant of the race was skipped"}
@@ -40,22 +42,20 @@ def child_finished(d: Decision, task: Task, node: Race, child: Task) -> None:
         failure.fail(d, task, error or failure.keep_error(d, task, none_ran))
 
 
-def _bar_what_follows_a_hidden_write(d: Decision, task: Task, winner: Task, entrants: list[Task]) -> None:
+def _hidden_write(run: Run, winner: Task, entrants: list[Task]) -> Task | None:
     """A timer that beats a write tells the flow that nothing was done, so what follows may do the job again.
 
-    A write that the loser had made before it began to wait is no news, as when a question goes unanswered.
+    A write that a loser had made before it began to wait is no news, as when a question goes unanswered.
     """
-    hidden = (
-        write
-        for loser in entrants
-        if loser is not winner
-        for write in writes.standing(d.run, loser)
-        if not (may_wait(loser.node) and 0 < (write.completed or 0) < (winner.completed or 0))
-    )
-    if (write := next(hidden, None)) and not writes.standing(d.run, winner):
-        why = f"'{write.path}' lost its race, but was not undone"
-        later = ((path, action) for path, node, _ in doubt.following(task) for action in sorted(writes.possible(node)))
-        writes.bar(d, [writes.Bar(path, action, why, spares_keys=False) for path, action in later])
+    for loser in (each for each in entrants if each is not winner and writes.possible(each.node)):
+        was_waiting = any(
+            each.state == CANCELLED and isinstance(each.node, Wait | Sleep | Approval) for each in run.below(loser)
+        )
+        made = writes.standing(run, loser)
+        hidden = [each for each in made if not (was_waiting and 0 < (each.completed or 0) < (winner.completed or 0))]
+        if (hidden := hidden or keys.left_to_others(run, loser)) and not writes.standing(run, winner):
+            return hidden[0]
+    return None
 
 
 def _entrants(d: Decision, task: Task, node: Race) -> list[Task]:

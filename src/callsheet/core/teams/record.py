@@ -82,5 +82,14 @@ class Record:
             self.calls[assignment.member.name] += 1
             self.phase = max(self.phase, assignment.member.phase or 0)
 
+    def sources_of(self, assignment: Assignment) -> list[Assignment]:
+        """The calls from which it takes its arguments, at any distance."""
+        taking, seen = [assignment], set[str]()
+        for each in taking:
+            fresh = sorted({path.partition(".")[0] for path in each.source_paths} - seen)
+            seen.update(fresh)
+            taking += (self.by_name[name] for name in fresh)
+        return taking[1:]
+
     def outputs(self, assignments: list[Assignment]) -> list[Json]:
         return self.run.outputs(self.run.children(self.task, [each.key for each in assignments]))

@@ -95,8 +95,10 @@ class Ledger(Holdings):
                     raise
                 self._sifting = Sifting(self.store.db)
             except Poisoned as poisoned:
+                # Only what was read under the lock is to blame. Any other copy may be stale, and is read next time.
+                at_fault = self._named_by(requests) & poisoned.faults.keys() if lock else set()
                 self._roll_back(batch)
-                for id in sorted(self._named_by(requests) & poisoned.faults.keys()) if lock else ():
+                for id in sorted(at_fault):
                     requests = self._park(id, poisoned.faults[id], requests, now)
             except BaseException:
                 self.discard(batch, was_sent=True)
