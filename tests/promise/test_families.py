@@ -417,3 +417,15 @@ async def test_an_added_signer_or_their_replacement_signs_a_loops_next_round(eng
     await run.transfer("l[1]", user="legal", to="counsel")
     await run.reject("l[1]", user="counsel")
     assert [each.approvers for each in (await run.settled()).waiting] == [["cfo", "counsel"]]
+
+
+async def test_a_fork_of_a_fork_keeps_a_signal_that_the_first_had_not_reached(engine):
+    run = await settled(engine, flow("${w}", ok=ask(), w={"wait": "go", "after": ["ok"]}))
+    await approve(run)
+    await run.signal("go", 5)
+    await run.result()
+    first = await run.fork("ok")
+    await first.settled()
+    second = await first.fork("ok", replace=True)
+    await second.settled()
+    assert (await approve(second), await second.result()) == ("SUCCEEDED", 5)

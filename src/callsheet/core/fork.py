@@ -116,7 +116,8 @@ def _hand_down(
     causes: dict[str, str],
     elsewhere: Sequence[family.Write],
 ) -> None:
-    tasks = [task for task in parent.below(parent.root) if task.key != COMPENSATE and task.state != CREATED]
+    # One that the parent has yet to reach may hold what it has from an earlier round, or from its own parent.
+    tasks = [each for each in nodes if each.parent and each.key != COMPENSATE and (each.state != CREATED or vars(each))]
     refs = {ref for task in tasks for ref in (task.output, task.error, task.shown, task.settled) if ref}
     stored = parent.history.payloads(parent.id, refs)
     shared = {write.task for write in elsewhere}  # a third run has its own request ids, which the parent's do not stop
@@ -134,9 +135,11 @@ def _hand_down(
             if inputs := family.inputs_of(task):
                 facts["borrowed_inputs"] = inputs
             result.kept.append(task.path)
-        elif task.path in plan.reset or task.path in plan.resumed:
-            result.again[task.path] = causes.get(task.path) or _why(task, plan)
-            if task.fell_back and task.path not in plan.reset and task.path not in plan.first_choice:
+        elif task.path in plan.reset or task.path in plan.resumed or task.state == CREATED:
+            if task.state != CREATED:
+                result.again[task.path] = causes.get(task.path) or _why(task, plan)
+            starts_afresh = any(each.path in plan.reset for each in (task, *task.ancestors()))
+            if task.fell_back and not starts_afresh and task.path not in plan.first_choice:
                 facts |= {"phase": FALLBACK, "fell_back": True}
             if (
                 family.is_unreported(parent, task)

@@ -15,7 +15,14 @@ from callsheet.core.states import CREATED, PASSED, SKIPPED, SUCCEEDED
 from callsheet.core.structure import holds_map
 from callsheet.core.task import Task
 from callsheet.core.teams import rounds
-from callsheet.flow.approval_order import approvals_before, asks_in_plans, guards_a_write, guards_other_calls, holds_approval, is_opaque
+from callsheet.flow.approval_order import (
+    approvals_before,
+    asks_in_plans,
+    guards_a_write,
+    guards_other_calls,
+    holds_approval,
+    is_opaque,
+)
 from callsheet.flow.cycles import reachable
 from callsheet.flow.nodes import Approval, Block, Branch, Loop, Map, Race
 from callsheet.flow.teams import Supervisor
