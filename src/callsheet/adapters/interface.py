@@ -8,8 +8,10 @@ from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any, Literal, TypeVar
 
-from callsheet.adapters.allowance import Allowance
+from callsheet.adapters.allowance import Allowance, OverBudget
 from callsheet.adapters.effects import Effects
+from callsheet.errors import Unknown
+from callsheet.executors.failures import take_as_own
 from callsheet.flow.values import Json
 
 T = TypeVar("T")
@@ -71,7 +73,14 @@ class Adapter(ABC):
 
     async def _watch(self, advance: Callable[[], Awaitable[T]], effects: Effects, allowance: Allowance) -> T:
         """Runs a turn, and records its effects. Nothing is known of what happens inside this one."""
-        outcome = await advance()
+        try:
+            outcome = await advance()
+        except OverBudget as error:
+            if not effects.idempotent:
+                fix = "If its turns are safe to repeat, adapt it with idempotent=True or writes=False"
+                raise Unknown(f"{error}, and the turn may have had its effect. {fix}") from error
+            take_as_own(error)
+            raise
         if not (isinstance(outcome, Pause) and outcome.ask):
             effects.begin("its turn", None)
         return outcome

@@ -16,7 +16,7 @@ from callsheet.config import Config
 from callsheet.errors import Permanent, Transient, Unknown
 from callsheet.executors.agents.provider_words import ENDINGS, asked_wait
 from callsheet.executors.context import Context, current
-from callsheet.executors.failures import outcome_of
+from callsheet.executors.failures import outcome_of, take_as_own
 from callsheet.executors.replies import error_status
 from callsheet.flow.signatures import BadDefinition
 from callsheet.flow.types import TypeSpellingError, schema_of
@@ -155,6 +155,7 @@ def model_failure(error: Exception) -> Exception:
 
 def definite(error: Exception) -> Exception:
     """The error of a turn in which nothing had an effect, as one that says so."""
+    take_as_own(error)
     status = outcome_of(error, str).status
     if status != "error" and (status != "unknown" or isinstance(error, Unknown)):
         return error

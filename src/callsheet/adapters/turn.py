@@ -17,7 +17,7 @@ from callsheet.adapters.interface import Adapter
 from callsheet.adapters.model_calls import definite
 from callsheet.adapters.request_ids import RequestIds
 from callsheet.errors import Transient
-from callsheet.executors.failures import outcome_of
+from callsheet.executors.failures import outcome_of, take_as_own
 from callsheet.flow.values import Json
 
 T = TypeVar("T")
@@ -79,6 +79,7 @@ class Turn:
         effects = self.effects
         if self.allowance.refusal is not None and not effects.is_halted:
             raised = self.allowance.refusal  # also if the framework has caught it
+            take_as_own(raised)  # the work that it cut short still stands
         meant = effects.failure(raised, is_definite=raised is not None and _is_definite(raised))
         if isinstance(meant, PartlyDone) and effects.idempotent and raised and raised is self.allowance.refusal:
             return raised  # the turn waits for its budget, and is then repeated

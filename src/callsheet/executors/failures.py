@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 from callsheet import errors
 from callsheet.core.commands import Outcome, Status
 from callsheet.errors import Permanent, Transient, Unknown
+from callsheet.executors.direct_calls import is_of_a_callee, vouch_for
 
 MAX_MESSAGE = 4_000
 MAX_TRACEBACK = 20_000
@@ -23,18 +24,37 @@ _LOST_CONTACT = (
     *("ChunkedEncoding", "ClientPayload", "OperationalError", "CancelledError", "SSLEOF", "DeadlineExceeded"),
 )
 _INTERRUPTED = (-signal.SIGINT, 128 + signal.SIGINT)  # a child's status, and the same through a shell
+_OF_A_CALLEE = " (This comes from a step that was called directly. Its caller may have had an effect before that.)"
 
 
-def outcome_of(error: BaseException, redact: Callable[[str], str]) -> Outcome:
+def outcome_of(error: BaseException, redact: Callable[[str], str], *, is_write: bool = True) -> Outcome:
     chain = list(_causes(error))
     explicit = next((cause for cause in _causes(error, handled=False) if _explicit_status(cause)), None)
     status = _explicit_status(explicit) or ("unknown" if any(map(_leaves_doubt, chain)) else "error")
     if any(isinstance(hidden, Unknown) for hidden in _hidden_by(explicit)):
         status = "unknown"
-    described = {"type": type(error).__name__, "message": redact(_message(error))[:MAX_MESSAGE]}
+    message = _message(error)
+    if is_write and status in ("permanent", "transient") and _speaks_for_a_callee(error):
+        status, message = "error" if status == "permanent" else "unknown", message + _OF_A_CALLEE
+    described = {"type": type(error).__name__, "message": redact(message)[:MAX_MESSAGE]}
     if text := _users_traceback(error):
         described["traceback"] = redact(text)[-MAX_TRACEBACK:]
     return Outcome(status, error=described, retry_after=_retry_after(explicit))
+
+
+def take_as_own(error: BaseException) -> None:
+    """For a caller that is known to have had no effect, so that what a step it called has said holds for it too."""
+    for cause in _causes(error, handled=False):
+        vouch_for(cause)
+
+
+def _speaks_for_a_callee(error: BaseException) -> bool:
+    for cause in _causes(error, handled=False):
+        if is_of_a_callee(cause):
+            return True
+        if _explicit_status(cause):
+            break
+    return False
 
 
 def without_credentials(outcome: Outcome, redact: Callable[[str], str]) -> Outcome:

@@ -17,6 +17,7 @@ from callsheet.core.keys import KEY_BLOCKED, KEY_PENDING
 from callsheet.errors import Permanent, StoreError, Transient, Unknown
 from callsheet.executors.business_keys import BusinessKey
 from callsheet.executors.context import Context, NotRepeatable, context
+from callsheet.executors.failures import take_as_own
 from callsheet.executors.threads import Threads
 from callsheet.flow import unset
 from callsheet.flow.contract import Contract
@@ -137,7 +138,8 @@ class FunctionExecutor:
     async def _check(self, check: Callable[..., Any], command: Command) -> Any:
         try:
             return await self._call(check, command)
-        except (Permanent, Transient):
+        except (Permanent, Transient) as error:
+            take_as_own(error)
             raise
         except Exception as error:
             raise Transient(f"the step's check failed, so the step was not run: {error!r}") from error

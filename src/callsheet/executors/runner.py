@@ -209,7 +209,7 @@ class Runner:
 
     def _failure(self, attempt: Attempt, error: BaseException) -> Outcome:
         end_forked_child(self._pid, error)
-        outcome = outcome_of(error, self._redact)
+        outcome = outcome_of(error, self._redact, is_write=attempt.context.is_write)
         if isinstance(error, asyncio.CancelledError) and attempt.context.cancelled and outcome.error:
             outcome.error |= {"type": "Timeout", "message": f"no result within {attempt.command.timeout:g} s"}
         return outcome
