@@ -364,14 +364,20 @@ async def test_a_fork_keeps_a_reviewed_write_and_asks_its_review_before_the_next
     assert (await approve(fork, "p/review"), len(pay.calls), len(ship.calls)) == ("SUCCEEDED", 1, 1)
 
 
-@pytest.mark.parametrize("way", ["second fallback", "block"])
+@pytest.mark.parametrize("way", ["second fallback", "block", "block with a notice", "undone already"])
 async def test_what_a_fallback_has_done_is_undone_once(engine, way):
     undo = scripted("undo")
     wire = call(scripted("wire"), compensate=call(undo, "wire"))
-    fallback = {"nodes": {"w": wire}} if way == "block" else call(scripted("cheque", NO), fallback=wire)
+    fallback = {
+        "second fallback": call(scripted("cheque", NO), fallback=wire),
+        "block": {"nodes": {"w": wire}},
+        "block with a notice": {"nodes": {"w": wire, "m": call(scripted("mail"), after=["w"])}},
+        "undone already": {"nodes": {"w": wire, "x": failing("inner", after=["w"])}, "fallback": {"set": None}},
+    }[way]
     card = call(scripted("card", NO), compensate=call(undo, "card"), fallback=fallback)
     run = await settled(engine, flow(p=card, x=failing(after=["p"])))
-    assert (await outcome(run), values(undo), (await run.show()).standing) == ("FAILED", ["wire"], [])
+    assert (await outcome(run), values(undo)) == ("FAILED", ["wire"])
+    assert len((await run.show()).standing) == (way == "block with a notice")
 
 
 async def test_a_fork_from_a_task_that_a_fallback_replaced_runs_it(engine):
@@ -387,3 +393,32 @@ async def test_a_second_retry_stays_in_a_fallback_whose_write_stands(engine):
     for state in ("FAILED", "SUCCEEDED"):
         await run.retry()
         assert (await outcome(run), len(card.calls)) == (state, 1)
+
+
+async def sent_back_and_then_failed(engine, answers, around):
+    """Its write stands, and has been reset but not reached again. A retry resets it anew, with all after `hold`."""
+    pay, check = safe("pay", writes=True), call(safe("check", 1, NO, writes=False))
+    nodes = {"x": check, "p": call(pay, 5, after=["x"]), "ok": ask("${p}", send_back_to=["x"])}
+    hold = call(scripted("hold"), compensate=call(scripted("release")))
+    look = call(safe("look", *answers, writes=False), after=["h"])
+    run = await settled(engine, flow(h=hold, seen=look, n=around({"nodes": nodes})))
+    await run.send_back("n[0].ok", user="cfo", to="x")
+    assert await outcome(run) == "FAILED"
+    return run, pay
+
+
+async def test_a_write_that_is_reset_twice_is_not_paid_for_a_new_item(engine):
+    run, pay = await sent_back_and_then_failed(engine, [[5], [4, 5]], lambda body: {"map": "${seen}", "do": body})
+    await run.retry()
+    assert (await outcome(run))["n[1].p"] == "human"
+    assert len({each.request_id for each in pay.calls}) == 1
+
+
+async def test_a_write_that_is_reset_twice_is_named_before_the_flow_may_go_another_way(engine):
+    def around(body):
+        return {"branch": [{"when": "${seen == 'card'}", "do": body}, {"do": call(scripted("wire"))}]}
+
+    run, _ = await sent_back_and_then_failed(engine, ["card", "card"], around)
+    assert await would_repeat(run.retry()) == ["n[0].p"]
+    await run.retry(repeat=["n[0].p"])
+    assert await outcome(run) == {"n[0].ok": "approval"}

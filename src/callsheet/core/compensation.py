@@ -51,7 +51,8 @@ def on_fallback_done(run: Run, fallback: Task, subject: Task) -> JsonObject:
         takewhile(lambda task: task is not subject, (write, *write.ancestors()))
         for write in writes.standing(run, fallback)
     )
-    return {"undone_apart": any(task.has_own_undoing for line in lines for task in line)}
+    undoers = [task for line in lines for task in line] or run.below(fallback)  # which may have undone it all
+    return {"undone_apart": any(task.has_own_undoing for task in undoers)}
 
 
 def is_owed(run: Run, task: Task) -> bool:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections import ChainMap
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -71,6 +72,12 @@ class Plan:
     stale: set[str] = field(default_factory=set)
     # Resumed tasks that leave their fallback and try their own work again.
     first_choice: set[str] = field(default_factory=set)
+    # Tasks that would be reset, but have not been reached since they last were. Their writes may still stand.
+    unreached: dict[str, Task] = field(default_factory=dict)
+
+    @property
+    def afresh(self) -> Mapping[str, Task]:
+        return ChainMap(self.reset, self.unreached)
 
     def add(self, run: Run, target: Task, top: Task) -> None:
         """Resets `target`, and what depends on it below `top`. The caller has loaded `run.below(top)`."""
@@ -89,15 +96,18 @@ class Plan:
                     self._reset(run, review)
 
     def _reset(self, run: Run, top: Task) -> None:
-        if top.path not in self.reset:
-            self.reset.update((task.path, task) for task in (top, *run.below(top)) if task.state != CREATED)
+        for task in () if top.path in self.reset else (top, *run.below(top)):
+            if task.state != CREATED:
+                self.reset[task.path] = task
+            elif task.round > 1 and not task.named:
+                self.unreached[task.path] = task
 
     def keeps(self, task: Task) -> bool:
         return task.state in PASSED and not (task.path in self.reset or task.path in self.resumed or task.undone)
 
     def repeated_effects(self) -> list[Task]:
         """The writes that stand, and that would run again with nothing to keep them from having a second effect."""
-        return [task for task in self.reset.values() if writes.stands(task) and not self._keeps_its_identity(task)]
+        return [task for task in self.afresh.values() if writes.stands(task) and not self._keeps_its_identity(task)]
 
     def _keeps_its_identity(self, task: Task) -> bool:
         """An idempotent write that is sure to be reached again has its request id, or else waits for a person there."""
@@ -106,7 +116,8 @@ class Plan:
         return self.reaches_again(task)
 
     def reaches_again(self, task: Task) -> bool:
-        return writes.is_sure_to_be_reached(each for each in (task, *task.ancestors()) if each.path in self.reset)
+        afresh = self.afresh
+        return writes.is_sure_to_be_reached(each for each in (task, *task.ancestors()) if each.path in afresh)
 
 
 def revive(d: Decision, top: Task, named: Collection[str], elsewhere: Sequence[family.Write] = ()) -> None:
@@ -193,6 +204,8 @@ def reopen(d: Decision, plan: Plan, feedback: JsonObject | None = None, named: C
         if comment := (feedback or {}).get(path) or task.feedback:
             facts["feedback"] = comment
         d.move(task, "reopen", round=task.round + 1, **facts)
+    for path in sorted(plan.unreached.keys() & set(named)):
+        d.note(plan.unreached[path], "repeat", named=True, unbarred=True)
     family.note_repeats(d, paid_once)
 
 
@@ -223,14 +236,15 @@ def _has_written(task: Task) -> bool:
 
 def _bars_for_maps(plan: Plan) -> Iterator[writes.Bar]:
     """Maps that run again may hold an item in another place, or another map, where it would not have its request id."""
+    afresh = plan.afresh
     done = {
         action
-        for task in plan.reset.values()
+        for task in afresh.values()
         if isinstance(task.node, Work) and (writes.stands(task) or task.cut_off) and writes.is_safe(task)
-        if any(isinstance(above.node, Map) and above.path in plan.reset for above in task.ancestors())
+        if any(isinstance(above.node, Map) and above.path in afresh for above in task.ancestors())
         for action in writes.actions(task.node)
     }
-    for task in plan.reset.values() if done else ():
+    for task in afresh.values() if done else ():
         for action in sorted(done & writes.possible(task.node)) if isinstance(task.node, Map) else ():
             why = f"the items of '{task.path}' have changed, and it may have been done for this one before"
             yield writes.Bar(task.path, action, why, spares_same_inputs=True)

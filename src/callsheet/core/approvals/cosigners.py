@@ -58,7 +58,10 @@ def planned_beside(edit: Edit) -> Iterator[str]:
     """A supervisor's other approvals that may guard the same call. Only its decider knows how they bear on it."""
     for team, own, waiting in _plans_around(edit):
         for call in (own, *(call for call in waiting if writes.possible(call.member.node))):
-            yield from (each.path for each in guards.planned_before(edit.run, team, call.key) if each.key != own.key)
+            taken = rounds.team_memo(edit.run, team).record.sources_of(call)
+            before = guards.planned_before(edit.run, team, call.key)
+            before += edit.run.children(team, [each.key for each in taken if guards_other_calls(each.member)])
+            yield from (each.path for each in before if each.key != own.key)
         assert isinstance(team.node, Supervisor)
         if choices.carries_decision(edit.run.child(team, own.key)):  # so any later plan may take the edit
             others = (each for each in team.node.members.values() if each is not own.member)

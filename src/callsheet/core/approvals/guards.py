@@ -129,7 +129,8 @@ def _guards(run: Run, task: Task) -> list[Guard]:
             if guards_a_write(above.node) or _guards_its_rounds(above):
                 found += _unless_asked_anew(run, found, Guard(above, is_own=True))
         elif isinstance(above.node, Supervisor) and ":" in str(below.key) and holds_approval(above.node):
-            found += map(Guard, planned_before(run, above, str(below.key)))
+            plan = run.child(above, rounds.assignment_at(run, above, str(below.key)).round)
+            found += map(Guard, (*planned_before(run, above, str(below.key)), plan))
         elif isinstance(above.node, Loop) and isinstance(below.key, int):
             if below.key and holds_approval(below.node) and choices.goes_on_from_last_round(above):
                 found += _unless_asked_anew(run, found, Guard(run.child(above, below.key - 1)))
@@ -145,30 +146,31 @@ def _guards_its_rounds(task: Task) -> bool:
 
 def _unless_asked_anew(run: Run, nearer: list[Guard], guard: Guard) -> list[Guard]:
     """A nearer approval takes its place. One that asked nobody does not overrule those who said no."""
-    if not nearer:
+    if not any(holds_approval(each.task.node) for each in nearer):
         return [guard]
     given = (each.task for near in nearer for each in _verdicts(run, near.task, is_own=near.is_own) if each.was_given)
     return [] if any(run.output(each)["by"] for each in given) else [guard._replace(only_if_rejected=True)]
 
 
 def planned_before(run: Run, team: Task, key: str) -> list[Task]:
-    """The calls with approvals that one waits for in its own plan, and those of earlier plans that still count.
-
-    Its own plan was made before they had any outcome. An earlier call counts unless its result told the decider that
-    it came to nothing. One whose `value` is taken counts in any case.
-    """
+    """The calls with approvals whose `value` one takes, or that it waits for in a plan made before they had ended."""
     call = rounds.assignment_at(run, team, key)
     record = rounds.judged(run, team, call.round + 1)
     plan = {each.name: each.needs for each in record.verdicts[call.round].assignments}
     waited_for = [record.by_name[name] for name in reachable(plan, call.name)]
     taken = [path.split(".") for each in (call, *waited_for, *record.sources_of(call)) for path in each.source_paths]
     relied_on = [*waited_for, *(record.by_name[name] for name, *fields in taken if "value" in fields)]
-    earlier = (each for verdict in record.verdicts[: call.round] for each in verdict.assignments)
-    asking = (each for each in earlier if guards_other_calls(each.member))
-    untold = (each for each in asking if not _is_told(run, run.child(team, each.key)))
     chosen = {path.partition(".")[0] for path in call.source_paths if path.endswith(".approved")}
-    guards = (each for each in (*relied_on, *untold) if each.name not in chosen and holds_approval(each.member.node))
+    guards = (each for each in relied_on if each.name not in chosen and holds_approval(each.member.node))
     return run.children(team, list(dict.fromkeys(each.key for each in guards)))
+
+
+def _before_plan(run: Run, team: Task, round: int) -> Iterator[Verdict]:
+    """A plan rests on the approvals of earlier ones, unless its decider was told that they came to nothing."""
+    earlier = (each for verdict in rounds.judged(run, team, round).verdicts[:round] for each in verdict.assignments)
+    for call in run.children(team, [each.key for each in earlier if guards_other_calls(each.member)]):
+        if not _is_told(run, call):
+            yield from _verdicts(run, call)
 
 
 def _is_told(run: Run, call: Task) -> bool:
@@ -179,6 +181,8 @@ def _is_told(run: Run, call: Task) -> bool:
 
 def _verdicts(run: Run, task: Task, *, is_own: bool = False) -> Iterator[Verdict]:
     node = task.node
+    if task.parent and isinstance(task.parent.node, Supervisor) and isinstance(task.key, int):
+        yield from _before_plan(run, task.parent, task.key)
     if not holds_approval(node):
         return
     if task.state == CREATED or task.unanswered:

@@ -173,7 +173,10 @@ def _blocked(run: Run, task: Task) -> Waiting:
             text = f"failed ({error_text(run, task)}) and waits for a person, since {why}. "
             text += "Failing it runs its fallback" if has_fallback_left(task) else "Skipping it starts the next round"
         case "approval_again":
-            text, command = f"would be done a second time, so {writes.named(list(task.awaits))} is asked again", None
+            text, command = (
+                f"may not use an approval that is spent, so {writes.named(list(task.awaits))} is asked again",
+                None,
+            )
         case "crashed":
             text = f"was running each of the {task.crashes} times that its worker died"
         case "budget" | "limit":
