@@ -118,6 +118,10 @@ class Effects:
         """Leaves the turn to a person, even if it is idempotent."""
         self._doubts.append((Work("this turn", None, False), NotRepeatable(why)))
 
+    def doubt(self, work: Work, error: BaseException) -> None:
+        """The framework has given up what `work` did before a pause."""
+        self._doubts.append((work, error))
+
     def end(self, work: Work) -> None:
         if work.state == "running":
             work.state = "finished"

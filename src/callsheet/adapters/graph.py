@@ -59,6 +59,7 @@ class Graph(Framework):
         effects, ids = current_turn().effects, current_turn().request_ids.by_key
         ids.update((state or {}).get("ids", {}))
         effects.resume((state or {}).get("begun", ()))
+        work.endings.resume((state or {}).get("unheard", ()))
         # To LangGraph too, what follows an answer is a new invocation.
         invocation = Invocation(serde, state and state["saved"], None if state is None or answers else state)
         saver = invocation.saver
@@ -97,9 +98,8 @@ class Graph(Framework):
             return Done(invocation.output)
         kept |= {"saved": saver.dump(), "asked": asked, "answered": answered} | calls.dump()
         kept["schemas"] = {each.id: each.response_schema for each in snapshot.interrupts if each.response_schema}
-        return Pause(
-            kept | {"begun": effects.begun(), "ids": ids}, as_given(shown), leads_on=not models.has_called_tools
-        )
+        kept |= {"begun": effects.begun(), "ids": ids, "unheard": work.endings.unheard()}
+        return Pause(kept, as_given(shown), leads_on=not models.has_called_tools)
 
     def objection(self, state: Json, index: int, answer: Answer) -> str | None:
         if index >= len(state["asked"]):

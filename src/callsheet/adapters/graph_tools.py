@@ -17,8 +17,10 @@ from typing import Any
 from langchain_core.messages import ToolMessage
 from langchain_core.runnables.config import var_child_runnable_config
 from langgraph._internal._constants import CONFIG_KEY_SCRATCHPAD, CONFIG_KEY_SEND, RESUME
+from langgraph._internal._scratchpad import PregelScratchpad
 from langgraph.errors import GraphInterrupt
 from langgraph.prebuilt import ToolNode
+from langgraph.pregel import _runner
 from langgraph.types import Command, Interrupt, Send, _interrupt_id
 from pydantic_core import to_json
 
@@ -102,22 +104,30 @@ class Call:
         self.key = digest(same + b"%d" % calls.seen[same])
         answered = takewhile(calls.answers.__contains__, (_interrupt_id(self.key, index) for index in count()))
         self._answers = [calls.answers[id] for id in answered]
-        scratchpad = replace(
+        self.scratchpad: PregelScratchpad = replace(
             given[CONFIG_KEY_SCRATCHPAD],
             resume=list(self._answers),
             interrupt_counter=count().__next__,
+            call_counter=count(int(self.key[:12], 16)).__next__,  # which names the result of a `@task` that it calls
             subgraph_counter=count(int(self.key[:12], 16)).__next__,  # which names the state of a graph that it runs
         )
 
         def send(writes: Any) -> None:
             given[CONFIG_KEY_SEND]([write for write in writes if write[0] != RESUME])
 
-        own = given | {CONFIG_KEY_SCRATCHPAD: scratchpad, CONFIG_KEY_SEND: send, CALL_KEY: self.key}
+        own = given | {CONFIG_KEY_SCRATCHPAD: self.scratchpad, CONFIG_KEY_SEND: send, CALL_KEY: self.key}
         self.runtime = replace(runtime, config=runtime.config | {"configurable": own})
 
     @property
-    def signed(self) -> Json:
-        return self._calls.signed.get(self.id)
+    def signed(self) -> list[Json]:
+        """Its own approval. Or else those of its tool's calls that middleware has since put under other ids."""
+        if own := self._calls.signed.get(self.id):
+            return [own]
+        state, here = self.runtime.state, (self.name, graph_at(self.runtime.config["configurable"]))
+        messages = state.get("messages", ()) if isinstance(state, dict) else ()
+        made = {each["id"] for message in messages for each in getattr(message, "tool_calls", ())}
+        others = list(self._calls.signed.items())
+        return [each for id, each in others if id not in made and (each["name"], each.get("graph")) == here]
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -181,6 +191,11 @@ class Call:
         return _Waiting([replace(each, id=own_id) if each.id == shared_id else each for each in raised.args[0]])
 
 
+def graph_at(given: dict[str, Any]) -> str:
+    """The namespace of the graph whose node has that configuration."""
+    return str(given["checkpoint_ns"].rpartition("|")[0])
+
+
 def running_call(id: str | None) -> Call | None:
     call = _running.get()
     return call if call and id is not None and call.id == id else None
@@ -236,6 +251,19 @@ def _run_one(turn: Turn, original: Callable[..., Any], node: ToolNode, given: An
         except GraphInterrupt as raised:
             return call.waiting(raised)
     return calls.results[call.key]
+
+
+def _call_task(_: Turn, original: Callable[..., Any], caller: Any, *args: Any, **options: Any) -> Any:
+    """LangGraph numbers a `@task` by its node's counter, so a call that is kept would shift those of the others."""
+    given = (var_child_runnable_config.get() or {}).get("configurable", {})
+    if (call := _running.get()) and call.scratchpad is given.get(CONFIG_KEY_SCRATCHPAD):
+        schedule, number = options["schedule_task"], call.scratchpad.call_counter()
+        options["schedule_task"] = lambda node, _, task: schedule(node, number, task)
+    return original(caller, *args, **options)
+
+
+intercepts(_runner, "_call")(_call_task)
+intercepts(_runner, "_acall")(_call_task)
 
 
 @intercepts(ToolNode, "_combine_tool_outputs")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import logging
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -12,9 +11,8 @@ from itertools import takewhile
 from typing import Any
 from uuid import UUID
 
-from langchain_core.callbacks import AsyncCallbackManager, BaseCallbackHandler
+from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.callbacks import manager as callback_managers
-from langchain_core.messages import AIMessage
 from langchain_core.outputs import LLMResult
 from langchain_core.runnables.config import var_child_runnable_config
 from langchain_core.tools import ToolException
@@ -24,37 +22,34 @@ from langgraph.constants import START
 from langgraph.errors import GraphBubbleUp, GraphInterrupt, NodeTimeoutError, ParentCommand
 from langgraph.graph._branch import BranchSpec
 from langgraph.graph.state import CompiledStateGraph
-from langgraph.prebuilt import ToolNode, tool_node
+from langgraph.prebuilt import tool_node
 from langgraph.pregel import _retry
 from langgraph.pregel._loop import PregelLoop
 from langgraph.types import Command, Send
 
 from callsheet.adapters import graph_tools, model_calls
 from callsheet.adapters.effects import Halted, Work, raised_in
+from callsheet.adapters.graph_endings import HANDED_OFF, Endings
+from callsheet.adapters.graph_models import ModelWatch
+from callsheet.adapters.graph_nodes import is_own_code, only_reads, runs_own_code
 from callsheet.adapters.graph_saver import TurnSaver
-from callsheet.adapters.turn import ModelRequest, Turn, intercepts
+from callsheet.adapters.turn import Turn, intercepts
 
-_PREBUILT_AGENTS = ("langgraph.prebuilt.chat_agent_executor", "langchain.agents.factory")
 _MCP_TOOLS = ("langchain.mcp.", "langchain_mcp_adapters.")
 _PLUMBING = ("RunnableSequence", "RunnableParallel", "RunnableAssign", "RunnableWithFallbacks")  # as runs are named
-_FINISH_KEYS = ("finish_reason", "stop_reason", "stopReason", "done_reason")
-_UNFINISHED = ("incomplete", "failed", "cancelled")  # a status of the Responses API
-_PARTIAL_REPLIES = " If the graph deals with such replies, give the node or model metadata={'partial_replies': True}."
 _ASKED_AFTER = (
     "interrupt() was called in the same node or its conditional edge, and LangGraph would run it again. Ask in a node "
     "of its own, or give a node that has no effect metadata={'writes': False}"
 )
-_HANDED_OFF = "a Command for the parent graph left its result behind"
 
 # A tool that handles its own error ends as if it had succeeded, and no callback is given the error.
 _handled: ContextVar[Exception | None] = ContextVar("callsheet.handled", default=None)
 _making = threading.Lock()
-_is_async_call = ContextVar("callsheet.is_async_call", default=False)
 
 
-def callbacks(turn: Turn, graph: CompiledStateGraph[Any, Any, Any, Any] | None) -> tuple[_WorkWatch, _ModelWatch]:
+def callbacks(turn: Turn, graph: CompiledStateGraph[Any, Any, Any, Any] | None) -> tuple[_WorkWatch, ModelWatch]:
     """`graph` is None in the turn of another framework's agent."""
-    work, models = _WorkWatch(turn, graph), _ModelWatch(turn, is_of_a_graph=graph is not None)
+    work, models = _WorkWatch(turn, graph), ModelWatch(turn, is_of_a_graph=graph is not None)
     turn.outer_work, turn.callbacks = work.around_caller, (work, models)
     return work, models
 
@@ -110,8 +105,8 @@ class _WorkWatch(BaseCallbackHandler):
         self._steps: dict[UUID, int | None] = {}  # for the run of each node
         self._routed: dict[UUID | None, int] = {}  # for a graph's run, the first step in which it chose its way
         self._handing_off: set[UUID] = set()  # the runs that gave a command for the parent graph
-        self._tools: list[UUID] = []  # the runs of those that have finished
-        self._unheard: set[UUID] = set()  # the graphs in which a tool has finished since a model last answered
+        self._states: dict[Work, tuple[str, Any]] = {}  # the name and the input of each node
+        self.endings = Endings(turn.effects)
         self._unanswered: set[Work] = set()  # the model nodes whose request has failed, which middleware may try again
 
     def around_caller(self) -> Work | None:
@@ -163,8 +158,8 @@ class _WorkWatch(BaseCallbackHandler):
         if is_task or (name != START and any(tag.startswith("graph:step:") for tag in tags)):
             kind = "task" if is_task else "node"
             loop = self.loops.get(parent_run_id)
-            is_effect = _runs_own_code(self._graph, place) and (
-                is_task or loop is None or name not in loop.nodes or _is_own_code(loop.nodes[name])
+            is_effect = runs_own_code(self._graph, place) and (
+                is_task or loop is None or name not in loop.nodes or is_own_code(loop.nodes[name])
             )
             if is_effect:
                 self._require_answers_taken(parent)
@@ -183,6 +178,7 @@ class _WorkWatch(BaseCallbackHandler):
             # A graph with a checkpointer or a thread of its own takes each call for a new one.
             is_resumed = loop is None or (isinstance(loop.checkpointer, TurnSaver) and (loop.is_nested or not parent))
             node.is_stored = parent.is_stored if is_task and parent else is_resumed
+            self._states[node] = name, inputs
             self._nodes[place] = self._own[run_id] = self._around[run_id] = node
         elif parent and parent is self._nodes.get(place) and parent_run_id in self._own and _is_after_code(tags):
             self._turn.effects.returned(parent)
@@ -228,8 +224,8 @@ class _WorkWatch(BaseCallbackHandler):
             self._coded[run_id] = True
         if run_id in self.loops and any(work.state == "paused" for work in self._nodes_in(run_id)):
             self._fail_graph(run_id)  # it has asked, and its caller is given that for a result
-        if run_id in self._unheard and _ends_with_a_reply(outputs):
-            self._give_up(run_id)
+        if run_id in self.loops:
+            self.endings.end(self.loops[run_id], self._around.get(run_id), outputs)
         if work := self._own.get(run_id):
             effects.end(work)
             if work in self._questions:
@@ -240,33 +236,31 @@ class _WorkWatch(BaseCallbackHandler):
             if any(isinstance(each, Command) and each.goto for each in parts):
                 self.note_route(run_id)
 
+    def _asker(self, run: UUID | None) -> tuple[PregelLoop, str, Any] | None:
+        """The graph, name and input of the node whose own code asks a model in `run`."""
+        graph, work = self._graph_of(run), self._around.get(run)
+        return (self.loops[graph], *self._states[work]) if graph and work in self._states else None
+
+    def on_chat_model_start(
+        self, serialized: Any, messages: Any, *, parent_run_id: UUID | None = None, **_: Any
+    ) -> None:
+        if asker := self._asker(parent_run_id):
+            self.endings.require_told(*asker, messages[0])
+
     def on_llm_end(self, response: LLMResult, *, parent_run_id: UUID | None = None, **_: Any) -> None:
         messages = (getattr(reply, "message", None) for replies in response.generations for reply in replies)
-        if not any(getattr(message, "tool_calls", None) for message in messages):
-            self._unheard -= {self._graph_of(parent_run_id)}
+        if asker := self._asker(parent_run_id):
+            is_answer = not any(getattr(message, "tool_calls", None) for message in messages)
+            self.endings.note_reply(*asker[:2], is_answer=is_answer)
 
     def on_llm_error(self, *_: Any, parent_run_id: UUID | None = None, **__: Any) -> None:
         if (around := self._around.get(parent_run_id)) and not around.is_effect:
             self._unanswered.add(around)
 
-    def _calls_in(self, graph: UUID) -> list[tuple[Work, graph_tools.Call]]:
-        return [
-            (self._own[run], call)
-            for run, call in list(self._calls.items())
-            if call.finished and self._graph_of(run) == graph
-        ]
-
-    def _give_up(self, graph: UUID) -> None:
-        """An agent ends with no reply of its model, so the tool or node that ran it does not hear what it has done."""
-        caller, nodes = self._around.get(graph), self.loops[graph].nodes.values()
-        if caller and caller.is_effect and any(_is_prebuilt(node.bound) for node in nodes):
-            for run in filter(lambda run: self._graph_of(run) == graph, list(self._tools)):
-                self._turn.effects.discard(self._own[run], model_calls.NO_REPLY)
-
-    def _fail_graph(self, graph: UUID) -> None:
+    def _fail_graph(self, graph: UUID, error: BaseException | None = None) -> None:
         """A tool that catches the error has a model to tell, which may well call it again."""
-        self._give_up(graph)
         caller = self._around.get(graph)
+        self.endings.give_up(self.loops[graph], caller, error)
         if caller and any(each.name.startswith("tool ") for each in caller.line()):
             for work in self._nodes_in(graph):
                 self._turn.effects.discard(work, "its graph ended early")
@@ -277,12 +271,12 @@ class _WorkWatch(BaseCallbackHandler):
     def _hand_off(self, graph: UUID, command: Command[Any]) -> None:
         """The parent graph gets the command, and nothing else of what this graph's calls and last nodes returned."""
         self.note_route(self._parents[graph])
-        lost = [work for work, call in self._calls_in(graph) if not call.is_answered_in(command)]
+        self.endings.hand_off(self.loops[graph], command)
         steps = {run: step for run, step in list(self._steps.items()) if self._parents[run] == graph}
         last = {step for run, step in steps.items() if run in self._handing_off}
         others = (self._own[run] for run, step in steps.items() if step in last and run not in self._handing_off)
-        for work in (*lost, *others):
-            self._turn.effects.discard(work, _HANDED_OFF)
+        for work in others:
+            self._turn.effects.discard(work, HANDED_OFF)
 
     def on_chain_error(self, error: BaseException, *, run_id: UUID, **_: Any) -> None:
         if isinstance(error, ParentCommand):
@@ -290,7 +284,7 @@ class _WorkWatch(BaseCallbackHandler):
             if run_id in self.loops:
                 self._hand_off(run_id, error.args[0])
         elif run_id in self.loops and not isinstance(error, GraphBubbleUp):
-            self._fail_graph(run_id)
+            self._fail_graph(run_id, error)
         if work := self._own.get(run_id):
             self._fail(work, error, is_refusal=False)
         elif run_id in self._inputs:  # `with_retry` takes an interrupt for a failure too
@@ -301,8 +295,7 @@ class _WorkWatch(BaseCallbackHandler):
     def on_tool_start(self, serialized: Any, input_str: str, *, run_id: UUID, **given: Any) -> None:
         metadata, parent = given.get("metadata") or {}, self._parent(given.get("parent_run_id"))
         self._parents[run_id] = given.get("parent_run_id")
-        hints = metadata.get("mcp", {}).get("tool", {}).get("annotations") or metadata
-        is_read = True in (hints.get("readOnlyHint"), hints.get("read_only_hint"))
+        is_read = only_reads(metadata)
         self._require_no_second_try(given.get("parent_run_id"), given.get("inputs"))
         self._require_no_question(parent)
         if not is_read:
@@ -322,8 +315,8 @@ class _WorkWatch(BaseCallbackHandler):
         elif run_id in self._own and not graph_tools.is_error(output):
             if call := self._calls.get(run_id):
                 call.finish(self._own[run_id], output)
-            self._tools.append(run_id)
-            self._unheard |= {*filter(None, [self._graph_of(run_id)])}
+            if graph := self._graph_of(run_id):
+                self.endings.note_tool(self.loops[graph], self._own[run_id], call)
         self.on_chain_end(output, run_id=run_id)
 
     def on_tool_error(self, error: BaseException, *, run_id: UUID, **_: Any) -> None:
@@ -384,37 +377,6 @@ def _is_after_code(tags: Sequence[str]) -> bool:
     return any(tag.startswith("seq:step:") and tag != "seq:step:1" for tag in tags)
 
 
-def _runs_own_code(graph: Any, place: str) -> bool:
-    """False for a node that says that it has no effect, or that only runs a subgraph, tools or a prebuilt's model."""
-    for part in place.split("|"):
-        if not isinstance(graph, CompiledStateGraph) or (node := graph.nodes.get(part.partition(":")[0])) is None:
-            return True
-        if (node.metadata or {}).get("writes") is False:
-            return False
-        graph = node.bound
-    return _is_own_code(node)
-
-
-def _is_own_code(node: Any) -> bool:
-    runs = node.bound
-    only_holds = _is_prebuilt(runs) or isinstance(runs, CompiledStateGraph) or type(runs) is ToolNode
-    return not only_holds and (node.metadata or {}).get("writes") is not False
-
-
-def _is_prebuilt(node: Any) -> bool:
-    return getattr(getattr(node, "afunc", None), "__module__", None) in _PREBUILT_AGENTS
-
-
-def _ends_with_a_reply(state: Any) -> bool:
-    messages = state.get("messages") if isinstance(state, dict) else None
-    return isinstance(messages, list) and any(isinstance(each, AIMessage) for each in messages[-1:])
-
-
-def _is_hosted(tool: Any) -> bool:
-    """The provider runs such a tool itself, inside the request."""
-    return isinstance(tool, dict) and tool.get("type", "function") not in ("function", "custom")
-
-
 def _is_refusal(error: BaseException) -> bool:
     """LangChain takes any ValidationError for a bad argument, even one that the tool raised after it had acted."""
     functions = raised_in(error)
@@ -446,96 +408,9 @@ intercepts(tools, "_handle_tool_error")(_handled_by_the_tool)
 intercepts(tools, "_handle_validation_error")(_handled_by_the_tool)
 
 
-class _ModelWatch(BaseCallbackHandler):
-    run_inline = raise_error = True
-
-    def __init__(self, turn: Turn, *, is_of_a_graph: bool) -> None:
-        self.turn, self._is_of_a_graph = turn, is_of_a_graph
-        self.has_called_tools = False
-        self._metadata: dict[UUID, dict[str, Any]] = {}
-        self._hosting: dict[UUID, ModelRequest | None] = {}  # the requests that offer a hosted tool
-
-    def begin(self, run_id: UUID) -> None:
-        self.turn.require_may_ask(_nested(self.turn) if self._is_of_a_graph else self.turn.work)
-        if run_id in self._hosting:
-            self._hosting[run_id] = ModelRequest(self.turn, run_id, self.turn.begin("a hosted tool", self.turn.work))
-
-    def on_chat_model_start(self, *_: Any, run_id: UUID, metadata: Any = None, **given: Any) -> None:
-        self._metadata[run_id] = metadata or {}
-        if any(map(_is_hosted, (given.get("invocation_params") or {}).get("tools") or ())):
-            self._hosting[run_id] = None
-        if _is_async_call.get():
-            return
-        allowance = self.turn.allowance
-        try:
-            if allowance.is_limited:
-                allowance.admit_in_thread(run_id, may_wait=asyncio._get_running_loop() is None)
-            self.begin(run_id)
-        except Exception:
-            allowance.settle(run_id)
-            raise
-
-    on_llm_start = on_chat_model_start
-
-    def on_llm_end(self, response: LLMResult, *, run_id: UUID, **_: Any) -> None:
-        reply = response.generations[0][0] if any(response.generations[:1]) else None
-        message = getattr(reply, "message", None)
-        usage = getattr(message, "usage_metadata", None) or {}
-        metadata = self._metadata.pop(run_id, {})
-        model = metadata.get("ls_model_name")
-        tokens = usage.get("input_tokens", 0), usage.get("output_tokens", 0)
-        cache = usage.get("input_token_details") or {}
-        cached = cache.get("cache_read") or 0, cache.get("cache_creation") or 0
-        model_calls.report(model_calls.ModelCall(model, *tokens, cached=cached))
-        self.turn.allowance.settle(run_id)
-        if request := self._hosting.pop(run_id, None):
-            request.end()
-        self.turn.effects.has_replied = True
-        self.has_called_tools |= bool(getattr(message, "tool_calls", None))
-        if reply is not None and not metadata.get("partial_replies"):
-            details = (reply.generation_info or {}) | getattr(message, "response_metadata", {})
-            status = details.get("status") if details.get("status") in _UNFINISHED else None
-            why = (details.get("incomplete_details") or {}).get("reason")
-            model_calls.require_whole(*map(details.get, _FINISH_KEYS), why, status, otherwise=_PARTIAL_REPLIES)
-
-    def on_llm_error(self, error: BaseException, *, run_id: UUID, **_: Any) -> None:
-        self.turn.allowance.settle(run_id)
-        if request := self._hosting.pop(run_id, None):
-            request.end(error)
-
-
-def _nested(turn: Turn) -> Work | None:
-    """The caller, unless it is a node of the outermost graph, whose result is stored before anything follows it."""
-    return work if (work := turn.work) and work.parent else None
-
-
 def _is_not_of_a_watch(record: logging.LogRecord) -> bool:
     """LangChain logs what a callback raises as a fault, and that is how these stop a graph."""
-    return not (isinstance(record.args, tuple) and record.args[:1] in [(_WorkWatch.__name__,), (_ModelWatch.__name__,)])
+    return not (isinstance(record.args, tuple) and record.args[:1] in [(_WorkWatch.__name__,), (ModelWatch.__name__,)])
 
 
 logging.getLogger("langchain_core.callbacks.manager").addFilter(_is_not_of_a_watch)
-
-
-async def _admitting(turn: Turn, original: Callable[..., Any], manager: Any, *args: Any, **options: Any) -> Any:
-    """Lets an async call wait without a thread. A handler that raised would leave those after it unawaited."""
-    token = _is_async_call.set(True)
-    try:
-        runs = await original(manager, *args, **options)
-    finally:
-        _is_async_call.reset(token)
-    if watches := [handler for handler in manager.handlers if isinstance(handler, _ModelWatch)]:
-        try:
-            for run in runs:
-                await turn.allowance.admit(run.run_id)
-            for run in runs:
-                watches[-1].begin(run.run_id)
-        except BaseException:
-            for run in runs:
-                turn.allowance.settle(run.run_id)
-            raise
-    return runs
-
-
-intercepts(AsyncCallbackManager, "on_chat_model_start")(_admitting)
-intercepts(AsyncCallbackManager, "on_llm_start")(_admitting)
