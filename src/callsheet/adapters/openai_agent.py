@@ -52,7 +52,7 @@ from callsheet.flow.values import Json
 
 _OPTIONS = ("context", "max_turns", "run_config", "hooks", "error_handlers")
 _ENVELOPE = ("id", "call_id", "type", "status")  # of a call
-_REPLY, _BEGUN = "x-reply", "x-begun"  # in a state, beside the SDK's own keys
+_REPLY, _BEGUN, _UNREAD = "x-reply", "x-begun", "x-unread"  # in a state, beside the SDK's own keys
 
 
 class OpenAIAgent(Framework):
@@ -79,6 +79,7 @@ class OpenAIAgent(Framework):
         state = state and dict(state)
         reply = state and state.pop(_REPLY, None)
         current_turn().effects.resume(state.pop(_BEGUN, ()) if state else ())
+        current_turn().has_unread_writes = bool(state and state.pop(_UNREAD, False))
         progress = await self._restore(inputs, state)
         for item, answer in zip(progress.get_interruptions(), answers, strict=True):
             _decide(progress, item, answer)
@@ -197,7 +198,11 @@ def _pause(progress: RunState[Any]) -> Pause:
     state = progress.to_json(context_serializer=lambda _: {})
     state["context"]["context"] = {}  # clients and secrets live there; a mapping would be stored as it is
     asks = [{"tool": item.name, "arguments": _arguments(item)} for item in progress.get_interruptions()]
-    return Pause(state | {_BEGUN: current_turn().effects.begun()} if asks else state, asks)
+    if asks:
+        turn = current_turn()
+        has_written = bool(turn.effects.is_write() and turn.effects.standing())
+        state |= {_BEGUN: turn.effects.begun(), _UNREAD: turn.has_unread_writes or has_written}
+    return Pause(state, asks)
 
 
 def _arguments(item: ToolApprovalItem) -> Json:

@@ -49,6 +49,7 @@ class _Watch(Relay):
         self._override = getattr(options.get("run_config"), "model", None)  # replaces each agent's model
         self._request: ModelRequest | None = None
         self._handoff: Work | None = None
+        self.has_asked = False
         self.finish_reason: str | None = None
         self.positions: dict[str, int] = {}  # of the calls that are being made, by id
         self.calls: list[Work] = []
@@ -77,6 +78,7 @@ class _Watch(Relay):
     async def on_llm_start(self, context: RunContextWrapper[Any], agent: Agent[Any], *rest: Any) -> None:
         await self.inner.on_llm_start(context, agent, *rest)
         self.end_request(None)
+        self.has_asked = True
         has_others = not all(isinstance(tool, FunctionTool) for tool in agent.tools)
         self._request = await self._turn.request(has_hosted_tools=has_others)
 
@@ -144,7 +146,9 @@ def _run_streamed(turn: Turn, original: Callable[..., Any], *args: Any, **option
 @intercepts(turn_resolution, "execute_handoffs")
 async def _hand_off(turn: Turn, original: Callable[..., Any], **given: Any) -> Any:
     """An input filter may drop the result of a call that came in the same reply, and that no model has read."""
-    outputs = [item for item in given["new_step_items"] if isinstance(item, ToolCallOutputItem)]
+    called = {getattr(item, "call_id", None) for item in given["new_response"].output}
+    before = (item for item in given["pre_step_items"] if getattr(item, "call_id", None) in called)  # an approval
+    outputs = [item for item in (*before, *given["new_step_items"]) if isinstance(item, ToolCallOutputItem)]
     step = await original(**given)
     if outputs and (watch := _running.get()):
         passed = [item.to_input_item() for item in (*step.pre_step_items, *step.new_step_items)]
@@ -152,6 +156,9 @@ async def _hand_off(turn: Turn, original: Callable[..., Any], **given: Any) -> A
         if not all(item.call_id in history for item in outputs if item.call_id):
             for work in watch.calls:
                 turn.effects.discard(work, "a handoff's input filter dropped a result of its reply")
+            if turn.has_unread_writes and not watch.has_asked:
+                turn.effects.halt("a handoff's input filter dropped the result of a call that ran before the approval")
+                turn.require_going_on()
     return step
 
 

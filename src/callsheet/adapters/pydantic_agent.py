@@ -33,7 +33,7 @@ from pydantic_ai.toolsets import WrapperToolset
 from callsheet.adapters import model_calls
 from callsheet.adapters.arguments import as_given, schema_misfit
 from callsheet.adapters.interface import EDIT_REFUSED, Answer, Done, Pause
-from callsheet.adapters.pydantic_watch import is_correction
+from callsheet.adapters.pydantic_watch import is_correction, signed_call
 from callsheet.adapters.turn import Framework, current_turn
 from callsheet.errors import Permanent
 from callsheet.flow.readings import with_made_up
@@ -194,7 +194,11 @@ class _AsSigned(WrapperToolset[Any]):
 
     async def call_tool(self, name: str, tool_args: dict[str, Any], ctx: Any, tool: Any) -> Any:
         self.batch.require_as_signed(ctx.tool_call_id, tool_args)
-        return await super().call_tool(name, tool_args, ctx, tool)
+        token = signed_call.set(as_given(tool_args) if ctx.tool_call_id in self.batch.signed else None)
+        try:
+            return await super().call_tool(name, tool_args, ctx, tool)
+        finally:
+            signed_call.reset(token)
 
 
 async def _one_turn(run: Any, batch: _Batch) -> Done | Pause:

@@ -2,22 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
-from pydantic_ai import Agent, DeferredToolRequests, ToolReturn, _output
+from pydantic_ai import Agent, DeferredToolRequests, ToolReturn, _agent_graph, _fallback, _output
 from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
 from pydantic_ai.exceptions import ApprovalRequired, CallDeferred, ModelRetry, ToolFailed
 from pydantic_ai.toolsets import FunctionToolset, WrapperToolset
 
 from callsheet.adapters import model_calls
+from callsheet.adapters.arguments import as_given
 from callsheet.adapters.effects import Work, raised_in
 from callsheet.adapters.turn import Turn, intercepts
+from callsheet.errors import Permanent
+from callsheet.flow.values import Json
 
 # These give the model a tool's timeout, or an MCP call's error or lost connection, as if the tool had asked for it.
 _DISGUISES = ("pydantic_ai.toolsets.function:call_tool", "pydantic_ai.mcp:")
 _SENT_BACK = "the model was told to try again"
+_DEFERRED = object()  # in place of a result that a handler gives later
+
+_asking: ContextVar[_Watch | None] = ContextVar("callsheet.pydantic_request", default=None)
+signed_call: ContextVar[Json] = ContextVar("callsheet.pydantic_signed", default=None)  # on its way to its tool
 
 
 @intercepts(Agent, "iter")
@@ -34,12 +43,48 @@ async def _output_function(turn: Turn, original: Callable[..., Any], *args: Any,
     return output
 
 
+@intercepts(_fallback.AttemptLog, "record")
+def _try_again(
+    turn: Turn, original: Callable[..., None], log: Any, model: Any, failure: Any, *rest: Any, **options: Any
+) -> None:
+    """Every fallback and retry within one request comes through here."""
+    original(log, model, failure, *rest, **options)
+    turn.set_reply_aside(failure if isinstance(failure, Exception) else model_calls.BrokenReply("it was rejected"))
+
+
+@intercepts(_agent_graph.ModelRequestNode, "_recover_model_request_error")
+async def _answer_for_the_model(turn: Turn, original: Callable[..., Any], *args: Any, **options: Any) -> Any:
+    """It returns only if a hook has made up a reply."""
+    response = await original(*args, **options)
+    turn.set_reply_aside(next(each for each in (*args, *options.values()) if isinstance(each, Exception)))
+    if watch := _asking.get():
+        watch.has_failed = True
+    return response
+
+
 async def call_beneath_wrappers(turn: Turn, original: Callable[..., Any], *args: Any, **options: Any) -> Any:
-    """A toolset that wraps another may catch its error, or call it again."""
+    """A toolset that wraps another may catch its error, call it again, or change its arguments."""
     if (call := turn.work) is None:
         return await original(*args, **options)
-    with turn.doing(call.name, _is_refusal, is_effect=call.is_effect, key=call.key and f"{call.key} {args[1:3]}"):
-        return await original(*args, **options)
+    given = args[2] if len(args) > 2 else options.get("tool_args", options.get("args"))
+    if (signed := signed_call.get()) is not None and as_given(given) != signed:
+        raise Permanent(f"The {call.name} did not run, since a toolset changed its arguments after they were approved.")
+    token = signed_call.set(None)
+    try:
+        with _calling(turn, call.name, is_effect=call.is_effect, key=call.key and f"{call.key} {args[1:3]}"):
+            return await original(*args, **options)
+    finally:
+        signed_call.reset(token)
+
+
+@contextmanager
+def _calling(turn: Turn, name: str, *, is_effect: bool, key: str | None) -> Iterator[Work]:
+    with turn.doing(name, _is_refusal, is_effect=is_effect, key=key) as work:
+        try:
+            yield work
+        except CallDeferred:  # it has started its job, whose result comes later
+            turn.effects.end(work)
+            raise
 
 
 intercepts(FunctionToolset, "call_tool")(call_beneath_wrappers)
@@ -51,6 +96,7 @@ class _Watch(AbstractCapability[Any]):
     caller: Work | None
     calls: list[Work] = field(default_factory=list)
     has_reply: bool = False  # from the model itself, to the last request
+    has_failed: bool = False  # that request, though a hook may have answered in its place
     failed: set[str | None] = field(default_factory=set)  # the ids of calls, whose results are then error text
     finished: dict[str | None, tuple[Work, Any]] = field(default_factory=dict)  # this batch's results, by call id
     output: Work | None = None  # once it has been processed, after which the run should end
@@ -65,13 +111,17 @@ class _Watch(AbstractCapability[Any]):
         if self.output:
             self.turn.effects.discard(self.output, _SENT_BACK)
         request = await self.turn.request(has_hosted_tools=bool(request_context.model_request_parameters.native_tools))
+        token, self.has_failed = _asking.set(self), False
         try:
             response = await handler(request_context)
         except BaseException as error:
+            self.has_failed = True
             request.end(error)
             raise
+        finally:
+            _asking.reset(token)
         request.end()
-        self.has_reply = True
+        self.has_reply = not self.has_failed
         return response
 
     async def on_run_error(self, ctx: Any, *, error: BaseException) -> Any:
@@ -79,7 +129,7 @@ class _Watch(AbstractCapability[Any]):
         raise error
 
     async def after_run(self, ctx: Any, *, result: Any) -> Any:
-        if isinstance(result.output, DeferredToolRequests):
+        if self.has_failed or isinstance(result.output, DeferredToolRequests):
             self._give_up()
         return result
 
@@ -131,7 +181,7 @@ class _Watch(AbstractCapability[Any]):
                 effects.pass_over(f"tool '{part.tool_name}'")
         elif is_correction(part) or outcome == "failed":
             effects.discard(work, _SENT_BACK)
-        elif not (part.files or model_calls.conveys(part.content, result)):
+        elif not (part.files or result is _DEFERRED or model_calls.conveys(part.content, result)):
             effects.discard(work, model_calls.REPLACED)
 
 
@@ -147,11 +197,16 @@ class _WatchedTools(WrapperToolset[Any]):
         # The adapted agent's own call may go on after an approval, which is a new run.
         place = f"{ctx.run_id} {ctx.run_step}" if self.watch.caller else _position(ctx)
         key = f"{place} {ctx.tool_call_id} {name}"
+        if self.watch.caller and signed_call.get() is not None:  # it is that of a tool whose toolset is not watched
+            signed_call.set(None)
         try:
-            with self.watch.turn.doing(f"tool '{name}'", _is_refusal, is_effect=not is_read, key=key) as work:
+            with _calling(self.watch.turn, f"tool '{name}'", is_effect=not is_read, key=key) as work:
                 work.position = _position(ctx)
                 self.watch.calls.append(work)
                 result = await super().call_tool(name, tool_args, ctx, tool)
+        except CallDeferred:
+            self.watch.finished[ctx.tool_call_id] = work, _DEFERRED
+            raise
         except Exception:
             self.watch.failed.add(ctx.tool_call_id)
             raise
@@ -166,7 +221,7 @@ def _position(ctx: Any) -> int:
 
 
 def _is_refusal(error: BaseException) -> bool:
-    is_signal = isinstance(error, ModelRetry | ToolFailed | ApprovalRequired | CallDeferred)
+    is_signal = isinstance(error, ModelRetry | ToolFailed | ApprovalRequired)
     return is_signal and not raised_in(error)[-1].startswith(_DISGUISES)
 
 

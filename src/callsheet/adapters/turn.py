@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import wraps
-from importlib import import_module
 from typing import Any, TypeVar
 
 from callsheet.adapters.allowance import Allowance
-from callsheet.adapters.effects import Effects, PartlyDone, Work
+from callsheet.adapters.effects import Effects, PartlyDone, Work, causes
+from callsheet.adapters.hook_errors import is_of_a_hook
 from callsheet.adapters.interface import Adapter
 from callsheet.adapters.model_calls import definite
 from callsheet.adapters.request_ids import RequestIds
+from callsheet.adapters.watches import watch_frameworks
 from callsheet.errors import Transient
 from callsheet.executors.failures import outcome_of, take_as_own
 from callsheet.flow.values import Json
@@ -24,14 +24,7 @@ T = TypeVar("T")
 
 _turn: ContextVar[Turn] = ContextVar("callsheet.turn")
 _work: ContextVar[Work | None] = ContextVar("callsheet.work", default=None)
-# A tool or node may run an agent of another framework. Each is known by a module that only it has.
-_WATCHES = {
-    "pydantic_ai.agent": "pydantic_watch",
-    "pydantic_ai.mcp": "pydantic_mcp_watch",
-    "agents.run_internal": "openai_watch",
-    "langgraph.pregel": "graph_watch",
-    "concurrent.futures": "thread_watch",
-}
+_HOSTED = "a hosted tool"
 
 
 class Framework(Adapter):
@@ -50,14 +43,14 @@ class Turn:
         self._outer = _turn.get(None) if effects.attempt is None else None  # whose work has called it directly
         self._caller = self._outer.work if self._outer else None
         self.approved: dict[tuple[str | None, ...], Json] = {}  # the arguments that were shown, by their call
+        self.has_unread_writes = False  # the reply that it goes on with had led to some, before it stopped for a person
+        self._errors_of_reads: list[BaseException] = []
         self.request_ids = RequestIds(effects.works)
         if effects.attempt is not None:
             effects.attempt.own_id = lambda id: self.request_ids.of(_turn.get(self).own_work, id)
 
     async def run(self, advance: Callable[[], Awaitable[T]]) -> T:
-        for module, watch in _WATCHES.items():
-            if module in sys.modules:
-                import_module(f"callsheet.adapters.{watch}")
+        watch_frameworks()
         turn, work = _turn.set(self), _work.set(None)
         try:
             outcome = await advance()
@@ -84,6 +77,12 @@ class Turn:
         if isinstance(meant, PartlyDone) and effects.idempotent and raised and raised is self.allowance.refusal:
             return raised  # the turn waits for its budget, and is then repeated
         if meant is None or effects.standing():
+            return meant
+        if (
+            effects.is_write()
+            and is_of_a_hook(meant)
+            and not any(map(self._errors_of_reads.__contains__, causes(meant)))
+        ):
             return meant
         harmless = definite(meant)
         return meant if effects.idempotent and not isinstance(harmless, Transient) else harmless
@@ -128,6 +127,8 @@ class Turn:
 
         Work that the budget cut short still stands: that error says nothing of what the work had done.
         """
+        if not work.is_effect and work.name.startswith("tool "):
+            self._errors_of_reads.append(error)
         if self.allowance.refusal is None or error is not self.allowance.refusal:
             self.effects.fail(work, error, is_definite=is_refusal or _is_definite(error))
 
@@ -150,10 +151,17 @@ class Turn:
         self.require_may_ask(self.work)
         await self.allowance.admit(call := object())
         try:
-            return ModelRequest(self, call, self.begin("a hosted tool", self.work, is_effect=has_hosted_tools))
+            return ModelRequest(self, call, self.begin(_HOSTED, self.work, is_effect=has_hosted_tools))
         except Exception:
             self.allowance.settle(call)
             raise
+
+    def set_reply_aside(self, why: BaseException) -> None:
+        """The caller's request has failed, or its reply was rejected, and the framework is about to go on without it."""
+        for work in list(self.effects.works):
+            if work.name == _HOSTED and work.is_effect and work.parent is self.work and not _was_turned_away(why):
+                self.fail(work, why)
+        self.effects.require_no_doubt()
 
 
 @dataclass
@@ -169,8 +177,15 @@ class ModelRequest:
             self.turn.effects.end(self.work)
             self.turn.effects.has_replied = True
         else:
-            status = getattr(error, "status_code", None)
-            self.turn.fail(self.work, error, is_refusal=isinstance(status, int) and status < 500 and status != 408)
+            self.turn.fail(self.work, error, is_refusal=_was_turned_away(error))
+
+
+def _was_turned_away(error: BaseException) -> bool:
+    if isinstance(error, BaseExceptionGroup):  # of each model that was tried
+        return all(map(_was_turned_away, error.exceptions))
+    status = getattr(error, "status_code", None)
+    # A warning is of a setting that the model lacks, and is raised before anything is sent.
+    return isinstance(error, Warning) or (isinstance(status, int) and status < 500 and status != 408)
 
 
 def _is_definite(error: BaseException) -> bool:
