@@ -77,6 +77,19 @@ async def test_a_hooks_timeout_is_doubt(framework, error, settings, state, serve
     assert (view.state, len(server.requests)) == (state, 1 if state == "BLOCKED" else 2)
 
 
+@pytest.mark.parametrize("build", [pydantic_agent, openai_agent])
+async def test_that_of_an_instructions_function_is_not(build, server, shop, sqlite_url):
+    def instruct():
+        shop.effects.append("read")
+        if len(shop.effects) == 1:
+            raise TimeoutError
+        return "Be brief."
+
+    agent = build(shop, instructions=instruct if build is pydantic_agent else lambda _, __: instruct())
+    server.then("Done.")
+    assert (await outcome(sqlite_url, order(agent), {})).state == "SUCCEEDED"
+
+
 @pytest.mark.parametrize("how", ["model", "capability"])
 @pytest.mark.parametrize(
     ("is_hosted", "status", "state"), [(True, 504, "BLOCKED"), (True, 429, "SUCCEEDED"), (False, 504, "SUCCEEDED")]

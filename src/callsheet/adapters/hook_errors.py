@@ -18,14 +18,15 @@ _MODEL_REQUESTS = (
     "agents.run_internal.model_retry:",
     "langchain_core.language_models",
 )
-_RUN_MIDDLEWARE = ("langchain.agents.", "langgraph.prebuilt.")
+_INSTRUCTIONS = ("pydantic_ai._system_prompt:", "agents.agent:get_system_prompt")  # are only there to give text
+_RUN_MIDDLEWARE = ("langchain.agents.", "langgraph.prebuilt.tool_node:")
 
 
 def is_of_a_hook(error: BaseException) -> bool:
     """For a turn in which no tool or node has had an effect."""
     chain = list(causes(error))
     functions = [function for each in chain for function in raised_in(each)]
-    if isinstance(error, BrokenReply) or any(function.startswith(_MODEL_REQUESTS) for function in functions):
+    if isinstance(error, BrokenReply) or any(each.startswith(_MODEL_REQUESTS + _INSTRUCTIONS) for each in functions):
         return False
     is_in_a_graph = any(function.startswith("langgraph.pregel.") for function in functions)
     if is_in_a_graph and not any(function.startswith(_RUN_MIDDLEWARE) for function in functions):

@@ -157,7 +157,7 @@ class Turn:
             raise
 
     def set_reply_aside(self, why: BaseException) -> None:
-        """The caller's request has failed, or its reply was rejected, and the framework is about to go on without it."""
+        """The caller's request has failed, or its reply was rejected, and the framework would go on without it."""
         for work in list(self.effects.works):
             if work.name == _HOSTED and work.is_effect and work.parent is self.work and not _was_turned_away(why):
                 self.fail(work, why)
