@@ -6,6 +6,7 @@ from playwright.async_api import expect
 
 from callsheet.demo import showcase
 from tests.console.desk import CLAIM, MARKUP, press
+from tests.support.flows import flow
 
 PHONE = {"width": 360, "height": 740}
 
@@ -88,6 +89,29 @@ async def test_markup_stays_text_when_a_page_updates_itself(desk, open_page):
     await node(page, "each[*]").press("Enter")
     await expect(page.locator("#inspector .value .text").first).to_have_text(MARKUP)
     await expect(page.locator("main img, main script")).to_have_count(0)
+
+
+async def test_a_large_runs_counts_follow_its_page(desk, open_page, monkeypatch):
+    monkeypatch.setattr("callsheet.engine.reading.readers.LARGE_RUN", 5)
+    body = {"nodes": {"a": {"set": 1, "when": "${item > 0}"}, "ok": {"approval": {"show": 1}}}}
+    await (run := await desk.engine.start(flow(m={"map": "${range(3)}", "do": body}), id="r")).wait()
+    plain, page = await open_page("operator", java_script_enabled=False), await open_page("operator")
+    await plain.goto("run?id=r")
+    await expect(node(plain, "m")).to_contain_text("3 running")
+    await expect(node(plain, "m[*].a")).to_contain_text("Not counted yet")
+    await press(plain, "Count the nodes inside items", "link")
+    await page.goto("run?id=r")
+    for each in (plain, page):
+        await expect(node(each, "m[*].a")).to_contain_text("2 succeeded · 1 skipped")
+
+    await page.route("**/*whole=true*", lambda route: route.fulfill(status=204))
+    await node(page, "m[*].ok").click()
+    await expect(page.locator("#inspector")).to_contain_text("m[0].ok")
+    await expect(node(page, "m[*].ok")).to_contain_text("3 blocked")
+    await page.unroute("**/*whole=true*")
+    await expect(node(page, "m[*].ok")).to_have_attribute("aria-current", "true")
+    await run.approve("m[1].ok", user="approver")
+    await expect(node(page, "m[*].ok")).to_contain_text("2 blocked · 1 succeeded")
 
 
 async def test_it_works_without_javascript_in_chinese_and_dark(desk, open_page):

@@ -332,8 +332,11 @@ async def test_the_console_counts_the_nodes_in_a_large_runs_items_as_a_long_read
         for name, input, is_long in (("asking", {"n": 3}, False), ("reading", {"n": 3, "rows": [*"abc"]}, True)):
             await (await server.engine.start(name, input, id=name)).wait()
             with patch("callsheet.engine.giving_way.fewer_full_collections") as long_read:
-                assert (await server.call("GET", f"/console/run?id={name}")).status_code == 200
-            assert long_read.called == is_long
+                first = (await server.call("GET", f"/console/run?id={name}")).text
+                assert not long_read.called and ("Not counted yet" in first) == is_long
+                whole = (await server.call("GET", f"/console/run?id={name}&whole=true")).text
+            assert long_read.called == is_long and "Not counted yet" not in whole and "3 blocked" in whole
+            assert ("3 running" if is_long else "3 blocked") in first
 
 
 async def test_a_mistyped_path_does_not_load_a_large_run(sqlite_url, monkeypatch):

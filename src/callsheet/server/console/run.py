@@ -46,7 +46,9 @@ class Place:
 
 
 @router.get("/run")
-async def run_page(request: Request, who: Viewer, place: Annotated[Place, from_url(Place)]) -> Response:
+async def run_page(
+    request: Request, who: Viewer, place: Annotated[Place, from_url(Place)], whole: bool = False
+) -> Response:
     engine = engine_of(request)
     head, flow = await reading.head_and_flow(engine, place.id)
     if request.headers.get("callsheet-seq") == str(head.seq):
@@ -69,13 +71,14 @@ async def run_page(request: Request, who: Viewer, place: Annotated[Place, from_u
         resolvable=RESOLVABLE,
         waits_shown=WAITS_SHOWN,
         no_worker=at is None and run.state not in FINISHED and await reading.has_no_worker(engine, run.flow),
-        **await _view(engine, run, flow, place),
+        **await _view(engine, run, flow, place, whole),
     )
 
 
-async def _view(engine: Engine, run: RunView, flow: FlowBlock, place: Place) -> dict[str, Any]:
+async def _view(engine: Engine, run: RunView, flow: FlowBlock, place: Place, whole: bool) -> dict[str, Any]:
     if place.view == "timeline":
         return {"waterfall": await waterfall(engine, run, place.at)}
     if place.view == "events":
         return {}
-    return {"picture": lay_out(flow), "tallies": tally(flow, await reading.task_groups(engine, run, flow, place.at))}
+    groups, uncounted = await reading.task_groups(engine, run, flow, place.at, whole=whole)
+    return {"picture": lay_out(flow), "tallies": tally(flow, groups), "uncounted": tuple(uncounted)}

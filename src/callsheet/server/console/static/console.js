@@ -24,6 +24,7 @@ function morph(old, fresh) {
     if (value === null) old.removeAttribute(name);
     else old.setAttribute(name, value);
   }
+  if ("partial" in old.dataset) return; // what is there stays until the whole has come
   if (old.type === "range" && !old.matches(":active")) old.value = fresh.getAttribute("value");
   const named = new Map([...old.children].filter((child) => child.id).map((child) => [child.id, child]));
   const wanted = new Set([...fresh.children].map((child) => child.id));
@@ -63,9 +64,21 @@ async function load(url, headers = {}) {
   return true;
 }
 
+function isPartial() {
+  return page.querySelector("[data-partial]");
+}
+
+// A large run's page first comes without the counts that are slow to make.
+async function refresh(headers) {
+  const url = new URL(location.href);
+  if (page.dataset.seq) url.searchParams.set("whole", "true");
+  document.getElementById("offline").hidden = await load(url, headers).catch(() => false);
+}
+
 async function go(url, method) {
   history[method](null, "", url);
   if (!(await load(url).catch(() => false))) location.reload();
+  else if (isPartial()) refresh();
 }
 
 function isBusy() {
@@ -74,13 +87,14 @@ function isBusy() {
 }
 
 async function keepLive() {
+  if (isPartial()) await refresh();
   for (let polls = 1, took = 0; ; polls++) {
     // A page that is slow to make is asked for less often.
     await new Promise((wake) => setTimeout(wake, Math.max(Number(page.dataset.live ?? 1000), 5 * took)));
     if (!page.dataset.live || isBusy()) continue;
-    const seen = page.dataset.seq && polls % FULL_REFRESH_EVERY ? { "Callsheet-Seq": page.dataset.seq } : {};
+    const isKnown = page.dataset.seq && polls % FULL_REFRESH_EVERY && !isPartial();
     const began = performance.now();
-    document.getElementById("offline").hidden = await load(location.href, seen).catch(() => false);
+    await refresh(isKnown ? { "Callsheet-Seq": page.dataset.seq } : {});
     took = Math.min(performance.now() - began, 3000);
   }
 }
