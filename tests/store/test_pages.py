@@ -64,6 +64,7 @@ def _check_events(store, catalog, head):
     for wanted in (cs.EventFilter(run=head.id, **each) for each in filters):
         matching = [event for event in whole if wanted.admits(event.time, event.task, event.target)]
         assert feed.latest(store, catalog, wanted, 1000) == matching[-1000:]
+        assert feed.latest(store, catalog, wanted, 3) == matching[-3:]
 
 
 def _check_tasks(store, catalog, head):
@@ -226,6 +227,11 @@ async def test_events_far_back_are_found_without_reading_the_rows_between(db, mo
         after = next(event.seq for event in whole if (event.task, event.target) == ("m[150]", "CANCELLED"))
         assert await run.events(after, 10) == whole[after : after + 10]
         assert len(rows) <= 12
+        scattered = [event for event in whole if event.task in ("m[77]", "m[177]", "m[277]")]
+        for limit in range(1, len(scattered) + 1):
+            rows.clear()
+            assert await engine.events(cs.EventFilter(node="m[*77]"), limit=limit) == scattered[-limit:]
+        assert len(rows) <= len(scattered)
 
 
 async def test_the_inbox_has_the_oldest_in_which_it_is_ones_turn(db):

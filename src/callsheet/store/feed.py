@@ -54,6 +54,10 @@ def _item_bit(path: str) -> int:
     return _item_bits([max(re.findall(r"\[\d+", path), key=len, default="")])
 
 
+def _bits_of(tasks: Collection[str]) -> int:
+    return sum(set(map(_item_bit, tasks)))
+
+
 def in_rows(run: str, entries: Sequence[Entry]) -> Iterator[Row]:
     """A long commit's events. A page of those in a rare state reads a row for each, so such rows are short."""
     for start in range(0, len(entries), EVENTS_PER_ROW):
@@ -90,6 +94,18 @@ def _holding(entries: bytes, words: Sequence[bytes]) -> Iterator[Entry]:
     return map(from_json, reversed(texts))
 
 
+def _of_tasks(entries: bytes, tasks: Collection[str]) -> Iterator[Entry]:
+    found = _holding(entries, [*map(word_for, tasks)]) if len(tasks) == 1 else reversed(from_json(entries))
+    return (entry for entry in found if entry[2] in tasks)
+
+
+def _in_items(items: int | None, test: str, params: Row) -> tuple[str, Row]:
+    """A test of the entries, made only in rows with one of these bits. With `and`, PostgreSQL would make it first."""
+    if items is None:
+        return test or "true", params
+    return f"case when items & ? = 0 then false else {test or 'true'} end", (items, *params)
+
+
 class FeedStore:
     def __init__(self, db: Dialect) -> None:
         self.db = db
@@ -119,20 +135,36 @@ class FeedStore:
                 yield run, entry
 
     def last_mentioning(
-        self, run: str, first: int, last: int, words: Sequence[bytes], state: str | None, period: tuple[float, float]
+        self,
+        run: str,
+        end: int,
+        tasks: Collection[str] | None,
+        words: Sequence[bytes],
+        state: str | None,
+        period: tuple[float, float],
     ) -> Iterator[Entry]:
-        """Likewise for one run, from event `last` back to `first`, and read only as far as they are taken."""
+        """Likewise for one run, from event `end` back, and read only as far as they are taken.
+
+        With `tasks`, the parts of the log that cannot hold their events are passed over.
+        """
         needed = [*words, state.encode()] if state else words
-        rows = self._backwards(run, first, last, lambda: self._matching(words, state, period))
-        for entries in rows:
-            yield from (entry for entry in _holding(entries, needed) if first <= entry[0] <= last)
+        wanted = self._matching(words, state, period, None if tasks is None else _bits_of(tasks))
+        for first, last in [(1, end)] if tasks is None else self.lifetimes(run, tasks, end):
+            for entries in self._backwards(run, first, last, lambda: wanted):
+                yield from (entry for entry in _holding(entries, needed) if first <= entry[0] <= last)
+
+    def resets(self, run: str, tasks: Collection[str], first: int, last: int) -> Iterator[Entry]:
+        """The events from `last` back to `first` with which the tasks began a round."""
+        test, params = self._of_any(tasks, _bits_of(tasks))
+        wanted = f"{_HAS_HALTS} and states & {STATE_BITS[CREATED]} > 0 and {test}", params
+        for entries in self._backwards(run, first, last, lambda: wanted):
+            yield from (it for it in _of_tasks(entries, tasks) if it[7] == CREATED and first <= it[0] <= last)
 
     def backwards(self, run: str, last: int, tasks: Collection[str], first: int = 1) -> Iterator[Entry]:
         """The tasks' events, from `last` towards the first. The caller may drop from `tasks` as it goes."""
         bits = {task: _item_bit(task) for task in tasks}
         for entries in self._backwards(run, first, last, lambda: self._of_any(tasks, sum({bits[it] for it in tasks}))):
-            found = _holding(entries, [*map(word_for, tasks)]) if len(tasks) == 1 else reversed(from_json(entries))
-            yield from (entry for entry in found if entry[0] <= last and entry[2] in tasks)
+            yield from (entry for entry in _of_tasks(entries, tasks) if entry[0] <= last)
 
     def forwards(self, run: str) -> Iterator[Entry]:
         sql, above = "select seq, entries from events where run = ? and seq > ? order by seq limit ?", 0
@@ -168,16 +200,16 @@ class FeedStore:
         rows = self.db.query_by_key(sql, run, run, self.db.listed([str(seq) for seq in seqs]))
         return {int(seq): (before or 0.0, own) for seq, before, own in rows}
 
-    def lifetimes(self, run: str, pieces: Sequence[str], last: int) -> list[tuple[int, int]]:
-        """Stretches of the log up to event `last`, latest first, that hold the events of the tasks whose paths begin
-        with the first of `pieces` and hold the others. Many tasks are taken to be all over it.
-        """
+    def tasks_like(self, run: str, pieces: Sequence[str]) -> list[str] | None:
+        """The paths that begin with the first of `pieces` and hold the others, unless they are many."""
         matching = "select path from tasks where run = ? and path >= ? and path < ? and path like ? escape '!' limit ?"
         rows = self.db.query(matching, run, pieces[0], f"{pieces[0]}\U0010ffff", f"{like(pieces)}%", FEW_TASKS + 1)
-        if len(rows) > FEW_TASKS:
-            return [(1, last)]
+        return None if len(rows) > FEW_TASKS else [path for (path,) in rows]
+
+    def lifetimes(self, run: str, tasks: Collection[str], last: int) -> list[tuple[int, int]]:
+        """Stretches of the log up to event `last`, latest first, that hold the tasks' events."""
         seqs = "select coalesce(first_seq, 1) || ' ' || coalesce(last_seq, 0) from tasks where run = ? and path = value"
-        rows = self.db.query_by_key(f"select ({seqs}) from {self.db.each}", run, self.db.listed([it[0] for it in rows]))
+        rows = self.db.query_by_key(f"select ({seqs}) from {self.db.each}", run, self.db.listed(tasks))
         found: list[tuple[int, int]] = []
         for start, end in sorted((int(start), int(end) or last) for (both,) in rows for start, end in [both.split()]):
             if found and start <= found[-1][1] + last // STRETCHES:
@@ -201,11 +233,11 @@ class FeedStore:
 
     def _of_any(self, tasks: Collection[str], items: int) -> tuple[str, Row]:
         words = [word_for(task) for task in tasks] if len(tasks) <= MOST_WORDS else []
-        holds = " or ".join([self._holds] * len(words)) or "true"
-        # With `and`, PostgreSQL would search the entries first.
-        return f"case when items & ? = 0 then false else {holds} end", (items, *words)
+        return _in_items(items, " or ".join([self._holds] * len(words)), words)
 
-    def _matching(self, words: Sequence[bytes], state: str | None, period: tuple[float, float]) -> tuple[str, Row]:
+    def _matching(
+        self, words: Sequence[bytes], state: str | None, period: tuple[float, float], items: int | None = None
+    ) -> tuple[str, Row]:
         tests = ["time >= ? and time <= ?"]
         if state is not None:
             tests.append(f"states & {STATE_BITS[state]} > 0")
@@ -213,4 +245,5 @@ class FeedStore:
             tests.append(_HAS_HALTS)
         elif state is not None:  # a row from the first schema claims all the common states
             words = sorted([*words, state.encode()], key=len, reverse=True)  # each that a row holds unpacks it again
-        return " and ".join([*tests, *[self._holds] * len(words)]), (*period, *words)
+        holds, params = _in_items(items, " and ".join([self._holds] * len(words)), words)
+        return " and ".join([*tests, holds]), (*period, *params)

@@ -10,7 +10,7 @@ import time
 from collections.abc import AsyncGenerator, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain, islice
+from itertools import islice
 from operator import itemgetter
 from typing import TYPE_CHECKING
 
@@ -20,7 +20,7 @@ from callsheet.core.events import Entry
 from callsheet.core.states import FINISHED, TRANSITIONS
 from callsheet.engine.catalog import Catalog
 from callsheet.engine.names import check_name
-from callsheet.engine.reading.feed_events import event_views, views_of
+from callsheet.engine.reading.feed_events import event_views, views_of, views_of_tasks
 from callsheet.engine.reading.node_names import names_in
 from callsheet.engine.views import EventView
 from callsheet.errors import Refused, did_you_mean
@@ -134,7 +134,8 @@ def latest(store: RunStore, catalog: Catalog, wanted: EventFilter, limit: int) -
     chosen: dict[str, list[Entry]] = {}
     for _, id, _, entry in sorted(best, key=lambda each: each[2]):
         chosen.setdefault(id, []).append(entry)
-    return _in_order([views_of(store, head, chosen[id]) for id, head in store.heads(chosen).items()])
+    views = views_of if wanted.state else views_of_tasks
+    return _in_order([views(store, head, chosen[id]) for id, head in store.heads(chosen).items()])
 
 
 def _newest_first(
@@ -145,9 +146,8 @@ def _newest_first(
     if (tasks := _few_tasks(store, catalog, run, wanted)) is not None:
         merged = heapq.merge(*(feed.of_task(run, task, last) for task in tasks), key=itemgetter(0), reverse=True)
         return filter(wanted.admits_entry, merged)
-    stretches = [(1, last)] if wanted.node is None else feed.lifetimes(run, wanted.pieces, last)
-    found = (feed.last_mentioning(run, *stretch, wanted.words, wanted.state, period) for stretch in stretches)
-    return filter(wanted.admits_entry, chain.from_iterable(found))
+    tasks = None if wanted.node is None else feed.tasks_like(run, wanted.pieces)
+    return filter(wanted.admits_entry, feed.last_mentioning(run, last, tasks, wanted.words, wanted.state, period))
 
 
 def _few_tasks(store: RunStore, catalog: Catalog, run: str, wanted: EventFilter) -> list[str] | None:

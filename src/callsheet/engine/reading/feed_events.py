@@ -39,11 +39,29 @@ def views_of(store: RunStore, head: RunHead, events: Sequence[Entry]) -> list[Ev
     """Of any of the run's events, in their order."""
     unbroken = [[*map(itemgetter(1), run)] for _, run in groupby(enumerate(events), lambda pair: pair[1][0] - pair[0])]
     tasks = {event[2] for stretch in unbroken if stretch[0][0] > 1 for event in stretch}
-    rows = store.tasks(head.id, tasks | set(map(paths.parent, tasks))) if tasks else []
-    stored = {path: facts for path, _, facts in rows}
+    stored = _with_parents(store, head.id, tasks)
     starts = _last_starts(store, head.id, stored)
     views = (_views(head, stretch, *_standing(store, head, stretch, stored, starts)) for stretch in unbroken)
     return [*chain.from_iterable(views)]
+
+
+def views_of_tasks(store: RunStore, head: RunHead, events: Sequence[Entry]) -> list[EventView]:
+    """Of all that some tasks had in a part of the log. They tell their own history, but for their parents' rounds."""
+    first, last, tasks = events[0][0], events[-1][0], {event[2] for event in events}
+    if last - first < len(events):
+        return views_of(store, head, events)
+    stored = _with_parents(store, head.id, tasks)
+    repeated = {path for path in map(paths.parent, tasks) if stored.get(path, {}).get("round", 1) > 1}
+    resets = FeedStore(store.db).resets(head.id, repeated, first, last) if repeated else ()
+    wanted = {event[0] for event in events}
+    merged = sorted([*events, *(reset for reset in resets if reset[0] not in wanted)], key=itemgetter(0))
+    before = _standing(store, head, merged, stored, _last_starts(store, head.id, stored))
+    return [view for view in _views(head, merged, *before) if view.seq in wanted]
+
+
+def _with_parents(store: RunStore, run: str, tasks: set[str]) -> dict[str, JsonObject]:
+    rows = store.tasks(run, tasks | set(map(paths.parent, tasks))) if tasks else []
+    return {path: facts for path, _, facts in rows}
 
 
 def every_view(store: RunStore, head: RunHead) -> Iterator[EventView]:
@@ -95,7 +113,7 @@ def _standing(
     stored: Mapping[str, JsonObject],
     last_starts: Mapping[str, tuple[int, float]],
 ) -> tuple[dict[str, int], dict[str, float]]:
-    """The round and latest start, just before these consecutive events, of the tasks that they involve.
+    """The round and latest start, just before these events, of the tasks that they involve, which had no others.
 
     The snapshot gives nearly all of it. The log is read backwards only for a task that has started again since.
     """
