@@ -12,6 +12,7 @@ from langgraph.types import interrupt
 from pydantic import BaseModel, Field, field_serializer, field_validator
 from pydantic_ai.capabilities import Hooks
 
+import callsheet as cs
 from tests.adapters.frameworks import Chat, decide, openai_agent, outcome, pydantic_agent
 from tests.adapters.test_doubt import PAY, one_node, paying, reasons
 from tests.adapters.test_hidden_writes import MESSAGES, create_agent, langchain_agent
@@ -256,3 +257,18 @@ async def test_a_rejection_holds_though_the_sdk_no_longer_needs_an_approval(serv
     [waiting] = (await outcome(sqlite_url, flow, {})).waiting
     needs_review.clear()
     assert ((await decide(sqlite_url, flow, "reject", waiting.task)).state, shop.effects) == ("SUCCEEDED", [])
+
+
+@pytest.mark.parametrize("mode", MODES)
+async def test_a_decision_does_not_hide_the_call_from_the_next_level(mode, server, shop, sqlite_url):
+    server.then(PAY, "Done.")
+    flow = asking(mode, shop, paying(shop), levels=[{"approvers": ["ann"]}, {"approvers": ["cfo"]}])
+    decision = {"decisions": [{"type": "approve"}]} if mode == "batched" else {"type": "approve"}
+    async with cs.Engine(sqlite_url, flows=[flow], config=cs.Config()) as engine:
+        run = await engine.start(flow, {})
+        for is_beside in (False, True):
+            [waiting] = (await run.settled()).waiting
+            assert ("each approver sees the call" in str(waiting.show), shop.effects) == (is_beside, [])
+            for user, edit in (("ann", {"value": (waiting.show if is_beside else {}) | decision}), ("cfo", {})):
+                await run.approve(waiting.task, user=user, seen=(await run.approval(waiting.task, user)).seen, **edit)
+        assert ((await run.settled()).state, shop.effects) == ("SUCCEEDED", [30])

@@ -60,6 +60,7 @@ class Graph(Framework):
         ids.update((state or {}).get("ids", {}))
         effects.resume((state or {}).get("begun", ()))
         work.endings.resume((state or {}).get("unheard", ()))
+        work.replays.resume((state or {}).get("replays", {}))
         # To LangGraph too, what follows an answer is a new invocation.
         invocation = Invocation(serde, state and state["saved"], None if state is None or answers else state)
         saver = invocation.saver
@@ -87,7 +88,9 @@ class Graph(Framework):
         if ending == "done":
             return Done(invocation.output)
         snapshot = await graph.aget_state(config)
-        asked, shown = [each.id for each in snapshot.interrupts], [each.value for each in snapshot.interrupts]
+        listed = {each.id for each in snapshot.interrupts}  # which leaves out those of an `error_handler`
+        interrupts = [*snapshot.interrupts, *(each for each in invocation.interrupts if each.id not in listed)]
+        asked, shown = [each.id for each in interrupts], [each.value for each in interrupts]
         shown += [breakpoint for _, breakpoint in sorted(invocation.breakpoints.items())]  # any answer would pass them
         if not shown and snapshot.next:
             raise Permanent(
@@ -97,8 +100,13 @@ class Graph(Framework):
         if not shown:
             return Done(invocation.output)
         kept |= {"saved": saver.dump(), "asked": asked, "answered": answered} | calls.dump()
-        kept["schemas"] = {each.id: each.response_schema for each in snapshot.interrupts if each.response_schema}
-        kept |= {"begun": effects.begun(), "ids": ids, "unheard": work.endings.unheard()}
+        kept["schemas"] = {each.id: each.response_schema for each in interrupts if each.response_schema}
+        kept |= {
+            "begun": effects.begun(),
+            "ids": ids,
+            "unheard": work.endings.unheard(),
+            "replays": work.replays.dump(),
+        }
         return Pause(kept, as_given(shown), leads_on=not models.has_called_tools)
 
     def objection(self, state: Json, index: int, answer: Answer) -> str | None:

@@ -32,6 +32,9 @@ _current: ContextVar[_Questions | None] = ContextVar("callsheet.questions", defa
 
 def resume_value(answer: Answer) -> Any:
     """LangChain's HumanInTheLoopMiddleware takes decisions. An edit may also be those, as it would take them."""
+    is_bare = isinstance(answer.value, dict) and not answer.value.keys() & {"action_requests", "args"}
+    if answer.approved and answer.edited and len(answer.by) > 1 and is_bare and graph_signed.calls_in(answer.asked):
+        raise Permanent("Add the decision to what is shown, and not in its place, so that each approver sees the call.")
     match answer.asked, answer.value if answer.approved else answer.asked:
         case {"action_requests": [*asked], "review_configs": [*reviews]}, left:
             given = left.get("decisions", left.get("action_requests")) if isinstance(left, dict) else None

@@ -6,7 +6,7 @@ and a turn does not end while there is something that cannot be carried.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 from langgraph._internal._constants import (
@@ -16,10 +16,11 @@ from langgraph._internal._constants import (
 )
 from langgraph._internal._typing import MISSING
 from langgraph.channels import UntrackedValue
-from langgraph.errors import GraphDrained, GraphRecursionError
+from langgraph.errors import GraphDrained, GraphInterrupt, GraphRecursionError
 from langgraph.pregel._io import read_channels
 from langgraph.pregel._loop import PregelLoop
 from langgraph.runtime import RunControl
+from langgraph.types import Interrupt
 
 from callsheet.adapters.arguments import as_given
 from callsheet.adapters.graph_saver import TurnSaver
@@ -41,6 +42,7 @@ class Invocation:
         self.saver.invocation = self
         self.output: Any = None
         self.breakpoints: dict[tuple[str, ...], Json] = {}  # what each graph or subgraph that stopped at one will run
+        self.interrupts: Sequence[Interrupt] = ()  # with which the outermost graph stopped
         self._serde, self._carried = serde, carried
         self._control = RunControl()
         effects = current_turn().effects
@@ -143,4 +145,6 @@ def _leave(_: Turn, original: Callable[..., Any], loop: PregelLoop, *raised: Any
     """A graph's snapshot does not tell of a breakpoint in a subgraph that a node or tool runs."""
     if isinstance(loop.checkpointer, _Saver) and loop.status in ("interrupt_before", "interrupt_after"):
         loop.checkpointer.invocation.note_breakpoint(loop)
+    if isinstance(loop.checkpointer, _Saver) and not loop.is_nested and isinstance(raised[1], GraphInterrupt):
+        loop.checkpointer.invocation.interrupts = raised[1].args[0]
     return original(loop, *raised)

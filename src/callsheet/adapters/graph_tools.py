@@ -7,7 +7,7 @@ So a call that had finished would be made again, and one call could be given ano
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
@@ -45,7 +45,7 @@ class ToolCalls:
         self.signed: dict[str, Json] = dict(state.get("signed", {}))  # approved calls that have yet to run, by id
         self.guards: set[str] = set(state.get("guards", ()))  # the interrupts that came before their call's tool
         self.unread: dict[str, Json] = {}  # what was asked, for each rejection or edit that has yet to be taken
-        self.seen: Counter[bytes] = Counter()
+        self.seen: Counter[Hashable] = Counter()
         self.positions: dict[tuple[str, str], int] = {}  # among its node's calls, by that node's place and its id
 
     def unread_at(self, place: str) -> list[str]:
@@ -99,6 +99,8 @@ class Call:
         given = runtime.config["configurable"]
         self._calls, self._place = calls, given["checkpoint_ns"]
         self.position = calls.positions.get((self._place, self.id), 0)
+        calls.seen[slot := (self.node, self.name, self.position)] += 1
+        self.number = self.position, calls.seen[slot]  # which neither its id nor its node's namespace changes
         same = to_json([self._place, call["id"], call["name"]])
         calls.seen[same] += 1
         self.key = digest(same + b"%d" % calls.seen[same])

@@ -32,6 +32,7 @@ from callsheet.adapters.effects import Halted, Work, raised_in
 from callsheet.adapters.graph_endings import HANDED_OFF, Endings
 from callsheet.adapters.graph_models import ModelWatch
 from callsheet.adapters.graph_nodes import is_own_code, only_reads, runs_own_code
+from callsheet.adapters.graph_replays import Replays
 from callsheet.adapters.graph_saver import TurnSaver
 from callsheet.adapters.turn import Turn, intercepts
 
@@ -106,7 +107,7 @@ class _WorkWatch(BaseCallbackHandler):
         self._routed: dict[UUID | None, int] = {}  # for a graph's run, the first step in which it chose its way
         self._handing_off: set[UUID] = set()  # the runs that gave a command for the parent graph
         self._states: dict[Work, tuple[str, Any]] = {}  # the name and the input of each node
-        self.endings = Endings(turn.effects)
+        self.endings, self.replays = Endings(turn.effects), Replays(turn.effects)
         self._unanswered: set[Work] = set()  # the model nodes whose request has failed, which middleware may try again
 
     def around_caller(self) -> Work | None:
@@ -121,6 +122,13 @@ class _WorkWatch(BaseCallbackHandler):
 
     def _graph_of(self, run: UUID | None) -> UUID | None:
         return next(filter(self.loops.__contains__, self._line(run)), None)
+
+    def note_graph(self, run: UUID | None, loop: PregelLoop) -> None:
+        self.loops[run] = loop
+        self.replays.note_call(run, self._around.get(run), tuple(sorted(loop.nodes)))
+
+    def note_task(self, caller: UUID | None, task: Any) -> None:
+        self.replays.note_call(task.config["metadata"]["langgraph_checkpoint_ns"], self._around.get(caller), task.name)
 
     def note_route(self, run: UUID | None) -> None:
         """A repeat of the turn would choose again, by what may have changed. `run` is that of a node, or inside one."""
@@ -178,6 +186,10 @@ class _WorkWatch(BaseCallbackHandler):
             # A graph with a checkpointer or a thread of its own takes each call for a new one.
             is_resumed = loop is None or (isinstance(loop.checkpointer, TurnSaver) and (loop.is_nested or not parent))
             node.is_stored = parent.is_stored if is_task and parent else is_resumed
+            if is_task:
+                self.replays.begin_task(node, place)
+            else:
+                self.replays.begin_node(node, parent_run_id, step or 0, path)
             self._states[node] = name, inputs
             self._nodes[place] = self._own[run_id] = self._around[run_id] = node
         elif parent and parent is self._nodes.get(place) and parent_run_id in self._own and _is_after_code(tags):
@@ -307,6 +319,7 @@ class _WorkWatch(BaseCallbackHandler):
         work = self._turn.begin(f"tool '{serialized['name']}'", parent, is_effect=not is_read, key=key)
         if call:
             work.position, work.is_stored = call.position, bool(parent and parent.is_stored)
+        self.replays.begin_tool(work, call and call.number)
         self._own[run_id] = self._around[run_id] = work
 
     def on_tool_end(self, output: Any, *, run_id: UUID, **_: Any) -> None:
@@ -336,8 +349,18 @@ class _WorkWatch(BaseCallbackHandler):
 def _first(_: Turn, original: Callable[..., Any], loop: PregelLoop, **given: Any) -> Any:
     for handler in getattr(loop.manager, "handlers", ()):
         if isinstance(handler, _WorkWatch):
-            handler.loops[getattr(loop.manager, "run_id", None)] = loop
+            handler.note_graph(getattr(loop.manager, "run_id", None), loop)
     return original(loop, **given)
+
+
+@intercepts(PregelLoop, "accept_push")
+def _push(_: Turn, original: Callable[..., Any], loop: PregelLoop, caller: Any, number: int, call: Any = None) -> Any:
+    """No callback hears of a task whose result LangGraph already has."""
+    task, manager = original(loop, caller, number, call), getattr(call, "callbacks", None)
+    for handler in getattr(manager, "handlers", ()):
+        if task and isinstance(handler, _WorkWatch):
+            handler.note_task(getattr(manager, "parent_run_id", None), task)
+    return task
 
 
 @intercepts(BranchSpec, "_finish")
