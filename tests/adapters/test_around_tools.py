@@ -90,6 +90,18 @@ async def test_that_of_an_instructions_function_is_not(build, server, shop, sqli
     assert (await outcome(sqlite_url, order(agent), {})).state == "SUCCEEDED"
 
 
+@pytest.mark.parametrize("handling", [{}, {"failure_error_function": None}])
+async def test_that_of_an_agent_tools_extractor_is(handling, server, shop, sqlite_url):
+    async def save(_):
+        shop.effects.append("saved")
+        raise TimeoutError
+
+    inner = openai_agent(shop, name="inner").as_tool("delegate", "Delegates.", custom_output_extractor=save, **handling)
+    server.then(DELEGATE, "Draft.", DELEGATE, "Draft.", "Done.")
+    view = await outcome(sqlite_url, order(openai_agent(shop).clone(tools=[inner])), {})
+    assert (reasons(view), shop.effects) == (["unknown"], ["saved"])
+
+
 @pytest.mark.parametrize("how", ["model", "capability"])
 @pytest.mark.parametrize(
     ("is_hosted", "status", "state"), [(True, 504, "BLOCKED"), (True, 429, "SUCCEEDED"), (False, 504, "SUCCEEDED")]

@@ -22,6 +22,7 @@ from agents.run_internal import tool_actions, tool_execution, turn_resolution
 from callsheet.adapters import model_calls
 from callsheet.adapters.arguments import as_read, schema_misfit
 from callsheet.adapters.effects import Work, raised_in
+from callsheet.adapters.hook_errors import is_of_a_hook
 from callsheet.adapters.mcp_tools import McpToolError
 from callsheet.adapters.turn import ModelRequest, Turn, intercepts
 from callsheet.flow.values import Json
@@ -226,11 +227,20 @@ async def _call_tool(turn: Turn, original: Callable[..., Any], *, function_tool:
         token = _approved_call.set(None if shown is None else (*call, shown))
         try:
             result = await original(function_tool=_telling_of_timeouts(function_tool, turn, work), **rest)
+        except Exception as error:
+            _blame_a_hook(turn, work, function_tool, error)
+            raise
         finally:
             _approved_call.reset(token)
         if (results := _results.get()) is not None:
             results.append((work, result.output))
         return result
+
+
+def _blame_a_hook(turn: Turn, call: Work, tool: FunctionTool, error: Exception) -> None:
+    """The call of an agent has no effect of its own, but that agent's hooks and its output extractor may."""
+    if tool._is_agent_tool and turn.effects.is_write() and not turn.effects.is_halted and is_of_a_hook(error):
+        turn.fail(turn.effects.begin(f"a hook of {call.name}", call), error)
 
 
 @intercepts(FuncSchema, "to_call_args")
@@ -273,6 +283,7 @@ def _telling_of_timeouts(tool: FunctionTool, turn: Turn, work: Work) -> Function
 @intercepts(agents.tool, "maybe_invoke_function_tool_failure_error_function")
 async def _handle_error(turn: Turn, original: Callable[..., Any], **given: Any) -> Any:
     if (work := turn.work) is not None:
+        _blame_a_hook(turn, work, given["function_tool"], given["error"])
         turn.fail(work, given["error"], is_refusal=_is_refusal(given["error"], given["function_tool"]))
     text = await original(**given)
     return model_calls.redact(text) if isinstance(text, str) else text
