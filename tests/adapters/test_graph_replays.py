@@ -110,22 +110,26 @@ async def test_work_that_only_reads_may_start_again(sqlite_url):
 
 
 async def test_nor_does_work_that_was_left_running(sqlite_url):
-    paid, has_begun = [], threading.Event()
+    paid, billing, has_begun, may_end = [], [], threading.Event(), asyncio.Event()
 
     @task
     async def charge():
         paid.append(30)
         has_begun.set()
-        await asyncio.Event().wait()
+        await may_end.wait()
 
     async def bill(_):
         await charge()
 
     async def node(state):
         review = chain(("review", lambda _: has_begun.wait() and ask(None)))
-        await asyncio.gather(chain(("bill", bill)).ainvoke(state), review.ainvoke(state))
+        billing.append(asyncio.create_task(chain(("bill", bill)).ainvoke(state)))
+        await asyncio.gather(billing[-1], review.ainvoke(state))
 
-    assert (reasons(await approving(sqlite_url, one_node(node))), paid) == (["unknown"], [30])
+    view = await approving(sqlite_url, one_node(node))
+    may_end.set()
+    await asyncio.gather(*billing, return_exceptions=True)
+    assert (reasons(view), paid) == (["unknown"], [30])
 
 
 @pytest.mark.parametrize("how", ["cycle", "subgraphs", "tasks", "tool node", "sends"])
