@@ -217,3 +217,24 @@ async def test_a_retry_does_not_finish_a_fallback_whose_key_another_run_has_used
     assert await outcome(await settled(engine, definition)) == "SUCCEEDED"
     await run.retry()
     assert (await outcome(run), len(pay.calls), len(wire.calls)) == ("SUCCEEDED", 2, 1)
+
+
+async def test_a_retry_claims_the_key_again_before_it_redoes_an_undone_fallback(engine):
+    pay, wire = keyed("pay", NO), scripted("wire")
+    fallback = call(wire, compensate=call(scripted("recall")))
+    definition = flow(p=call(pay, 7, fallback=fallback), x=failing(after=["p"]))
+    run = await settled(engine, definition)
+    assert await outcome(await settled(engine, definition)) == "SUCCEEDED"
+    await run.retry()
+    assert (await outcome(run), len(pay.calls), len(wire.calls)) == ("SUCCEEDED", 2, 1)
+
+
+async def test_a_check_does_not_free_a_key_whose_job_a_fallback_has_done(engine, clock):
+    looks = []
+    pay = scripted("pay", NO, key=lambda value: value, check=lambda value: looks.append(value), returns=int)
+    definition = flow(p=call(pay, 7, fallback=call(scripted("wire", returns=int), 7)))
+    await settled(engine, definition)
+    second = await engine.start(definition)
+    await until(second, lambda view: reasons(view) == {"p": "unknown"} and len(looks) > 1)
+    clock.skip(3600, engine)
+    assert (await outcome(second), len(pay.calls)) == ({"p": "unknown"}, 1)

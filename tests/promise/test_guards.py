@@ -440,12 +440,14 @@ async def test_a_fallbacks_approval_that_asks_nobody_does_not_overrule_a_rejecti
     assert (await outcome(run), wire.calls) == ("FAILED", [])
 
 
-async def test_a_loops_fallback_needs_the_approval_that_guards_its_rounds(engine):
+@pytest.mark.parametrize("step", [scripted, safe])
+async def test_a_fallback_needs_the_approval_that_guards_a_loops_rounds(engine, step):
     wire, check = scripted("wire"), call(safe("check", 1, NO, writes=False))
-    nodes = {"x": check, "p": call(scripted("pay"), "${previous}", when="${index > 0}", after=["x"])}
+    nodes = {"x": check, "p": call(step("pay"), "${previous}", when="${index > 0}", after=["x"])}
     body = {"nodes": nodes | {"ok": LENIENT | {"after": ["p"]}, "seen": {"set": "${ok}"}}, "output": "${ok.value}"}
-    run = await settled(engine, flow(l={"loop": {"max": 2, "start": 1}, "do": body, "fallback": call(wire)}))
-    await run.reject("l[0].ok", user="cfo")
+    loop = {"loop": {"max": 2, "start": 1}, "do": body}
+    run = await settled(engine, flow(b={"nodes": {"l": loop}, "fallback": call(wire)}))
+    await run.reject("b.l[0].ok", user="cfo")
     assert (await outcome(run), wire.calls) == ("FAILED", [])
 
 

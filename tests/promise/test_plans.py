@@ -104,8 +104,9 @@ async def test_a_rejection_guards_all_that_follows_unless_the_decider_saw_it(eng
 
 
 async def test_a_rejected_value_is_followed_from_plan_to_plan(engine):
-    team = {"sign": lenient("${ok}"), "copy": {"call": safe("copy", writes=False)}, "pay": {"call": scripted("pay")}}
-    plans = [task("sign")], [task("copy", "sign.value")], [task("pay", "copy")]
+    sign = lenient({"amount": "${ok.value}", "approved": "${ok.approved}"})
+    team = {"sign": sign, "copy": {"call": safe("copy", writes=False)}, "pay": {"call": scripted("pay")}}
+    plans = [task("sign")], [task("copy", "sign.amount")], [task("pay", "copy")]
     run = await settled(engine, flow(s=supervisor(team, *plans)))
     await run.reject("s.sign:sign.ok", user="cfo")
     assert await outcome(run) == "FAILED"
@@ -145,3 +146,11 @@ async def test_an_edit_is_refused_if_a_later_plan_could_pay_the_old_value(engine
     run = await settled(engine, flow(s=supervisor(team, [task("sign")], [task("pay")])), 900)
     with pytest.raises(cs.Refused, match="does not take that from the approval"):
         await approve(run, "s.sign:sign", value=5)
+
+
+async def test_each_call_of_a_members_last_plan_counts_after_the_supervisor(engine):
+    pay, team = scripted("pay"), {"sign": {"race": [ask(), {"wait": "${args.event}"}]}}
+    plan = [{"name": name, "call": "sign", "with": {"event": name}} for name in "ab"]
+    run = await settled(engine, flow(s=supervisor(team, plan), p=call(pay, after=["s"])))
+    await run.signal("a", None)
+    assert (await approve(run, "s.sign:b[0]"), pay.calls) == ("FAILED", [])

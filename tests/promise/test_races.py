@@ -59,7 +59,11 @@ async def test_a_fork_waits_too(engine):
 
 def paid_then_failed():
     """An entrant that had waited, but not since its write."""
-    nodes = {"z": {"sleep": 0.001}, "p": call(safe("pay", writes=True), after=["z"]), "x": failing(after=["p"])}
+    nodes = {
+        "z": {"race": [{"wait": "never"}, {"sleep": 0.001}]},
+        "p": call(safe("pay", writes=True), after=["z"]),
+        "x": failing(after=["p"]),
+    }
     return {"race": [{"nodes": nodes}, GIVE_UP]}
 
 

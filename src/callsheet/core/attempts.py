@@ -224,7 +224,7 @@ def _settle_attempt(d: Decision, task: Task, outcome: Outcome) -> None:
             d.complete(task, d.run.decode(outcome.output), outcome.output, **facts)
         return
     if outcome.error and outcome.error["type"] == NOT_REPEATABLE:
-        d.note(task, "doubt", safe=False)
+        d.note(task, "doubt", safe=False, over=False)  # nor does its check know of an effect that was had another way
     doubt.take_in(d, task, outcome)
     if status == "unstarted" and outcome.error is None:
         settled = {"settled": d.run.keep(outcome.output), "attempts": task.attempts - 1} if outcome.output else {}

@@ -87,6 +87,8 @@ class Plan:
             for dependant in _dependants(run, task, task.parent):
                 self._reset(run, dependant)
             below, task = task, task.parent
+            if below.key == FALLBACK and task is not top and _must_claim_again(run, task):
+                self._reset(run, task)
             if task.path in self.stale:
                 return
             self.resumed[task.path] = task
@@ -275,14 +277,20 @@ def _of_its_effect(d: Decision, task: Task, *, is_undone: bool, is_named: bool, 
 
 def _fallback_has_begun(run: Run, task: Task) -> bool:
     """Once some of a fallback's work stands, going back to the first choice would do the job twice."""
-    inside = list(_with_descendants(run.child(task, FALLBACK)))
-    if any(map(writes.stands, inside)):
-        return True
-    # A key in the first choice has been free meanwhile, and only that step can tell whether another has used it.
+    inside = _with_descendants(run.child(task, FALLBACK))
+    has_begun = any(
+        (each.completed is not None or each.in_doubt or each.stood or each.cut_off) and not each.is_undone
+        for each in inside
+    )
+    return has_begun and not _must_claim_again(run, task)
+
+
+def _must_claim_again(run: Run, task: Task) -> bool:
+    """While its fallback has no write, a key in its first choice is free. Only that step can tell who has used it."""
     first_choice = (task.node, *(node for part in parts(task.node) for node in walk(part)))
-    if any(isinstance(node, Call) and node.step.has_key for node in first_choice):
+    if not any(isinstance(node, Call) and node.step.has_key for node in first_choice):
         return False
-    return any((inner.completed is not None or inner.in_doubt) and not inner.is_undone for inner in inside)
+    return not any(writes.stands(each) or each.cut_off for each in _with_descendants(run.child(task, FALLBACK)))
 
 
 def _with_descendants(task: Task) -> Iterable[Task]:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from itertools import pairwise, takewhile
 
+from callsheet.core import writes
 from callsheet.core.approvals import readers
-from callsheet.core.paths import FALLBACK
+from callsheet.core.paths import ATTACHMENTS, FALLBACK
 from callsheet.core.policy import is_entrant
 from callsheet.core.provenance import (
     ITEM,
@@ -25,6 +26,7 @@ from callsheet.core.provenance import (
 from callsheet.core.run import Run
 from callsheet.core.states import OPEN, SUCCEEDED
 from callsheet.core.task import Task
+from callsheet.flow.approval_order import holds_approval
 from callsheet.flow.nodes import Approval, Loop, Map, Race, Work
 from callsheet.flow.teams import Team
 
@@ -61,6 +63,19 @@ def _goes_on_from_last_round(loop: Place) -> bool:
     return not goes_by_decision(loop) and readers.reads_previous(loop.node)
 
 
+def guards_later_rounds(task: Task) -> bool:
+    """Whether its own work holds a loop whose writes need the approvals of the round before."""
+    return _guards_later_rounds(place_of(task))
+
+
+@lru_cache(maxsize=1024)
+def _guards_later_rounds(place: Place) -> bool:
+    attached = [each for each in within(place) if each.outer == place and each.key in ATTACHMENTS]
+    own = (each for each in within(place) if not any(map(each.is_within, attached)))
+    loops = ((each, each.node.do) for each in own if isinstance(each.node, Loop))
+    return any(holds_approval(body) and writes.possible(body) and _goes_on_from_last_round(at) for at, body in loops)
+
+
 def goes_by_decision(loop: Place) -> bool:
     assert isinstance(loop.node, Loop)
     tested = until(loop).origins() if loop.node.until else set()
@@ -70,6 +85,12 @@ def goes_by_decision(loop: Place) -> bool:
 def carries_decision(task: Task) -> bool:
     """Whether any of an approval's outcome is part of the task's output."""
     return any(isinstance(place.node, Approval) for place, _ in origins([(place_of(task), ())]))
+
+
+def is_value(task: Task, fields: Sequence[str]) -> bool:
+    """Whether that part of its output is an approval's `value`, or is made from one."""
+    taken = origins([(place_of(task), tuple(ITEM if each.isdecimal() else each for each in fields))]) if fields else ()
+    return any(isinstance(place.node, Approval) and inner[:1] == ("value",) for place, inner in taken)
 
 
 def carries_reviewed(task: Task) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from callsheet.core import paths, scope, writes
+from callsheet.core import paths, scope
 from callsheet.core.approvals import choices
 from callsheet.core.paths import COMPENSATE, FALLBACK, REVIEW
 from callsheet.core.run import Run
@@ -46,7 +46,10 @@ class Verdict(NamedTuple):
 
 
 class Guard(NamedTuple):
-    """A task that holds approvals. It `is_own` to the work in its fallback."""
+    """A task that holds approvals. It `is_own` to the work in its fallback.
+
+    It counts `only_if_rejected` if that fallback has an approval too, which asked nobody.
+    """
 
     task: Task
     is_own: bool = False
@@ -126,30 +129,26 @@ def _guards(run: Run, task: Task) -> list[Guard]:
             return []
         if below.key == FALLBACK:
             # It stands in for work that needed an approval, unless it asks for one of its own.
-            if guards_a_write(above.node) or _guards_its_rounds(above):
-                found += _unless_asked_anew(run, found, Guard(above, is_own=True))
+            if (guards_a_write(above.node) or choices.guards_later_rounds(above)) and not _has_asked(run, found):
+                has_its_own = any(holds_approval(each.task.node) for each in found)
+                found.append(Guard(above, is_own=True, only_if_rejected=has_its_own))
         elif isinstance(above.node, Supervisor) and ":" in str(below.key) and holds_approval(above.node):
             plan = run.child(above, rounds.assignment_at(run, above, str(below.key)).round)
             found += map(Guard, (*planned_before(run, above, str(below.key)), plan))
         elif isinstance(above.node, Loop) and isinstance(below.key, int):
-            if below.key and holds_approval(below.node) and choices.goes_on_from_last_round(above):
-                found += _unless_asked_anew(run, found, Guard(run.child(above, below.key - 1)))
+            rests_on_last = below.key and holds_approval(below.node) and choices.goes_on_from_last_round(above)
+            if rests_on_last and not _has_asked(run, found):
+                found.append(Guard(run.child(above, below.key - 1)))
         elif isinstance(above.node, Block) and (names := approvals_before(above.node).get(str(below.key))):
             found += map(Guard, run.children(above, names))
     return found
 
 
-def _guards_its_rounds(task: Task) -> bool:
-    is_a_loop = isinstance(task.node, Loop) and holds_approval(task.node.do) and writes.holds_known_write(task.node.do)
-    return is_a_loop and choices.goes_on_from_last_round(task)
-
-
-def _unless_asked_anew(run: Run, nearer: list[Guard], guard: Guard) -> list[Guard]:
-    """A nearer approval takes its place. One that asked nobody does not overrule those who said no."""
-    if not any(holds_approval(each.task.node) for each in nearer):
-        return [guard]
-    given = (each.task for near in nearer for each in _verdicts(run, near.task, is_own=near.is_own) if each.was_given)
-    return [] if any(run.output(each)["by"] for each in given) else [guard._replace(only_if_rejected=True)]
+def _has_asked(run: Run, guards: list[Guard]) -> bool:
+    given = (
+        each.task for guard in guards for each in _verdicts(run, guard.task, is_own=guard.is_own) if each.was_given
+    )
+    return any(run.output(each)["by"] for each in given)
 
 
 def planned_before(run: Run, team: Task, key: str) -> list[Task]:
@@ -159,7 +158,11 @@ def planned_before(run: Run, team: Task, key: str) -> list[Task]:
     plan = {each.name: each.needs for each in record.verdicts[call.round].assignments}
     waited_for = [record.by_name[name] for name in reachable(plan, call.name)]
     taken = [path.split(".") for each in (call, *waited_for, *record.sources_of(call)) for path in each.source_paths]
-    relied_on = [*waited_for, *(record.by_name[name] for name, *fields in taken if "value" in fields)]
+    sources = ((record.by_name[name], fields) for name, *fields in taken)
+    relied_on = [
+        *waited_for,
+        *(each for each, fields in sources if choices.is_value(run.child(team, each.key), fields)),
+    ]
     chosen = {path.partition(".")[0] for path in call.source_paths if path.endswith(".approved")}
     guards = (each for each in relied_on if each.name not in chosen and holds_approval(each.member.node))
     return run.children(team, list(dict.fromkeys(each.key for each in guards)))
@@ -209,11 +212,12 @@ def _is_replaced(task: Task) -> bool:
 def _of_calls(run: Run, team: Task) -> Iterator[Verdict]:
     """A decider has chosen what to do about what it was told, unless it left a member's approval passed over."""
     calls = [each for each in run.below(team) if each.parent is team and ":" in str(each.key)]
-    last = {str(each.key).partition(":")[0]: each for each in sorted(calls, key=lambda each: each.started or 0.0)}
-    for call in (each for each in calls if holds_approval(each.node)):
+    planned = {each: rounds.assignment_at(run, team, str(each.key)) for each in calls if holds_approval(each.node)}
+    last_plan = {each.member.name: each.round for each in sorted(planned.values(), key=lambda each: each.round)}
+    for call, assignment in planned.items():
         if not _is_told(run, call):
             yield from _verdicts(run, call)
-        elif call is last[str(call.key).partition(":")[0]]:
+        elif assignment.round == last_plan[assignment.member.name]:
             yield from (each for each in _verdicts(run, call) if each.standing != "rejected")
 
 

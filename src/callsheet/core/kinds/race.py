@@ -48,9 +48,8 @@ def _hidden_write(run: Run, winner: Task, entrants: list[Task]) -> Task | None:
     A write that a loser had made before it began to wait is no news, as when a question goes unanswered.
     """
     for loser in (each for each in entrants if each is not winner and writes.possible(each.node)):
-        was_waiting = any(
-            each.state == CANCELLED and isinstance(each.node, Wait | Sleep | Approval) for each in run.below(loser)
-        )
+        waits = (each for each in run.below(loser) if isinstance(each.node, Wait | Sleep | Approval))
+        was_waiting = any(each.state == CANCELLED and (each.ended or 0.0) >= (winner.ended or 0.0) for each in waits)
         made = writes.standing(run, loser)
         hidden = [each for each in made if not (was_waiting and 0 < (each.completed or 0) < (winner.completed or 0))]
         if (hidden := hidden or keys.left_to_others(run, loser)) and not writes.standing(run, winner):
