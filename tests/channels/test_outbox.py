@@ -9,6 +9,7 @@ from contextlib import AsyncExitStack, closing
 import pytest
 
 import callsheet as cs
+from callsheet import memory
 from callsheet.channels.delivery import MOST_ATTEMPTS
 from callsheet.config import Config, ConfigError
 from callsheet.store.connect import connect
@@ -239,6 +240,15 @@ async def test_an_unsafe_step_is_repeated_only_if_nothing_happened(sqlite_url, i
 
     async with with_step(sqlite_url, page) as engine:
         assert (await ask(engine)).state == state
+
+
+async def test_a_refusal_by_a_step_that_it_calls_leaves_an_unsafe_step_in_doubt(sqlite_url):
+    @cs.step
+    async def page() -> None:
+        await memory.recall("notes")
+
+    async with with_step(sqlite_url, page) as engine:
+        assert "may have been sent" in (await ask(engine)).error
 
 
 async def test_an_unsafe_step_that_was_cut_off_is_not_run_again(sqlite_url, clock):

@@ -238,3 +238,10 @@ async def test_a_check_does_not_free_a_key_whose_job_a_fallback_has_done(engine,
     await until(second, lambda view: reasons(view) == {"p": "unknown"} and len(looks) > 1)
     clock.skip(3600, engine)
     assert (await outcome(second), len(pay.calls)) == ({"p": "unknown"}, 1)
+
+
+async def test_a_key_that_was_declined_inside_a_fallback_is_free(engine):
+    pay = keyed("pay", NO)
+    nodes = {"m": call(scripted("mail")), "p": call(pay, 7, after=["m"])}
+    await settled(engine, flow(b=failing(fallback={"nodes": nodes})))
+    assert await outcome(await settled(engine, flow(name="g", p=call(pay, 7)))) == "SUCCEEDED"

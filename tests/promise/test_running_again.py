@@ -372,12 +372,15 @@ async def test_what_a_fallback_has_done_is_undone_once(engine, way):
         "second fallback": call(scripted("cheque", NO), fallback=wire),
         "block": {"nodes": {"w": wire}},
         "block with a notice": {"nodes": {"w": wire, "m": call(scripted("mail"), after=["w"])}},
-        "undone already": {"nodes": {"w": wire, "x": failing("inner", after=["w"])}, "fallback": {"set": None}},
+        "undone already": {
+            "nodes": {"w": wire, "x": failing("inner", after=["w"])},
+            "fallback": call(scripted("mail")),
+        },
     }[way]
     card = call(scripted("card", NO), compensate=call(undo, "card"), fallback=fallback)
     run = await settled(engine, flow(p=card, x=failing(after=["p"])))
     assert (await outcome(run), values(undo)) == ("FAILED", ["wire"])
-    assert len((await run.show()).standing) == (way == "block with a notice")
+    assert len((await run.show()).standing) == (way in ("block with a notice", "undone already"))
 
 
 async def test_a_fork_from_a_task_that_a_fallback_replaced_runs_it(engine):

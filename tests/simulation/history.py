@@ -106,12 +106,7 @@ class Place(Site):
 
     def _undoes_itself(self):
         """For a fallback."""
-        inside = list(self.subtree())
-        undoable = [place for place in inside if place.done and "/compensate" in place.shape.children]
-        done = (place for place in inside if place.done and place.shape.is_write and not place.fell_back)
-        stand = [place for place in done if place.key != "/compensate" and not place._is_undone()]
-        is_covered = any(above in undoable for place in stand for above in place.line())
-        return is_covered or "/compensate" in self.shape.children
+        return any((place.done or place is self) and "/compensate" in place.shape.children for place in self.subtree())
 
     def _holds_only_borrowed_work(self):
         done = [place for place in self.subtree() if place.done and place.shape.kind in WORK and not place.fell_back]

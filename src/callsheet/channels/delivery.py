@@ -15,6 +15,7 @@ from callsheet.channels.tickets import LINK, Ticket, callback_purpose
 from callsheet.config import Config, hide
 from callsheet.core.approvals.records import fingerprint
 from callsheet.errors import Permanent, Transient, Unknown
+from callsheet.executors.direct_calls import is_of_a_callee
 from callsheet.executors.threads import ThreadPool
 from callsheet.flow.values import JsonObject
 from callsheet.store import people
@@ -150,7 +151,7 @@ class Delivery:
         first, now = notices[0], self._clock()
         text = str(error) if isinstance(error, Permanent | Transient | Unknown) else f"{type(error).__name__}: {error}"
         text = " ".join(printable(self._config.redact(hide(credentials or (), text))).split())[:_LONGEST_ERROR]
-        in_doubt = not may_repeat and not isinstance(error, Permanent | Transient)
+        in_doubt = not may_repeat and (not isinstance(error, Permanent | Transient) or is_of_a_callee(error))
         if in_doubt:
             text += " (It may have been sent, and the step is not idempotent.)"
         asked_wait = (error.retry_after if isinstance(error, Transient) else None) or 0.0

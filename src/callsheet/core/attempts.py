@@ -72,7 +72,7 @@ def start(d: Decision, task: Task, worker: str, *, idempotent: bool, rates: Rate
     if is_ready:
         if (task.round > 1 or task.cut_off) and identity.holds_repeat(d, task, seen, is_safe=safe):
             return None
-        if run.root.bars and (node.writes or not safe) and identity.holds_barred(d, task, seen):
+        if run.root.has_bars and (node.writes or not safe) and identity.holds_barred(d, task, seen):
             return None
         if task.key == COMPENSATE and identity.holds_undoing(d, task):
             return None
@@ -81,7 +81,7 @@ def start(d: Decision, task: Task, worker: str, *, idempotent: bool, rates: Rate
         if task.path in run.blocked:
             return None
     barred = None
-    if node.writes is None and (run.root.passed_doubt or run.root.bars):
+    if node.writes is None and (run.root.passed_doubt or run.root.has_bars):
         barred = identity.why_barred(run, task, seen)
     ticket = run.head.seq + 1
     if task.state == BLOCKED:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from itertools import takewhile
 from typing import TYPE_CHECKING
 
 from callsheet.core import writes
@@ -47,12 +46,7 @@ def on_fallback_done(run: Run, fallback: Task, subject: Task) -> JsonObject:
     """The subject's facts. Its compensation would undo a second time what the fallback's own ones undo."""
     if subject.node.compensate is None:
         return {}
-    lines = (
-        takewhile(lambda task: task is not subject, (write, *write.ancestors()))
-        for write in writes.standing(run, fallback)
-    )
-    undoers = [task for line in lines for task in line] or run.below(fallback)  # which may have undone it all
-    return {"undone_apart": any(task.has_own_undoing for task in undoers)}
+    return {"undone_apart": any(task.has_own_undoing for task in run.below(fallback))}
 
 
 def is_owed(run: Run, task: Task) -> bool:

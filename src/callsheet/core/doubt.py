@@ -119,27 +119,27 @@ def _would_undo(run: Run, top: Task) -> bool:
 
 def _leads_to_a_write(task: Task) -> bool:
     """Whether going on without `task` would reach a decider, another round of a loop, or a write."""
-    return any(goes_round or writes.holds_known_write(node) for _, node, goes_round in _following(task))
+    return any(node is above.node or writes.holds_known_write(node) for above, _, node in _following(task))
 
 
 def bar_what_follows(d: Decision, race: Task) -> None:
     """For a race whose result `hides` a write."""
     why = f"'{race.hides}' lost its race, but may have had its effect"
-    later = ((path, action) for path, node, _ in _following(race) for action in sorted(writes.possible(node)))
-    writes.bar(d, [writes.Bar(path, action, why, spares_keys=False) for path, action in later])
+    for above, path, node in _following(race):
+        writes.bar(d, [writes.Bar(path, each, why, spares_keys=False) for each in sorted(writes.possible(node))], above)
 
 
-def _following(task: Task) -> Iterator[tuple[str, Node, bool]]:
-    """What may run because `task` has ended, each with its path and whether it is a loop or a team around `task`."""
+def _following(task: Task) -> Iterator[tuple[Task, str, Node]]:
+    """What may run because `task` has ended: a later node of a block around it, or a loop or team around it."""
     for below, above in pairwise((task, *task.ancestors())):
         node = above.node
         if below.key in ATTACHMENTS:
             continue
         if isinstance(node, Team) or (isinstance(node, Loop) and int(below.key) + 1 < node.max):
-            yield above.path, node, True
+            yield above, above.path, node
         elif isinstance(node, Block):
             for name in reachable(node.dependants, str(below.key)):
-                yield paths.join(above.path, name), node.nodes[name], False
+                yield above, paths.join(above.path, name), node.nodes[name]
 
 
 def remember(d: Decision, task: Task) -> None:

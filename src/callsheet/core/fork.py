@@ -99,7 +99,7 @@ def plan_fork(
         return all(path == start.path and path not in spoilt for path in maps)
 
     result.conflicts = family.repeated(parent, flow, plan.keeps, (*elsewhere, *filterfalse(keeps_its_place, own)))
-    kept_bars = (bar for bar in writes.bars_of(parent) if bar.path and bar.path not in plan.reset)
+    kept_bars = (bar for bar in writes.bars_of(parent.root) if bar.path and bar.path not in plan.reset)
     result.conflicts += (
         family.Write(bar.path, frozenset({bar.action}), bar.why, False, within=bar.path) for bar in kept_bars
     )

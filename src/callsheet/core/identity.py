@@ -86,7 +86,8 @@ def _bar_on(run: Run, task: Task, inputs: str) -> str | None:
     ):
         return None
     actions, around = writes.actions(node), {each.path for each in line}
-    bars = (bar for bar in writes.bars_of(run) if bar.action in actions and bar.path in around)
+    kept = (bar for each in line if each.bars for bar in writes.bars_of(each))
+    bars = (bar for bar in kept if bar.action in actions and bar.path in around)
     binding = (bar for bar in bars if not (is_same and bar.spares_same_inputs) and not (has_key and bar.spares_keys))
     return next((bar.why for bar in binding), None)
 

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Literal, TypeAlias
 
 from callsheet.core import paths, policy, writes
-from callsheet.core.paths import COMPENSATE, REVIEW
+from callsheet.core.paths import COMPENSATE, FALLBACK, REVIEW
 from callsheet.core.run import Run
 from callsheet.core.states import BLOCKED, CANCELLED, CREATED, OPEN
 from callsheet.core.task import Task
@@ -77,10 +78,15 @@ def undos(holder: Task) -> int:
 
 def _without_result(run: Run, holder: Task, asker: str | None) -> Standing | None:
     """Its job may be done by hand or by a fallback, and so not under its request id."""
-    if any(each.supplied or (each.fell_back and writes.standing(run, each)) for each in _up_to_undoing(holder)):
+    line = list(_up_to_undoing(holder))
+    # A fallback that holds the step does not stand in for it.
+    own_work = (holder, *(above for below, above in pairwise(line) if below.key != FALLBACK))
+    replaced = [each for each in own_work if each.fell_back]
+    if any(each.supplied for each in line) or any(writes.perhaps_standing(run, each) for each in replaced):
         return "done_otherwise"
-    for each in filter(_may_yet_be_done_otherwise, _up_to_undoing(holder)):
-        if asker is None or not paths.is_below(asker, each.path):  # or it would wait for itself
+    for each in line:
+        is_undecided = each.state in OPEN and (each in replaced or each.state == BLOCKED or _is_to_be_replaced(each))
+        if is_undecided and (asker is None or not paths.is_below(asker, each.path)):  # or it would wait for itself
             return _unsettled(run, each)
     return None
 
@@ -94,10 +100,9 @@ def _unsettled(run: Run, task: Task) -> Standing:
     )
 
 
-def _may_yet_be_done_otherwise(container: Task) -> bool:
-    """It has failed, and its fallback or a person is still to have the last word."""
-    will_be = container.stop == "fail" and (policy.has_fallback_left(container) or container.node.on_failure == "human")
-    return container.state in OPEN and (will_be or container.fell_back or container.state == BLOCKED)
+def _is_to_be_replaced(container: Task) -> bool:
+    """By its fallback or by a person, once it has wound down."""
+    return container.stop == "fail" and (policy.has_fallback_left(container) or container.node.on_failure == "human")
 
 
 def _is_undone(holder: Task) -> bool:

@@ -53,6 +53,7 @@ _CARRIED_OVER = (
     "repeating",
     "signers_added",
     "bars",
+    "has_bars",
     "read_id",
     "was_in_doubt",
     "cut_off",
@@ -290,7 +291,7 @@ def _must_claim_again(run: Run, task: Task) -> bool:
     first_choice = (task.node, *(node for part in parts(task.node) for node in walk(part)))
     if not any(isinstance(node, Call) and node.step.has_key for node in first_choice):
         return False
-    return not any(writes.stands(each) or each.cut_off for each in _with_descendants(run.child(task, FALLBACK)))
+    return not writes.perhaps_standing(run, run.child(task, FALLBACK))
 
 
 def _with_descendants(task: Task) -> Iterable[Task]:

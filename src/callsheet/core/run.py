@@ -128,7 +128,7 @@ class Run:
         self.validating: dict[str, str] = {}  # by sub-flow, the key of the verdict that the owner is working out
         self.owed: dict[str, list[Task]] = {}  # compensations still to run, by the task that waits for them
         self.withheld: dict[tuple[str, int, bool], list[tuple[str, str]]] = {}  # see approvals/guards.py
-        self.approved_since: dict[tuple[str, int, bool], int] = {}  # likewise
+        self.approved_since: dict[tuple[str, int, bool], float] = {}  # likewise
         self.last_page: tuple[str, Json] = "", None  # of a map's items, which are mostly wanted in turn
         self._timers: list[tuple[float, str]] = []
         self._waiters: dict[str, list[tuple[str, str]]] = {}  # a heap for each event

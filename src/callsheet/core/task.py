@@ -54,7 +54,7 @@ class Task:
     stop: str | None = None  # "fail" or "cancel": how it ends once its children have
     phase: str | None = None  # the attachment that now runs in its place
     fell_back: bool = False  # its work is the fallback's, even once a review has become its phase
-    undone_apart: bool = False  # a write of that fallback has a compensation within it
+    undone_apart: bool = False  # work inside that fallback has a compensation of its own
     beaten: bool = False  # its race was won while an attempt that could not be interrupted was running
     hides: str | None = None  # a race's losing write, of which its result says nothing
     undoing: str | None = None  # the task whose compensation it waits for
@@ -146,6 +146,7 @@ class Task:
     forked_from: str | None = None
     passed_doubt: str | None = None  # on any task: a write at or below it that the run went on without, in doubt
     bars: Sequence[Sequence[Any]] = ()  # see writes.Bar
+    has_bars: bool = False  # on the root: whether any task does
     repeating: JsonObject | None = None  # the writes of its family that it may do too, each with the seq since
     signers_added: Sequence[JsonObject] = ()  # in it or its family. See added_signers.py
     paused: bool = False

@@ -65,6 +65,11 @@ def standing(run: Run, top: Task) -> list[Task]:
     return [task for task in (top, *run.below(top)) if stands(task)] if possible(top.node) else []
 
 
+def perhaps_standing(run: Run, top: Task) -> list[Task]:
+    """With the attempts that were cut off before they could say whether they wrote."""
+    return [task for task in (top, *run.below(top)) if stands(task) or task.cut_off] if possible(top.node) else []
+
+
 def actions(node: Work) -> Sequence[str]:
     """What a write does, wherever in the flow it is: by its name, and then by those that it has had."""
     return (node.step.name, *node.step.formerly) if isinstance(node, Call) else (node.resource,)
@@ -82,15 +87,18 @@ def holds_known_write(node: Node) -> bool:
     return any(isinstance(inner, Work) and inner.writes for inner in walk(node))
 
 
-def bar(d: Decision, bars: Iterable[Bar]) -> None:
-    root = d.run.root
-    known = {(each.path, each.action, *each[3:]): each for each in (*bars_of(d.run), *bars)}
-    if len(known) > len(root.bars):
-        d.note(root, "bar", bars=list(map(list, known.values())))
+def bar(d: Decision, bars: Iterable[Bar], around: Task | None = None) -> None:
+    """They are kept by the root, or by a task that is `around` their paths."""
+    keeper = around or d.run.root
+    known = {(each.path, each.action, *each[3:]): each for each in (*bars_of(keeper), *bars)}
+    if len(known) > len(keeper.bars):
+        d.note(keeper, "bar", bars=list(map(list, known.values())))
+    if known and not d.run.root.has_bars:
+        d.note(d.run.root, "bar", has_bars=True)
 
 
-def bars_of(run: Run) -> list[Bar]:
-    return [Bar(*each) for each in run.root.bars]
+def bars_of(keeper: Task) -> list[Bar]:
+    return [Bar(*each) for each in keeper.bars]
 
 
 def named(tasks: list[str]) -> str:

@@ -60,7 +60,8 @@ def are_lacking(run: Run, task: Task, condition: Template) -> bool:
         seen |= sources
         if any(_gave_nothing(run, each) for each in _planned_from(run, task, sources)):
             return True
-        views += [view for source in sources for view in _with_earlier_rounds(run, source, views[0])]
+        for source in sorted(sources, key=provenance.name_of):  # outer loops first
+            views += [view for known in views for view in _with_earlier_rounds(run, source, known)]
         for source in sources:
             tasks = [each for known in views for each in provenance.tasks_at(run, source, known)]
             if any(_gave_nothing(run, each) for each in tasks):

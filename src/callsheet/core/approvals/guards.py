@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import sys
+import math
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import TYPE_CHECKING, Literal, NamedTuple
@@ -55,6 +55,10 @@ class Guard(NamedTuple):
     is_own: bool = False
     only_if_rejected: bool = False
 
+    @property
+    def key(self) -> tuple[str, int, bool]:
+        return self.task.path, self.task.round, self.is_own
+
 
 def objection(d: Decision, task: Task) -> JsonObject | None:
     """The error with which work that may write must fail the run, if it may not start."""
@@ -80,20 +84,27 @@ def objection(d: Decision, task: Task) -> JsonObject | None:
 
 def is_guarded(run: Run, task: Task) -> bool:
     """Whether it comes after an approval, asked or not."""
-    return bool(_guards(run, task))
+    return any(holds_approval(each.task.node) or any(_verdicts(run, each.task)) for each in _guards(run, task))
 
 
 def granted(run: Run, task: Task, by_seq: int) -> list[Task]:
     """The approvals that `task` waits for, and that people had given by that seq."""
-    found: list[Task] = []
-    for guard, is_own, _ in (each for each in _guards(run, task) if not each.only_if_rejected):
-        # They are only ever given again later, so all the items of a map need look at them just once.
-        if run.approved_since.get(key := (guard.path, guard.round, is_own), 0) <= by_seq:
-            given = [each.task for each in _verdicts(run, guard, is_own=is_own) if each.was_given]
-            given = [each for each in given if run.output(each)["by"]]
-            run.approved_since[key] = min(map(given_at, given), default=sys.maxsize)
-            found += (each for each in given if given_at(each) <= by_seq)
-    return found
+    guards = (each for each in _guards(run, task) if not each.only_if_rejected and _signed_since(run, each) <= by_seq)
+    return [each for guard in guards for each in _signed(run, guard) if given_at(each) <= by_seq]
+
+
+def _signed(run: Run, guard: Guard) -> list[Task]:
+    given = (each.task for each in _verdicts(run, guard.task, is_own=guard.is_own) if each.was_given)
+    signed = [each for each in given if run.output(each)["by"]]
+    run.approved_since[guard.key] = min(map(given_at, signed), default=math.inf)
+    return signed
+
+
+def _signed_since(run: Run, guard: Guard) -> float:
+    """They are only ever given again later, so all the items of a map need look at them just once."""
+    if guard.key not in run.approved_since:
+        _signed(run, guard)
+    return run.approved_since[guard.key]
 
 
 def given_at(approval: Task) -> int:
@@ -145,10 +156,7 @@ def _guards(run: Run, task: Task) -> list[Guard]:
 
 
 def _has_asked(run: Run, guards: list[Guard]) -> bool:
-    given = (
-        each.task for guard in guards for each in _verdicts(run, guard.task, is_own=guard.is_own) if each.was_given
-    )
-    return any(run.output(each)["by"] for each in given)
+    return any(_signed_since(run, guard) < math.inf for guard in guards)
 
 
 def planned_before(run: Run, team: Task, key: str) -> list[Task]:
@@ -158,7 +166,9 @@ def planned_before(run: Run, team: Task, key: str) -> list[Task]:
     plan = {each.name: each.needs for each in record.verdicts[call.round].assignments}
     waited_for = [record.by_name[name] for name in reachable(plan, call.name)]
     taken = [path.split(".") for each in (call, *waited_for, *record.sources_of(call)) for path in each.source_paths]
-    sources = ((record.by_name[name], fields) for name, *fields in taken)
+    sources = (
+        (record.by_name[name], fields) for name, *fields in taken if guards_other_calls(record.by_name[name].member)
+    )
     relied_on = [
         *waited_for,
         *(each for each, fields in sources if choices.is_value(run.child(team, each.key), fields)),

@@ -50,7 +50,7 @@ def _hidden_write(run: Run, winner: Task, entrants: list[Task]) -> Task | None:
     for loser in (each for each in entrants if each is not winner and writes.possible(each.node)):
         waits = (each for each in run.below(loser) if isinstance(each.node, Wait | Sleep | Approval))
         was_waiting = any(each.state == CANCELLED and (each.ended or 0.0) >= (winner.ended or 0.0) for each in waits)
-        made = writes.standing(run, loser)
+        made = writes.perhaps_standing(run, loser)
         hidden = [each for each in made if not (was_waiting and 0 < (each.completed or 0) < (winner.completed or 0))]
         if (hidden := hidden or keys.left_to_others(run, loser)) and not writes.standing(run, winner):
             return hidden[0]
