@@ -17,10 +17,13 @@ from callsheet.server.serving import listen, serving, url_of
 
 FEW = 100  # open waits
 ANSWERS = 25  # of each kind
+SCRAPES = 25  # in a row, beside small reads
 MOST_RATIO = 2
 PAGE_MS = 50
 SMALL_READ_MS = 20
 USER = "ann"
+# Each looks at all the tasks of a run, or at all open ones, so it is no page and has no target.
+WHOLES = ("console/run?id=pairs&whole=true", "console/run?id=reading&whole=true", "metrics")
 ROWS = {"n": "int", "rows": "list[str]"}
 
 
@@ -210,7 +213,7 @@ async def lists(engine, client, tasks):
         *("console/run?id=done", "console/run?id=asking", "console/run?id=done&view=events"),
         *(f"console/run?id=done&task=m&offset={deep}", f"console/run?id=done&task=m[{deep}]"),
         *("console/run?id=forked&task=m", "console/run?id=retried&task=m"),
-        *("console/run?id=sending", "console/run?id=pairs", "console/run?id=reading", "metrics"),
+        *("console/run?id=sending", "console/run?id=pairs", "console/run?id=reading"),
         f"console/run?id=asking&task=m&state=BLOCKED&offset={deep // 2}",
     ]
     return calls | {f"GET /{address}": lambda address=address: client.get(address) for address in addresses}
@@ -230,6 +233,11 @@ async def download(client):
     async with client.stream("GET", "/api/runs/done/export") as response:
         async for _ in response.raise_for_status().aiter_raw():
             pass
+
+
+async def scrape(client):
+    for _ in range(SCRAPES):
+        (await client.get("/metrics")).raise_for_status()
 
 
 @asynccontextmanager
@@ -261,6 +269,7 @@ async def export_verdicts(engine, client):
     for name, export, read in (
         ("`task()` beside `export()`", lambda: engine.export("done"), lambda: engine.run("done").task("m[7]")),
         ("`GET /api/runs` beside `GET export`", lambda: download(client), lambda: client.get("/api/runs")),
+        ("`GET /api/runs` beside `GET /metrics`", lambda: scrape(client), lambda: client.get("/api/runs")),
     ):
         alone = statistics.median([await ms(read()) for _ in range(20)])
         times = await beside(export(), read)
@@ -277,6 +286,9 @@ async def measure(store, args):
         for name, call in (await lists(*large, args.tasks)).items():
             took = statistics.median([await ms(call()) for _ in range(args.repeat)])
             verdicts.append(Verdict(f"`{name}`", f"{took:.1f} ms", f"under {PAGE_MS} ms", took < PAGE_MS))
+        for address in WHOLES:
+            took = statistics.median([await ms(large[1].get(address)) for _ in range(args.repeat)])
+            verdicts.append(Verdict(f"`GET /{address}`", f"{took:.1f} ms"))
         return verdicts + await export_verdicts(*large)
 
 

@@ -1,12 +1,17 @@
 import asyncio
+import threading
 
 import httpx
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 import callsheet as cs
+from callsheet.engine.telemetry.observer import Observer
+from callsheet.executors.blocking import off_loop
 from callsheet.server.access import Principal
 from callsheet.server.app import create_app
+from callsheet.store.pool import SIZE
+from callsheet.store.stats import StatsStore
 from tests.support.flows import call, flow, safe, until
 
 
@@ -39,6 +44,28 @@ async def test_a_workers_port_serves_the_numbers(db):
     assert total(text, "retries_total") == total(text, "attempts_total", node="m[*]", outcome="failed") == 1
     assert (total(text, "tokens_total", direction="input"), total(text, "cost_total")) == (20, 1.0)
     assert total(text, "breaker", resource="crm", state="closed") == total(text, "workers") == 1
+
+
+async def test_slow_scrapes_hold_up_no_other_use_of_the_database(sqlite_url, monkeypatch):
+    arrived, release = threading.Semaphore(0), threading.Event()
+
+    def held(_):
+        release.wait(60)
+        return []
+
+    async with cs.Engine(sqlite_url) as engine:
+        monkeypatch.setattr(Observer, "catch_up", lambda *_: arrived.release())
+        monkeypatch.setattr(StatsStore, "open_tasks", held)
+        engine.telemetry.enable_metrics()
+        scrapes = asyncio.gather(*(off_loop(engine.telemetry.metrics_text) for _ in range(SIZE)))
+        try:
+            for _ in range(SIZE):
+                assert await asyncio.to_thread(arrived.acquire, timeout=30)
+            async with asyncio.timeout(30):
+                assert await engine.runs() == [] == await engine.transact(lambda db: [], write=False)
+        finally:
+            release.set()
+        assert all(b"callsheet_workers" in text for text in await scrapes)
 
 
 async def test_the_server_shows_metrics_to_viewers_only(sqlite_url):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Iterator
 
 from prometheus_client import CollectorRegistry, Counter, Histogram
@@ -28,6 +29,7 @@ class Metrics(Collector):
         self._config = config
         self._pool = pool
         self._catch_up = catch_up
+        self._scraping = threading.Lock()  # each reads every open task, and steps need the pool's other connections
         self.registry = registry = CollectorRegistry()
         registry.register(self)  # first, so that the counters have caught up when they are read
 
@@ -79,7 +81,7 @@ class Metrics(Collector):
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         self._catch_up()
-        with self._pool.transaction(write=False) as db:
+        with self._scraping, self._pool.transaction(write=False) as db:
             unfinished, gates, workers = StatsStore(db).open_tasks(), GateStore(db).all(), WorkerStore(db).present()
         runs = _gauge("runs", "Unfinished runs.", "flow", "state")
         tasks = _gauge("tasks", "Unfinished tasks.", "flow", "state", "reason")
