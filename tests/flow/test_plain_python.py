@@ -29,6 +29,7 @@ import pytest
 from pydantic import BaseModel, Field, ValidationError
 
 import callsheet as cs
+from callsheet.adapters.watches import watch_frameworks
 from callsheet.flow.template import Template
 
 
@@ -132,6 +133,11 @@ def trace(use):
         return use(order)
 
     return flow
+
+
+def test_a_pool_is_refused_also_once_adapters_watch_it():
+    watch_frameworks()
+    assert_refused(lambda o: ThreadPoolExecutor().submit(echo, 1), "cs.map")
 
 
 def assert_refused(use, fix):

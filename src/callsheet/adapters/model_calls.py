@@ -25,6 +25,8 @@ from callsheet.flow.values import CLASS_KEY, Json
 REPLACED = "a guardrail, hook or middleware put something else in place of its result"
 NO_REPLY = "the agent that called it ended without a reply from its model"
 
+_TELLING_WORDS = 20
+_ESCAPE = re.compile(r"\\+(?:u([0-9a-f]{4})|[nrt])")
 _SDK_DEFAULT_RETRIES = 2
 _GOING_ON = ("pause_turn", "compaction")  # which a framework goes on from
 _GOOD = [*_GOING_ON, *(word for word, ending in ENDINGS.items() if ending in ("stop", "tool_call"))]
@@ -113,12 +115,17 @@ def redact(text: str) -> str:
 
 
 def conveys(told: object, result: object) -> bool:
-    """Whether what a model is told of a call holds the whole of its tool's result."""
-    return (
-        told is result
-        or str(told) == str(result)
-        or bool(re.search(rf"(?<!\w){re.escape(str(result))}(?!\w)", str(told)))
-    )
+    """Whether a model is told its tool's result, though wrapped, escaped, redacted or cut short, and not other news."""
+    if told is result or str(told) == str(result):
+        return True
+    said, begins = _words(told), _words(result)[:_TELLING_WORDS]
+    heard = set(said)
+    return 2 * sum(word in heard for word in begins) > min(len(begins), len(said)) or not begins
+
+
+def _words(value: object) -> list[str]:
+    unescaped = _ESCAPE.sub(lambda found: chr(int(found[1], 16)) if found[1] else " ", str(value))
+    return re.findall(r"\w+", unescaped.casefold())
 
 
 def has_own_retries(client: object) -> bool:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from pydantic_ai.mcp import MCPToolset
+import sys
 
 from callsheet.adapters.pydantic_watch import call_beneath_wrappers
 from callsheet.adapters.turn import intercepts
 
-intercepts(MCPToolset, "direct_call_tool")(call_beneath_wrappers)
+if mcp := sys.modules.get("pydantic_ai.mcp"):  # it needs an extra, so only the application imports it
+    intercepts(mcp.MCPToolset, "direct_call_tool")(call_beneath_wrappers)

@@ -192,7 +192,8 @@ class _WatchedTools(WrapperToolset[Any]):
     watch: _Watch
 
     async def call_tool(self, name: str, tool_args: dict[str, Any], ctx: Any, tool: Any) -> Any:
-        hints = (tool.tool_def.metadata or {}).get("annotations")  # of an MCP tool
+        metadata = tool.tool_def.metadata or {}
+        hints = metadata.get("annotations", metadata)  # an MCP tool's are there
         is_read = isinstance(hints, dict) and hints.get("readOnlyHint") is True
         # The adapted agent's own call may go on after an approval, which is a new run.
         place = f"{ctx.run_id} {ctx.run_step}" if self.watch.caller else _position(ctx)

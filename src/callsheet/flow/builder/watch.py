@@ -152,6 +152,8 @@ class Watch:
     def _blame(self, frame: FrameType, problem: str, builtin: str = "") -> None:
         """A library may read the clock for its own ends, so it is judged by what it gives back to the user."""
         between = list(takewhile(lambda each: not self._is_users(each), self._outwards(frame)))
+        # What an adapter has put in place of a library's function only passes the call on.
+        between = [each for each in between if not each.f_code.co_qualname.startswith("intercepts.")]
         if self._is_aside(frame) or any(is_callsheet(each.f_code.co_filename) for each in between):
             return
         refusal = Misuse(f"{_name_of(between[-1]) if between else builtin}() {problem}", self._place(frame))
