@@ -162,6 +162,7 @@ async def lists(engine, client, tasks):
         "events of a few items": events(run="done", node="m[9999*]"),
         "events of a few scattered items": events(run="done", node="m[*7777]"),
         "events of a few scattered items, retried": events(run="retried", node="m[*7777]"),
+        "events of many scattered items in a state, retried": events(run="retried", node="m[*777]", state="CANCELLED"),
         "events of a node that has none": events(run="done", node="m.none"),
         "items()": lambda: done.items("m"),
         "items(), last": lambda: done.items("m", offset=tasks - 50),

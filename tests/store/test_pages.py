@@ -232,6 +232,10 @@ async def test_events_far_back_are_found_without_reading_the_rows_between(db, mo
             rows.clear()
             assert await engine.events(cs.EventFilter(node="m[*77]"), limit=limit) == scattered[-limit:]
         assert len(rows) <= len(scattered)
+        rows.clear()
+        cancelled = [event for event in scattered if event.target == "CANCELLED"]
+        assert await engine.events(cs.EventFilter(node="m[*77]", state="CANCELLED")) == cancelled
+        assert len(rows) == len(cancelled)
 
 
 async def test_the_inbox_has_the_oldest_in_which_it_is_ones_turn(db):

@@ -182,7 +182,7 @@ def reopen(d: Decision, plan: Plan, feedback: JsonObject | None = None, named: C
     for path, task in {**plan.resumed, **plan.reset}.items():
         if task.state in OPEN:
             continue
-        facts = carried_over(task)
+        facts = carried_over(task, d.now)
         if task.state == SUCCEEDED:
             facts["previous"] = task.output
         keeps_work = path not in plan.reset and task.phase == REVIEW and path not in plan.stale
@@ -253,8 +253,10 @@ def _bars_for_maps(plan: Plan) -> Iterator[writes.Bar]:
             yield writes.Bar(task.path, action, why, spares_same_inputs=True)
 
 
-def carried_over(task: Task) -> JsonObject:
-    return {name: task.__dict__[name] for name in _CARRIED_OVER if name in task.__dict__}
+def carried_over(task: Task, now: float) -> JsonObject:
+    only_start = task.started if task.attempts <= 1 and "error" not in task.__dict__ else None
+    past = {**(task.past_rounds or {}), str(task.round): [only_start, now]}
+    return {name: task.__dict__[name] for name in _CARRIED_OVER if name in task.__dict__} | {"past_rounds": past}
 
 
 def _of_its_effect(d: Decision, task: Task, *, is_undone: bool, is_named: bool, is_kept: bool) -> JsonObject:

@@ -128,12 +128,16 @@ def _standing(
         facts = stored.get(path, {})
         if facts.get("round", 1) == 1 or events[-1][0] == head.seq or facts.get("started", time) < time:
             rounds[path] = facts.get("round", 1)
+        elif (round_ := _past_round_at(facts, time)) is not None:
+            rounds[path] = round_
         else:
             sought.add(path)
     for path in _timed_from_earlier(events):
         facts = stored.get(path, {})
         if path in last_starts and last_starts[path][0] <= after:
             started[path] = last_starts[path][1]
+        elif (only_start := facts.get("past_rounds", {}).get(str(rounds[path]), [None])[0]) is not None:
+            started[path] = only_start
         elif facts.get("round", 1) != rounds[path] or may_have_restarted(facts):
             sought.add(path)
         elif "started" in facts:
@@ -148,6 +152,12 @@ def _standing(
             if not sought:
                 break
     return rounds, started
+
+
+def _past_round_at(facts: JsonObject, time: float) -> int | None:
+    """None unless the time lies clear between the openings of two rounds."""
+    opened = {1: 0.0} | {int(number) + 1: at for number, (_, at) in facts.get("past_rounds", {}).items()}
+    return next((number for number, at in opened.items() if at < time < opened.get(number + 1, 0.0)), None)
 
 
 def _timed_from_earlier(events: Sequence[Entry]) -> set[str]:
