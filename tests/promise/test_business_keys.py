@@ -245,3 +245,50 @@ async def test_a_key_that_was_declined_inside_a_fallback_is_free(engine):
     nodes = {"m": call(scripted("mail")), "p": call(pay, 7, after=["m"])}
     await settled(engine, flow(b=failing(fallback={"nodes": nodes})))
     assert await outcome(await settled(engine, flow(name="g", p=call(pay, 7)))) == "SUCCEEDED"
+
+
+async def done_by_a_fallback(engine, pay):
+    await settled(engine, flow(name="first", p=call(pay, 7, fallback=call(scripted("wire")))))
+
+
+@pytest.mark.parametrize("action", ["skip", "fail"])
+async def test_giving_up_on_a_duplicate_does_not_free_a_key_whose_job_was_done_another_way(engine, action):
+    pay = safe("pay", NO, key=lambda value: value)
+    await done_by_a_fallback(engine, pay)
+    second = await settled(engine, flow(p=call(pay, 7)))
+    await second.resolve("p", action)
+    third = await settled(engine, flow(p=call(pay, 7)))
+    assert (await outcome(third), len(pay.calls)) == ({"p": "unknown"}, 1)
+    await third.resolve("p", "retry")
+    assert (await outcome(third), len(pay.calls)) == ("SUCCEEDED", 2)
+    assert (await outcome(await settled(engine, flow(p=call(pay, 7)))), len(pay.calls)) == ("SUCCEEDED", 2)
+
+
+async def test_a_job_that_another_run_may_have_done_is_undone_only_on_a_persons_word(engine):
+    pay, refund = keyed("pay", NO), scripted("refund")
+    await done_by_a_fallback(engine, pay)
+    run = await settled(engine, flow(p=call(pay, 7, compensate=call(refund)), x=failing(after=["p"])))
+    await run.resolve("p", "output", output=7)
+    assert (await outcome(run), refund.calls) == ({"p/compensate": "human"}, [])
+    await run.resolve("p/compensate", "retry")
+    assert (await outcome(run), len(refund.calls)) == ("FAILED", 1)
+
+
+async def test_an_idempotent_step_waits_for_a_person_once_its_keys_result_is_erased(engine):
+    pay = safe("pay", key=lambda value: value)
+    await engine.delete((await settled(engine, flow(p=call(pay, 7)))).id, forget=True)
+    run = await settled(engine, flow(p=call(pay, 7)))
+    assert (await outcome(run), len(pay.calls)) == ({"p": "unknown"}, 1)
+    await run.resolve("p", "retry")
+    assert (await outcome(run), len(pay.calls)) == ("SUCCEEDED", 2)
+
+
+async def test_a_keyed_undoing_waits_if_its_subject_was_given_its_output_without_holding_its_key(engine):
+    pay, refund = keyed("pay", TimeoutError()), keyed("refund")
+    run = await settled(engine, flow(p=call(pay, 7, compensate=call(refund, 7)), x=failing(after=["p"])))
+    # As if its worker had died before the claim.
+    await engine.transact(lambda db: db.query("delete from business_keys"), write=True)
+    await run.resolve("p", "output", output=7)
+    assert (await outcome(run), refund.calls) == ({"p/compensate": "unknown"}, [])
+    await run.resolve("p/compensate", "retry")
+    assert (await outcome(run), len(refund.calls)) == ("FAILED", 1)

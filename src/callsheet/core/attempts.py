@@ -127,6 +127,8 @@ def start(d: Decision, task: Task, worker: str, *, idempotent: bool, rates: Rate
             command.options = {"allowance": budgets.allowance(run, task, *granted)}
     if node.cache is not None:
         command.cache = {**node.cache, "flow": head.flow}
+    if task.overrules_key:
+        command.overrules_key = True
     if task.undos:
         command.undos = task.undos
     if task.violation:
@@ -224,7 +226,8 @@ def _settle_attempt(d: Decision, task: Task, outcome: Outcome) -> None:
             d.complete(task, d.run.decode(outcome.output), outcome.output, **facts)
         return
     if outcome.error and outcome.error["type"] == NOT_REPEATABLE:
-        d.note(task, "doubt", safe=False, over=False)  # nor does its check know of an effect that was had another way
+        # Nor does its check know of an effect that was had another way.
+        d.note(task, "doubt", safe=False, over=False, done_otherwise=keys.is_keyed(task.node))
     doubt.take_in(d, task, outcome)
     if status == "unstarted" and outcome.error is None:
         settled = {"settled": d.run.keep(outcome.output), "attempts": task.attempts - 1} if outcome.output else {}

@@ -52,6 +52,7 @@ class Command(Struct, gc=False):
     memory: dict[str, str] | None = None  # the namespace of each declared name
     cache: JsonObject | None = None  # the node's, and the name of its flow
     keyed_id: str | None = None  # in place of the task's own request id, as for a step with a business key
+    overrules_key: bool = False  # a person has said to run it, though its key's job may have been done another way
     writes: bool | None = None  # see Work.writes
     barred: str | None = None  # why it may not become a write, by reading its request id, without a person's word
     trace_flags: int | None = None  # the run's, until a sampler has chosen

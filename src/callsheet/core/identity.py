@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Final
 
-from callsheet.core import doubt, failure, family, writes
+from callsheet.core import doubt, failure, family, keys, writes
 from callsheet.core.approvals import asking_again
 from callsheet.core.commands import BARRED, Outcome
 from callsheet.core.paths import COMPENSATE
 from callsheet.core.run import Loan, Run
 from callsheet.core.states import READY, SUCCEEDED
 from callsheet.core.task import Task
-from callsheet.flow.nodes import Call, Work
+from callsheet.flow.nodes import Work
 
 if TYPE_CHECKING:
     from callsheet.core.decision import Decision
@@ -50,6 +50,8 @@ def holds_undoing(d: Decision, task: Task) -> bool:
         whose = f"whose result was taken by run {writes.named(sorted(borrowers))}"
     elif borrowed := [each.path for each in writes.standing(run, subject) if each.borrowed]:
         whose = f"of which another run did {writes.named(borrowed)}"
+    elif shared := [each.path for each in writes.standing(run, subject) if each.done_otherwise]:
+        whose = f"of which another run with the same key may have done {writes.named(shared)}"
     else:
         return False
     ask_to_name(d, task, "Borrowed", f"it would undo '{subject.path}', {whose}")
@@ -78,7 +80,7 @@ def _bar_on(run: Run, task: Task, inputs: str) -> str | None:
     node, line = task.node, (task, *task.ancestors())
     assert isinstance(node, Work)
     is_same = inputs == task.inputs
-    has_key = isinstance(node, Call) and node.step.has_key
+    has_key = keys.is_keyed(node)
     if (
         task.unbarred
         or (is_same and (task.done_before or task.cut_off))

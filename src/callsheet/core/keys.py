@@ -11,13 +11,14 @@ from callsheet.core.paths import COMPENSATE, FALLBACK, REVIEW
 from callsheet.core.run import Run
 from callsheet.core.states import BLOCKED, CANCELLED, CREATED, OPEN
 from callsheet.core.task import Task
-from callsheet.flow.nodes import Call
+from callsheet.flow.nodes import Call, Node
 
-Standing: TypeAlias = Literal["done", "pending", "blocked", "doubtful", "done_otherwise", "erased", "free"]
+Standing: TypeAlias = Literal["done", "pending", "blocked", "doubtful", "done_otherwise", "erased", "unowned", "free"]
 KEY_BLOCKED = "KeyBlocked"  # the type of error with which an attempt is put off until a person has acted
 KEY_PENDING = "Waiting"  # and until the key's holder has settled
 LONGEST_WAIT = 60.0
 UNSETTLED = ("pending", "blocked")
+NEEDS_A_PERSON = ("done_otherwise", "erased", "unowned")  # the key's request id may stop no repeat
 
 
 def standing(
@@ -65,6 +66,10 @@ def left_to_others(run: Run, top: Task) -> list[Task]:
 def undoers_of(run: Run, holder: Task) -> list[Task]:
     """The compensations that cover a task's work."""
     return [run.child(each, COMPENSATE) for each in _up_to_undoing(holder) if each.node.compensate]
+
+
+def is_keyed(node: Node) -> bool:
+    return isinstance(node, Call) and node.step.has_key
 
 
 def step_of(holder: Task) -> str | None:

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from callsheet.core import family, writes
+from callsheet.core import family, keys, writes
 from callsheet.core.approvals import added_signers
 from callsheet.core.paths import ATTACHMENTS, COMPENSATE, FALLBACK, REVIEW
 from callsheet.core.run import Run
@@ -17,7 +17,7 @@ from callsheet.core.task import Task
 from callsheet.core.teams import rounds
 from callsheet.flow.approval_order import parts
 from callsheet.flow.cycles import reachable
-from callsheet.flow.nodes import Block, Call, Loop, Map, Work
+from callsheet.flow.nodes import Block, Loop, Map, Work
 from callsheet.flow.teams import Team
 from callsheet.flow.values import JsonObject
 
@@ -215,7 +215,7 @@ def reopen(d: Decision, plan: Plan, feedback: JsonObject | None = None, named: C
 def _may_be_undone(task: Task) -> bool:
     """By a compensation around it, whose `result` left it out."""
     node = task.node
-    if not isinstance(node, Work) or task.in_doubt or (isinstance(node, Call) and node.step.has_key):
+    if not isinstance(node, Work) or task.in_doubt or keys.is_keyed(node):
         return False
     return (task.stood or writes.has_result(task)) and any(above.undone for above in task.ancestors())
 
@@ -291,7 +291,7 @@ def _fallback_has_begun(run: Run, task: Task) -> bool:
 def _must_claim_again(run: Run, task: Task) -> bool:
     """While its fallback has no write, a key in its first choice is free. Only that step can tell who has used it."""
     first_choice = (task.node, *(node for part in parts(task.node) for node in walk(part)))
-    if not any(isinstance(node, Call) and node.step.has_key for node in first_choice):
+    if not any(map(keys.is_keyed, first_choice)):
         return False
     return not writes.perhaps_standing(run, run.child(task, FALLBACK))
 

@@ -62,6 +62,8 @@ def resolve(d: Decision, task: Task, given: Resolve) -> None:
         # An idempotent write is safe to try again whatever happened, so asking for that settles nothing.
         in_doubt = task.in_doubt and task.safe and not (task.stopping or task.beaten)
         d.note(task, "resolve", in_doubt=in_doubt, over=True, probe=None, ticket=None, failures=0, crashes=0)
+        if task.done_otherwise:
+            d.note(task, "resolve", done_otherwise=False, overrules_key=True)
         attempts.requeue(d, task)
         if not task.is_work:  # a sub-flow whose validators were missing
             d.later(Decision.begin, task)

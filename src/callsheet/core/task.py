@@ -100,6 +100,8 @@ class Task:
     done_before: int | None = None  # the seq by which an earlier round had its effect, undone or not
     named: bool = False  # it may be done again: it was undone, or a person said so
     unbarred: bool = False  # a person has let it write, whatever bars it
+    done_otherwise: bool = False  # its key's job may have been done, but not under that key's request id
+    overrules_key: bool = False  # a person has said to run it all the same
     request_id: str | None = None  # the parent's, which a fork keeps for an attempt that was cut off
     awaits: Sequence[str] = ()  # the approvals that are asked again for it
 

@@ -39,6 +39,13 @@ class Unfinished:
         return self.judge(await self.awaitable)
 
 
+_NOT_REPEATABLE = {
+    "done_otherwise": "has the same key, and a fallback or a person may have done its job",
+    "erased": "has the same key and had its effect, but its result has been erased",
+    "unowned": "was given its output by a person and does not hold its key, so another task may undo that effect too",
+}
+
+
 class FunctionExecutor:
     def __init__(self, step: Step[..., Any], threads: Threads, *, keeps_request_id: bool = False) -> None:
         """`keeps_request_id` is for a step that has gained a key since its run began, perhaps between two attempts."""
@@ -123,10 +130,8 @@ class FunctionExecutor:
             return _put_off(KEY_BLOCKED, f"{holder} has the same key and is blocked", run=answer.run)
         if answer.standing == "doubtful":
             raise Unknown(f"{holder} has the same key, and was skipped or deleted with its outcome unknown")
-        if answer.standing == "done_otherwise":
-            raise NotRepeatable(f"{holder} has the same key, and a fallback or a person may have done its job")
-        if answer.standing == "erased":
-            raise Unknown(f"{holder} has the same key and had its effect, but its result has been erased")
+        if answer.standing in _NOT_REPEATABLE and not command.check_only:
+            raise NotRepeatable(f"{holder} {_NOT_REPEATABLE[answer.standing]}")
         if answer.output is None:
             return None
         try:

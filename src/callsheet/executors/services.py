@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, slots=True)
 class KeyAnswer:
-    """If the key was `free`, `doubtful` or `done_otherwise`, the asking task now holds it in place of `task`."""
+    """If the key was `free` or `doubtful`, the asking task now holds it in place of `task`."""
 
     standing: Standing
     request_id: str

@@ -43,10 +43,11 @@ class KeyStore:
         sql = f"select * from business_keys where key {db.among} order by key {db.for_update}"
         return [Claim(*row) for row in db.query(sql, db.listed(keys))]
 
-    def generation_of(self, run: str, task: str) -> int:
+    def generation_of(self, run: str, task: str) -> int | None:
         """Of the key that a task holds, if it has one."""
         sql = "select max(generation) from business_keys where run = ? and task = ?"
-        return int(self.db.query(sql, run, task)[0][0] or 0)
+        generation: int | None = self.db.query(sql, run, task)[0][0]
+        return generation
 
     def replace(self, claim: Claim) -> None:
         self.db.query(

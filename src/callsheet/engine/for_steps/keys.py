@@ -27,7 +27,13 @@ Load: TypeAlias = Callable[[str], Run | None]
 
 def claim(db: Dialect, load: Load, command: Command, key: BusinessKey) -> KeyAnswer:
     store, load = KeyStore(db), cache(load)
-    mine = Claim(_row_for(store, load, command, key), command.run, command.task, command.round, command.undos, 0)
+    # Undoing an effect that was made anew is a new effect too, though its key is the same.
+    subject = command.task.removesuffix(COMPENSATE)
+    generation = 0 if subject == command.task else store.generation_of(command.run, subject)
+    if generation is None and not command.overrules_key and _was_given_for_a_key(load(command.run), subject):
+        return KeyAnswer("unowned", command.request_id, command.run, subject)
+    row = _row_for(store, load, key, generation or 0)
+    mine = Claim(row, command.run, command.task, command.round, command.undos, 0)
     held = store.claim_if_free(mine)
     if not RunStore(db).is_stored(command.run, command.run_span):  # or the key would point into its namesake
         raise NotFound(f"The step's key was not claimed: run {command.run} has been deleted.")
@@ -37,9 +43,9 @@ def claim(db: Dialect, load: Load, command: Command, key: BusinessKey) -> KeyAns
         if held.standing == "done" and lender is not None:
             _lend(db, lender, held, mine)
     standing = cast("keys.Standing", held.standing or "free")
-    if standing == "erased" and (command.attempt > 1 or command.check_only):
-        standing = "free"  # its first attempt was told, so this one has a person's word or is safe
-    if not is_mine and standing in ("free", "doubtful", "done_otherwise"):
+    if command.overrules_key and standing in keys.NEEDS_A_PERSON:
+        standing = "free"
+    if not is_mine and standing in ("free", "doubtful"):
         store.replace(replace(mine, generation=held.generation))
     request_id = digest(f"{held.key}:{held.generation}".encode())
     return KeyAnswer(standing, request_id, held.run, held.task, held.output)
@@ -53,12 +59,13 @@ def settle(db: Dialect, load: Load, runs: Collection[str]) -> None:
         KeyStore(db).replace(replace(word, standing="doubtful") if word.standing in keys.UNSETTLED else word)
 
 
-def _row_for(store: KeyStore, load: Load, command: Command, key: BusinessKey) -> str:
+def _was_given_for_a_key(run: Run | None, path: str) -> bool:
+    return run is not None and run.at(path).supplied and keys.is_keyed(run.at(path).node)
+
+
+def _row_for(store: KeyStore, load: Load, key: BusinessKey, generation: int) -> str:
     """A new one goes under the step's first name, where workers that have yet to learn of a renaming look."""
     steps = [name.encode() for name in key.steps]
-    # Undoing an effect that was made anew is a new effect too, though its key is the same.
-    is_undoing = command.task.endswith(COMPENSATE)
-    generation = store.generation_of(command.run, command.task.removesuffix(COMPENSATE)) if is_undoing else 0
     found: list[Claim] = []
     if not generation:
         # Schema 1 ran the name and the key together, and its rows hold too little to be hashed again.
