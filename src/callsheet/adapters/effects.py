@@ -20,6 +20,7 @@ from callsheet.errors import Unknown
 from callsheet.executors.context import Barred, Context, NotRepeatable
 
 _ONLY_READS = "If the agent only reads, adapt it with writes=False"
+_TOOL_READS = "If a LangChain or Pydantic AI tool only reads, give it metadata={'readOnlyHint': True}"
 _OTHER_CALLS = "so a retry might make other calls, under other request ids"
 
 
@@ -45,6 +46,7 @@ class Work:
     is_chosen: bool = False  # a model or a router had chosen in this attempt when it began
     is_awaited: bool = False  # the turn waits for it, though the work that began it has paused
     is_doubted: bool = False  # it is, or is inside, a repeat of work that may have had its effect
+    is_layer: bool = False  # it is its parent's own call, on its way through what wraps the tool
     state: Literal["running", "finished", "refused", "failed", "paused"] = "running"
 
     def line(self) -> Iterator[Work]:
@@ -63,6 +65,7 @@ class Effects:
     attempt: Context | None  # None in a direct call
     works: list[Work] = field(default_factory=list)
     _doubts: list[tuple[Work, BaseException]] = field(default_factory=list)
+    _refusals: list[tuple[Work, BaseException]] = field(default_factory=list)
     _by_key: dict[str, Work] = field(default_factory=dict)
     _begun: frozenset[str] = frozenset()
     has_replied: bool = False  # any model or router, in this attempt
@@ -129,14 +132,20 @@ class Effects:
     def fail(self, work: Work, error: BaseException, *, is_definite: bool) -> None:
         if work.state != "running":
             return
+        # An error does not speak for what was done inside the work that raised it, nor a tool's for its caller.
+        is_definite = is_definite and not self._is_passed_on(work, error)
         work.state = "refused" if is_definite or not work.is_effect else "failed"
-        # An error speaks only for the work that raised it, and not for what was done inside that.
+        if is_definite and work.name.startswith("tool ") and not work.is_layer:
+            self._refusals.append((work, error))
         writes = self.is_write()
         matters = writes or (writes is None and isinstance(error, Unknown))
         # Nor does it speak for an earlier attempt.
         is_unsettled = isinstance(error, Barred) or (work.is_effect and (self.is_in_doubt or work.is_doubted))
         if work.key in self._begun or is_unsettled or (matters and self._within(work)):
             self._doubts.append((work, error))
+
+    def _is_passed_on(self, work: Work, error: BaseException) -> bool:
+        return any(why is error and work in inner.line() for inner, why in list(self._refusals))
 
     def pause(self, work: Work, how: str) -> None:
         """It has asked a person, and will be run again from its start."""
@@ -217,6 +226,7 @@ class Effects:
         if isinstance(error, Exception) and (isinstance(error, PartlyDone) or not self.standing()):
             return error
         fix = f"If it did nothing, have it raise cs.Permanent. {_ONLY_READS}" if work.state == "failed" else _ONLY_READS
+        fix += f". {_TOOL_READS}" if work.name.startswith("tool ") else ""
         return _from(error, Unknown(f"{work.name} raised {describe(error)}, and may have had its effect. {fix}"))
 
 

@@ -27,7 +27,7 @@ from langgraph.pregel import _retry
 from langgraph.pregel._loop import PregelLoop
 from langgraph.types import Command, Send
 
-from callsheet.adapters import graph_tools, model_calls
+from callsheet.adapters import graph_middleware, graph_tools, model_calls
 from callsheet.adapters.effects import Halted, Work, raised_in
 from callsheet.adapters.graph_endings import HANDED_OFF, Endings
 from callsheet.adapters.graph_models import ModelWatch
@@ -125,6 +125,8 @@ class _WorkWatch(BaseCallbackHandler):
 
     def note_graph(self, run: UUID | None, loop: PregelLoop) -> None:
         self.loops[run] = loop
+        for node in loop.nodes.values():
+            graph_middleware.watch(node.bound)
         self.replays.note_call(run, self._around.get(run), tuple(sorted(loop.nodes)))
 
     def note_task(self, caller: UUID | None, task: Any) -> None:
@@ -215,6 +217,7 @@ class _WorkWatch(BaseCallbackHandler):
             is_own = coded and failed[0] not in self.loops and not isinstance(error, GraphInterrupt)
             if around and around.is_effect and is_own and not effects.is_halted:
                 part = self._turn.begin(around.name, around)
+                part.is_layer = True
                 if any(coded):
                     effects.returned(part)
                 self._turn.fail(part, error)

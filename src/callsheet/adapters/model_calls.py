@@ -6,6 +6,7 @@ import re
 import threading
 from collections.abc import Iterator
 from contextlib import suppress
+from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 from pydantic_core import ValidationError, to_json
@@ -27,11 +28,15 @@ NO_REPLY = "the agent that called it ended without a reply from its model"
 
 _TELLING_WORDS = 20
 _ESCAPE = re.compile(r"\\+(?:u([0-9a-f]{4})|[nrt])")
+# What LangChain's PIIMiddleware puts in place of one value.
+_PLACEHOLDER = re.compile(r"\[(?:REDACTED|MASKED)_\w+\]|<\w+_hash:[0-9a-f]{8}>|\*{4,}\w{4}\b")
 _SDK_DEFAULT_RETRIES = 2
 _GOING_ON = ("pause_turn", "compaction")  # which a framework goes on from
 _GOOD = [*_GOING_ON, *(word for word, ending in ENDINGS.items() if ending in ("stop", "tool_call"))]
 _WHOLE = re.compile(f"({'|'.join(_GOOD)})*")  # LangChain joins those that came in several chunks of a stream
 _reporting = threading.Lock()  # a graph's sync nodes report from threads
+# For a thread that a tool or node has started, and that has no `cs.context()`.
+starters_context: ContextVar[Context | None] = ContextVar("callsheet.starters_context", default=None)
 
 
 def prompt_of(inputs: dict[str, Any]) -> str:
@@ -57,6 +62,10 @@ def _twins(schema: Json) -> Iterator[str]:
         yield from _twins(part)
 
 
+def attempt() -> Context | None:
+    return current.get(None) or starters_context.get()
+
+
 def engine_deps() -> Any:
     context = current.get(None)
     return None if context is None else context.deps
@@ -74,7 +83,7 @@ class ModelCall(NamedTuple):
 
 def report(call: ModelCall) -> None:
     """A turn has a cost only if each of its calls has one, since a budget would take a part for the whole."""
-    if (context := current.get(None)) is None:
+    if (context := attempt()) is None:
         return
     cost = _cost(context, call)
     with _reporting:
@@ -110,7 +119,7 @@ def require_whole(*reasons: object, otherwise: str = "") -> None:
 
 def redact(text: str) -> str:
     """For error text that a model is about to be given."""
-    context = current.get(None)
+    context = attempt()
     return ((context and context.services) or Config()).redact(text)
 
 
@@ -118,7 +127,10 @@ def conveys(told: object, result: object) -> bool:
     """Whether a model is told its tool's result, though wrapped, escaped, redacted or cut short, and not other news."""
     if told is result or str(told) == str(result):
         return True
-    said, begins = _words(told), _words(result)[:_TELLING_WORDS]
+    rest, placeholders = _PLACEHOLDER.subn(" ", str(told))
+    said, begins = _words(rest), _words(_PLACEHOLDER.sub(" ", str(result)))[:_TELLING_WORDS]
+    if placeholders and not said:
+        return True
     heard = set(said)
     return 2 * sum(word in heard for word in begins) > min(len(begins), len(said)) or not begins
 

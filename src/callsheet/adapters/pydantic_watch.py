@@ -7,11 +7,12 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
+from weakref import WeakSet
 
-from pydantic_ai import Agent, DeferredToolRequests, ToolReturn, _agent_graph, _fallback, _output
+from pydantic_ai import Agent, DeferredToolRequests, RunContext, ToolReturn, _agent_graph, _fallback, _output
 from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
 from pydantic_ai.exceptions import ApprovalRequired, CallDeferred, ModelRetry, ToolFailed
-from pydantic_ai.toolsets import FunctionToolset, WrapperToolset
+from pydantic_ai.toolsets import AbstractToolset, FunctionToolset, WrapperToolset
 
 from callsheet.adapters import model_calls
 from callsheet.adapters.arguments import as_given
@@ -27,6 +28,8 @@ _DEFERRED = object()  # in place of a result that a handler gives later
 
 _asking: ContextVar[_Watch | None] = ContextVar("callsheet.pydantic_request", default=None)
 signed_call: ContextVar[Json] = ContextVar("callsheet.pydantic_signed", default=None)  # on its way to its tool
+_dispatching: ContextVar[Any] = ContextVar("callsheet.pydantic_call", default=None)  # a call's context, until its tool
+_watched_toolsets: WeakSet[type] = WeakSet()
 
 
 @intercepts(Agent, "iter")
@@ -66,15 +69,43 @@ async def call_beneath_wrappers(turn: Turn, original: Callable[..., Any], *args:
     """A toolset that wraps another may catch its error, call it again, or change its arguments."""
     if (call := turn.work) is None:
         return await original(*args, **options)
+    with _layer(turn, call, args, options):
+        signed, dispatching = signed_call.set(None), _dispatching.set(None)
+        try:
+            return await original(*args, **options)
+        finally:
+            _dispatching.reset(dispatching)
+            signed_call.reset(signed)
+
+
+async def _call_own_toolset(turn: Turn, original: Callable[..., Any], *args: Any, **options: Any) -> Any:
+    """One of the user's own may run the tool, or hand the call on."""
+    runs = (each.run_id for each in (*args, *options.values()) if isinstance(each, RunContext))
+    if (call := turn.work) is None or (ctx := _dispatching.get()) is None or ctx.run_id not in runs:
+        return await original(*args, **options)
+    with _layer(turn, call, args, options):
+        return await original(*args, **options)
+
+
+def _watch_own_toolsets() -> None:
+    """By class, since a toolset may be made during the run, or held by one that does not tell of it."""
+    kinds: list[type] = [AbstractToolset]
+    for kind in kinds:
+        kinds += kind.__subclasses__()
+        owner = next(each for each in kind.__mro__ if "call_tool" in vars(each))
+        if not owner.__module__.startswith(("pydantic_ai.", "callsheet.")) and owner not in _watched_toolsets:
+            _watched_toolsets.add(owner)
+            intercepts(owner, "call_tool")(_call_own_toolset)
+
+
+@contextmanager
+def _layer(turn: Turn, call: Work, args: tuple[Any, ...], options: dict[str, Any]) -> Iterator[None]:
     given = args[2] if len(args) > 2 else options.get("tool_args", options.get("args"))
     if (signed := signed_call.get()) is not None and as_given(given) != signed:
         raise Permanent(f"The {call.name} did not run, since a toolset changed its arguments after they were approved.")
-    token = signed_call.set(None)
-    try:
-        with _calling(turn, call.name, is_effect=call.is_effect, key=call.key and f"{call.key} {args[1:3]}"):
-            return await original(*args, **options)
-    finally:
-        signed_call.reset(token)
+    with _calling(turn, call.name, is_effect=call.is_effect, key=call.key and f"{call.key} {args[1:3]}") as work:
+        work.is_layer = _dispatching.get() is not None  # or else a tool's own code has called it
+        yield
 
 
 @contextmanager
@@ -198,8 +229,10 @@ class _WatchedTools(WrapperToolset[Any]):
         # The adapted agent's own call may go on after an approval, which is a new run.
         place = f"{ctx.run_id} {ctx.run_step}" if self.watch.caller else _position(ctx)
         key = f"{place} {ctx.tool_call_id} {name}"
-        if self.watch.caller and signed_call.get() is not None:  # it is that of a tool whose toolset is not watched
+        if self.watch.caller and signed_call.get() is not None:  # it is that of the tool that runs this agent
             signed_call.set(None)
+        _watch_own_toolsets()
+        dispatching = _dispatching.set(ctx)
         try:
             with _calling(self.watch.turn, f"tool '{name}'", is_effect=not is_read, key=key) as work:
                 work.position = _position(ctx)
@@ -211,6 +244,8 @@ class _WatchedTools(WrapperToolset[Any]):
         except Exception:
             self.watch.failed.add(ctx.tool_call_id)
             raise
+        finally:
+            _dispatching.reset(dispatching)
         self.watch.finished[ctx.tool_call_id] = work, result.return_value if isinstance(result, ToolReturn) else result
         return result
 

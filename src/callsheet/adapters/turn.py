@@ -13,10 +13,11 @@ from callsheet.adapters.allowance import Allowance
 from callsheet.adapters.effects import Effects, PartlyDone, Work, causes
 from callsheet.adapters.hook_errors import is_of_a_hook
 from callsheet.adapters.interface import Adapter
-from callsheet.adapters.model_calls import definite
+from callsheet.adapters.model_calls import definite, starters_context
 from callsheet.adapters.request_ids import RequestIds
 from callsheet.adapters.watches import watch_frameworks
 from callsheet.errors import Transient
+from callsheet.executors.context import Context
 from callsheet.executors.failures import outcome_of, take_as_own
 from callsheet.flow.values import Json
 
@@ -24,6 +25,7 @@ T = TypeVar("T")
 
 _turn: ContextVar[Turn] = ContextVar("callsheet.turn")
 _work: ContextVar[Work | None] = ContextVar("callsheet.work", default=None)
+_starter: ContextVar[Turn | None] = ContextVar("callsheet.starter", default=None)  # of a thread, which may outlive it
 _HOSTED = "a hosted tool"
 
 
@@ -40,10 +42,11 @@ class Turn:
         self.allowance = allowance
         self.outer_work: Callable[[], Work | None] = lambda: None  # for a framework that has only callbacks
         self.callbacks: tuple[Any, ...] = ()  # and those
-        self._outer = _turn.get(None) if effects.attempt is None else None  # whose work has called it directly
+        self._outer = running_turn() if effects.attempt is None else None  # whose work has called it directly
         self._caller = self._outer.work if self._outer else None
         self.approved: dict[tuple[str | None, ...], Json] = {}  # the arguments that were shown, by their call
         self.has_unread_writes = False  # the reply that it goes on with had led to some, before it stopped for a person
+        self.is_over = False
         self._errors_of_reads: list[BaseException] = []
         self.request_ids = RequestIds(effects.works)
         if effects.attempt is not None:
@@ -61,6 +64,7 @@ class Turn:
             if (meant := self._meaning(None)) is None:
                 return outcome
         finally:
+            self.is_over = True
             _work.reset(work)
             _turn.reset(turn)
             if self._outer:
@@ -104,6 +108,12 @@ class Turn:
             return self.work
         return self._caller if self._outer.effects.attempt else self._outer.own_work
 
+    def adopt_thread(self, caller: Work | None, attempt: Context | None) -> None:
+        """Makes what the calling thread does part of `caller`, for as long as the turn lasts."""
+        _starter.set(self)
+        _work.set(caller)
+        starters_context.set(attempt)
+
     def require_going_on(self) -> None:
         self.effects.require_no_doubt()
         if self.allowance.refusal is not None:
@@ -131,6 +141,13 @@ class Turn:
             self._errors_of_reads.append(error)
         if self.allowance.refusal is None or error is not self.allowance.refusal:
             self.effects.fail(work, error, is_definite=is_refusal or _is_definite(error))
+
+    def fail_hook(self, name: str, error: BaseException, *, is_chosen: bool) -> None:
+        """The user's code around a tool or a model has raised `error`, which the framework may be about to catch."""
+        if self.effects.is_write() and not self.effects.is_halted and is_of_a_hook(error):
+            hook = self.effects.begin(name, self.work)
+            hook.is_chosen &= is_chosen
+            self.fail(hook, error)
 
     @contextmanager
     def doing(
@@ -196,9 +213,13 @@ def current_turn() -> Turn:
     return _turn.get()
 
 
+def running_turn() -> Turn | None:
+    return _turn.get(None) or (turn if (turn := _starter.get()) and not turn.is_over else None)
+
+
 def give_up_in_caller(name: str) -> None:
     """An adapted step that a tool or node has called directly has acted, and gives no result."""
-    if (turn := _turn.get(None)) and (work := turn.work):
+    if (turn := running_turn()) and (work := turn.work):
         turn.effects.discard(work, f"'{name}', which it had called, acted and then failed")
 
 
@@ -212,7 +233,7 @@ def intercepts(owner: object, name: str) -> Callable[[Callable[..., Any]], None]
     def install(replacement: Callable[..., Any]) -> None:
         @wraps(original)
         def either(*args: Any, **kwargs: Any) -> Any:
-            turn = _turn.get(None)
+            turn = running_turn()
             return original(*args, **kwargs) if turn is None else replacement(turn, original, *args, **kwargs)
 
         setattr(owner, name, either)
