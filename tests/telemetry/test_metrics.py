@@ -7,7 +7,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 import callsheet as cs
 from callsheet.engine.telemetry.observer import Observer
-from callsheet.executors.blocking import off_loop
+from callsheet.executors.blocking import MOST_THREADS, off_loop
 from callsheet.server.access import Principal
 from callsheet.server.app import create_app
 from callsheet.store.pool import SIZE
@@ -66,6 +66,30 @@ async def test_slow_scrapes_hold_up_no_other_use_of_the_database(sqlite_url, mon
         finally:
             release.set()
         assert all(b"callsheet_workers" in text for text in await scrapes)
+
+
+async def test_scrapes_that_wait_their_turn_hold_up_no_other_request(sqlite_url, monkeypatch):
+    arrived, release = asyncio.Semaphore(0), threading.Event()
+
+    async def identify(request):
+        arrived.release()
+        return Principal("ana", {"viewer"})
+
+    monkeypatch.setattr(StatsStore, "open_tasks", lambda _: release.wait(60) and [])
+    async with cs.Engine(sqlite_url) as engine:
+        transport = httpx.ASGITransport(create_app(engine, identify=identify))
+        async with httpx.AsyncClient(transport=transport, base_url="http://127.0.0.1") as http:
+            scrapes = asyncio.gather(*(http.get("/metrics") for _ in range(MOST_THREADS)))
+            try:
+                async with asyncio.timeout(10):
+                    for _ in range(MOST_THREADS):
+                        await arrived.acquire()
+                    assert (await http.get("/api/runs")).is_success
+                    assert await off_loop(lambda: True)  # where `identify` runs, if it is no coroutine
+            finally:
+                release.set()
+                replies = await scrapes
+    assert all("callsheet_workers" in reply.text for reply in replies)
 
 
 async def test_the_server_shows_metrics_to_viewers_only(sqlite_url):

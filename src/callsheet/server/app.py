@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from importlib import metadata
@@ -77,6 +78,7 @@ def create_app(
     )
     app.state.engine, app.state.door, app.state.feeds = engine, Door(engine, identify), Feeds(engine)
     app.state.webhooks = webhooks.endpoints(engine)
+    app.state.scraping = asyncio.Lock()
     engine.telemetry.enable_metrics()
     for router in ROUTERS:
         app.include_router(router)
