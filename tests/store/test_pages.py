@@ -238,6 +238,20 @@ async def test_events_far_back_are_found_without_reading_the_rows_between(db, mo
         assert len(rows) == len(cancelled)
 
 
+async def test_durations_hold_where_a_period_leaves_out_what_a_slow_clock_wrote(db):
+    clock = Clock()
+    async with cs.Engine(db, flows=pages.FLOWS, clock=clock) as engine:
+        await (run := await engine.start("waiting", {"n": 2})).wait()
+        since = clock() + 50
+        for seconds, command in ((100, run.cancel), (-90, run.retry), (100, run.cancel)):
+            clock.skip(seconds)
+            await command()
+            await run.wait()
+        whole = [(it.seq, it.duration_ms) for it in await run.events() if it.task == "m[1]" and it.time >= since]
+        found = await engine.events(cs.EventFilter(node="m[1]", since=since))
+        assert [(it.seq, it.duration_ms) for it in found] == whole and len(whole) == 2
+
+
 async def test_the_inbox_has_the_oldest_in_which_it_is_ones_turn(db):
     crowd, clock = [f"person-number-{n}" for n in range(100)], Clock()
     asked = {"ann": ["ann"], "Ann": ["Ann"], "anna": ["anna"], "anyone": None, "crowd": crowd, "both": ["bo", "ann"]}

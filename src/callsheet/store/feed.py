@@ -160,6 +160,11 @@ class FeedStore:
         for entries in self._backwards(run, first, last, lambda: wanted):
             yield from (it for it in _of_tasks(entries, tasks) if it[7] == CREATED and first <= it[0] <= last)
 
+    def has_misdated(self, run: str, first: Entry, last: Entry) -> bool:
+        """Whether a commit between these events has a time that is not between theirs, since a clock went back."""
+        sql = "select 1 from events where run = ? and seq >= ? and seq < ? and (time < ? or time > ?) limit 1"
+        return bool(self.db.query(sql, run, first[0], last[0], first[1], last[1]))
+
     def backwards(self, run: str, last: int, tasks: Collection[str], first: int = 1) -> Iterator[Entry]:
         """The tasks' events, from `last` towards the first. The caller may drop from `tasks` as it goes."""
         bits = {task: _item_bit(task) for task in tasks}

@@ -9,7 +9,7 @@ import re
 import time
 from collections.abc import AsyncGenerator, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 from operator import itemgetter
 from typing import TYPE_CHECKING
@@ -134,7 +134,8 @@ def latest(store: RunStore, catalog: Catalog, wanted: EventFilter, limit: int) -
     chosen: dict[str, list[Entry]] = {}
     for _, id, _, entry in sorted(best, key=lambda each: each[2]):
         chosen.setdefault(id, []).append(entry)
-    views = views_of if wanted.state else views_of_tasks
+    is_by_seq = wanted.since is None and wanted.until is None and len(runs) == 1 and runs[0][1] > FEW_EVENTS
+    views = views_of if wanted.state else partial(views_of_tasks, is_by_time=not is_by_seq)
     return _in_order([views(store, head, chosen[id]) for id, head in store.heads(chosen).items()])
 
 

@@ -45,14 +45,18 @@ def views_of(store: RunStore, head: RunHead, events: Sequence[Entry]) -> list[Ev
     return [*chain.from_iterable(views)]
 
 
-def views_of_tasks(store: RunStore, head: RunHead, events: Sequence[Entry]) -> list[EventView]:
-    """Of all that some tasks had in a part of the log. They tell their own history, but for their parents' rounds."""
+def views_of_tasks(store: RunStore, head: RunHead, events: Sequence[Entry], *, is_by_time: bool) -> list[EventView]:
+    """Of all that some tasks had in a part of the log. They tell their own history, but for their parents' rounds.
+
+    A part that was chosen by time may have gaps, where a clock went back.
+    """
+    feed = FeedStore(store.db)
     first, last, tasks = events[0][0], events[-1][0], {event[2] for event in events}
-    if last - first < len(events):
+    if last - first < len(events) or (is_by_time and feed.has_misdated(head.id, events[0], events[-1])):
         return views_of(store, head, events)
     stored = _with_parents(store, head.id, tasks)
     repeated = {path for path in map(paths.parent, tasks) if stored.get(path, {}).get("round", 1) > 1}
-    resets = FeedStore(store.db).resets(head.id, repeated, first, last) if repeated else ()
+    resets = feed.resets(head.id, repeated, first, last) if repeated else ()
     wanted = {event[0] for event in events}
     merged = sorted([*events, *(reset for reset in resets if reset[0] not in wanted)], key=itemgetter(0))
     before = _standing(store, head, merged, stored, _last_starts(store, head.id, stored))
