@@ -114,6 +114,18 @@ async def test_a_large_runs_counts_follow_its_page(desk, open_page, monkeypatch)
     await expect(node(page, "m[*].ok")).to_contain_text("2 blocked · 1 succeeded")
 
 
+async def test_a_poll_that_overtakes_a_click_brings_what_was_clicked(desk, open_page):
+    await (await desk.engine.start(flow(w={"wait": "go"}), id="r")).wait()
+    page, held = await open_page("operator"), []
+    await page.goto("run?id=r")
+    await page.route("**/*task=w*", lambda route: held.append(route), times=1)
+    async with page.expect_response(lambda response: "task=w" in response.url) as poll:
+        await node(page, "w").click()
+    assert (await poll.value).status == 200
+    await held[0].continue_()
+    await expect(node(page, "w")).to_have_attribute("aria-current", "true")
+
+
 async def test_it_works_without_javascript_in_chinese_and_dark(desk, open_page):
     run = await desk.settled("refund", CLAIM, "r")
     page = await open_page("approver", java_script_enabled=False)

@@ -3,6 +3,7 @@
 const FULL_REFRESH_EVERY = 10; // polls: times and workers change without an event
 const page = document.getElementById("page");
 let latest = 0;
+let hasMoved = false; // the address has changed, and the page has yet to follow
 
 function localize(root) {
   const lang = document.documentElement.lang;
@@ -61,6 +62,7 @@ async function load(url, headers = {}) {
   const fresh = new DOMParser().parseFromString(text, "text/html").getElementById("page");
   localize(fresh);
   morph(page, fresh);
+  hasMoved = false;
   return true;
 }
 
@@ -77,6 +79,7 @@ async function refresh(headers) {
 
 async function go(url, method) {
   history[method](null, "", url);
+  hasMoved = true;
   if (!(await load(url).catch(() => false))) location.reload();
   else if (isPartial()) refresh();
 }
@@ -92,7 +95,7 @@ async function keepLive() {
     // A page that is slow to make is asked for less often.
     await new Promise((wake) => setTimeout(wake, Math.max(Number(page.dataset.live ?? 1000), 5 * took)));
     if (!page.dataset.live || isBusy()) continue;
-    const isKnown = page.dataset.seq && polls % FULL_REFRESH_EVERY && !isPartial();
+    const isKnown = page.dataset.seq && polls % FULL_REFRESH_EVERY && !isPartial() && !hasMoved;
     const began = performance.now();
     await refresh(isKnown ? { "Callsheet-Seq": page.dataset.seq } : {});
     took = Math.min(performance.now() - began, 3000);
