@@ -104,11 +104,12 @@ async def test_a_large_runs_counts_follow_its_page(desk, open_page, monkeypatch)
     for each in (plain, page):
         await expect(node(each, "m[*].a")).to_contain_text("2 succeeded · 1 skipped")
 
-    await page.route("**/*whole=true*", lambda route: route.fulfill(status=204))
+    whole = "false"  # an empty answer would not do: a poll that overtakes the click stands in for it
+    await page.route("**/*whole=true*", lambda it: it.continue_(url=it.request.url.replace("=true", f"={whole}")))
     await node(page, "m[*].ok").click()
     await expect(page.locator("#inspector")).to_contain_text("m[0].ok")
     await expect(node(page, "m[*].ok")).to_contain_text("3 blocked")
-    await page.unroute("**/*whole=true*")
+    whole = "true"
     await expect(node(page, "m[*].ok")).to_have_attribute("aria-current", "true")
     await run.approve("m[1].ok", user="approver")
     await expect(node(page, "m[*].ok")).to_contain_text("2 blocked · 1 succeeded")
