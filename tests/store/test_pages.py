@@ -22,10 +22,11 @@ from callsheet.engine.reading.export import export, export_as_json
 from callsheet.engine.reading.feed_events import event_views
 from callsheet.engine.reading.listing import cursor_at
 from callsheet.executors.threads import Threads
-from callsheet.store.feed import FeedStore, _holding
+from callsheet.store.feed import FeedStore, _holding, in_rows
 from callsheet.store.notices import NoticeStore
 from callsheet.store.pool import SIZE
 from callsheet.store.runs import RunStore
+from callsheet.store.schema import LONG_EVENTS
 from tests.server.rig import served
 from tests.simulation.seeds import scratch_database, simulate
 from tests.support.flows import Clock, call, flow, safe, scripted
@@ -250,6 +251,52 @@ async def test_durations_hold_where_a_period_leaves_out_what_a_slow_clock_wrote(
         whole = [(it.seq, it.duration_ms) for it in await run.events() if it.task == "m[1]" and it.time >= since]
         found = await engine.events(cs.EventFilter(node="m[1]", since=since))
         assert [(it.seq, it.duration_ms) for it in found] == whole and len(whole) == 2
+
+
+@pytest.mark.parametrize("few_events", [0, 500])
+async def test_a_period_may_end_within_a_commit(db, monkeypatch, few_events):
+    """A busy worker gathers decisions of several moments into one commit, whose row has the time of the last."""
+    monkeypatch.setattr(feed, "FEW_EVENTS", few_events)
+
+    def gather(db):
+        entries = RunStore(db).events("r")
+        db.query("delete from events")
+        db.insert([(LONG_EVENTS, list(in_rows("r", [*map(tuple, entries)])))])
+
+    async with cs.Engine(db, flows=pages.FLOWS) as engine:
+        await (run := await engine.start("waiting", {"n": 2}, id="r")).wait()
+        for command in (run.cancel, run.retry, run.cancel):
+            await command()
+            await run.wait()
+        await engine.transact(gather, write=True)
+        whole = await run.events()
+        for until in {event.time for event in whole}:
+            for more in ({}, {"node": "m[*]"}, {"node": "m[1]"}, {"state": "BLOCKED"}):
+                wanted = cs.EventFilter(until=until, **more)
+                matching = [event for event in whole if wanted.admits(event.time, event.task, event.target)]
+                assert await engine.events(wanted, limit=3) == matching[-3:]
+
+
+async def test_a_runs_events_are_found_by_time_after_its_clock_went_back(db):
+    clock = Clock()
+    async with cs.Engine(db, flows=pages.FLOWS, clock=clock) as engine:
+        await (run := await engine.start("waiting", {"n": 2}, id="r")).wait()
+        between = clock() - 500
+        clock.skip(-1000)
+        await run.cancel()
+        await run.wait()
+        later, earlier = [await engine.events(cs.EventFilter(run="r", **{end: between})) for end in ("since", "until")]
+        assert later and earlier and later + earlier == await run.events()
+
+
+async def test_a_retried_attempt_is_timed_from_its_own_start_after_a_slow_clocks_commit(db):
+    async with cs.Engine(db) as engine:
+        run = await engine.start(flow(a=call(safe("flaky", cs.Transient("busy")))))
+        await run.result()
+        whole = await run.events()
+        restart = [event.seq for event in whole if (event.task, event.type) == ("a", "start")][1]
+        await engine.transact(lambda db: db.query("update events set time = 0 where seq < ?", restart), write=True)
+        assert await run.events(restart) == whole[restart:]
 
 
 async def test_the_inbox_has_the_oldest_in_which_it_is_ones_turn(db):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -125,10 +126,10 @@ class FeedStore:
         return int(rows[0][0]) if rows else 0
 
     def mentioning(
-        self, runs: Collection[str], words: Sequence[bytes], state: str | None, period: tuple[float, float]
+        self, runs: Collection[str], words: Sequence[bytes], state: str | None, since: float
     ) -> Iterator[tuple[str, Entry]]:
-        """A superset of the events of the period that hold all of `words` and lead to `state`, in one read."""
-        test, params = self._matching(words, state, period)
+        """A superset of the events from `since` on that hold all of `words` and lead to `state`, in one read."""
+        test, params = self._matching(words, state, since)
         sql = f"select run, entries from events where run {self.db.among} and {test} order by run, seq"
         for run, entries in self.db.query(sql, self.db.listed(runs), *params):
             for entry in from_json(entries):
@@ -148,7 +149,10 @@ class FeedStore:
         With `tasks`, the parts of the log that cannot hold their events are passed over.
         """
         needed = [*words, state.encode()] if state else words
-        wanted = self._matching(words, state, period, None if tasks is None else _bits_of(tasks))
+        since, until = period
+        if until < math.inf:  # a row has the time of its last event, so the next one may begin within the period
+            end = min(end, self.last_seq_before(run, math.nextafter(until, math.inf)) + EVENTS_PER_ROW)
+        wanted = self._matching(words, state, since, None if tasks is None else _bits_of(tasks))
         for first, last in [(1, end)] if tasks is None else self.lifetimes(run, tasks, end):
             for entries in self._backwards(run, first, last, lambda: wanted):
                 yield from (entry for entry in _holding(entries, needed) if first <= entry[0] <= last)
@@ -241,9 +245,9 @@ class FeedStore:
         return _in_items(items, " or ".join([self._holds] * len(words)), words)
 
     def _matching(
-        self, words: Sequence[bytes], state: str | None, period: tuple[float, float], items: int | None = None
+        self, words: Sequence[bytes], state: str | None, since: float, items: int | None = None
     ) -> tuple[str, Row]:
-        tests = ["time >= ? and time <= ?"]
+        tests = ["time >= ?"]
         if state is not None:
             tests.append(f"states & {STATE_BITS[state]} > 0")
         if state in HALTS:
@@ -251,4 +255,4 @@ class FeedStore:
         elif state is not None:  # a row from the first schema claims all the common states
             words = sorted([*words, state.encode()], key=len, reverse=True)  # each that a row holds unpacks it again
         holds, params = _in_items(items, " and ".join([self._holds] * len(words)), words)
-        return " and ".join([*tests, holds]), (*period, *params)
+        return " and ".join([*tests, holds]), (since, *params)

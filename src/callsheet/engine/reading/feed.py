@@ -115,15 +115,23 @@ def _compiled(node: str) -> re.Pattern[str]:
 def latest(store: RunStore, catalog: Catalog, wanted: EventFilter, limit: int) -> list[EventView]:
     """The last `limit` that match, oldest first. It stops at the first run that is too old to have one of them."""
     feed = FeedStore(store.db)
-    runs = feed.changed(wanted.flow, wanted.run, *wanted.period) if limit > 0 else []
+    # A run's own times may not span those of its events, where a clock went back.
+    is_named = wanted.run is not None
+    runs = (
+        feed.changed(wanted.flow, wanted.run, *((-math.inf, math.inf) if is_named else wanted.period))
+        if limit > 0
+        else []
+    )
     best: list[tuple[float, str, int, Entry]] = []
     for first in range(0, len(runs), RUNS_PER_QUERY):
         period = best[-1][0] if len(best) >= limit else wanted.period[0], wanted.period[1]
-        page = [(id, seq) for id, seq, updated in runs[first : first + RUNS_PER_QUERY] if updated >= period[0]]
+        page = [
+            (id, seq) for id, seq, updated in runs[first : first + RUNS_PER_QUERY] if is_named or updated >= period[0]
+        ]
         if not page:
             break
         small = [id for id, seq in page if seq <= FEW_EVENTS]
-        entries = feed.mentioning(small, wanted.words, wanted.state, period) if small else ()
+        entries = feed.mentioning(small, wanted.words, wanted.state, period[0]) if small else ()
         best += [(entry[1], id, entry[0], entry) for id, entry in entries if wanted.admits_entry(entry)]
         best = heapq.nlargest(limit, best)
         for id, seq in page:

@@ -103,7 +103,8 @@ def _last_starts(store: RunStore, run: str, stored: Mapping[str, JsonObject]) ->
     periods = feed.periods(run, tickets.values())
     for path, ticket in tickets.items():
         before, own = periods[ticket]
-        if before < (started := stored[path].get("started", 0.0)) or started == own:  # so it was the first after all
+        started, is_only = stored[path].get("started", 0.0), stored[path].get("attempts", 0) <= 1
+        if (is_only and before < started < own) or started == own:  # so it was the first after all
             times[ticket] = started
     if restarts := periods.keys() - times.keys():
         times |= feed.times(run, restarts)
