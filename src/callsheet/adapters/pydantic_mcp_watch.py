@@ -8,4 +8,4 @@ from callsheet.adapters.pydantic_watch import call_beneath_wrappers
 from callsheet.adapters.turn import intercepts
 
 if mcp := sys.modules.get("pydantic_ai.mcp"):  # it needs an extra, so only the application imports it
-    intercepts(mcp.MCPToolset, "direct_call_tool")(call_beneath_wrappers)
+    intercepts(mcp.MCPToolset, "_call_tool_checked")(call_beneath_wrappers)
