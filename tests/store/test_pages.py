@@ -299,6 +299,20 @@ async def test_a_retried_attempt_is_timed_from_its_own_start_after_a_slow_clocks
         assert await run.events(restart) == whole[restart:]
 
 
+async def test_spans_hold_through_many_rounds_by_clocks_that_disagree(db):
+    clock = Clock()
+    async with cs.Engine(db, flows=pages.FLOWS, clock=clock) as engine:
+        await (run := await engine.start("waiting", {"n": 2})).wait()
+        for seconds in (100, -90, 50, -70) * 3:
+            await run.cancel()
+            clock.skip(seconds)
+            await run.retry()
+            await run.wait()
+        whole = await run.events()
+        assert [(await run.events(after, 1))[0] for after in range(len(whole))] == whole
+        assert max(len(event.payload.get("past_rounds", ())) for event in whole) == 8
+
+
 async def test_the_inbox_has_the_oldest_in_which_it_is_ones_turn(db):
     crowd, clock = [f"person-number-{n}" for n in range(100)], Clock()
     asked = {"ann": ["ann"], "Ann": ["Ann"], "anna": ["anna"], "anyone": None, "crowd": crowd, "both": ["bo", "ann"]}

@@ -24,6 +24,7 @@ from callsheet.flow.values import JsonObject
 if TYPE_CHECKING:
     from callsheet.core.decision import Decision
 
+_ROUNDS_KEPT = 8  # each reopening logs them again. Earlier ones are searched for in the log
 _CARRIED_OVER = (
     "input",
     "forked_from",
@@ -182,7 +183,7 @@ def reopen(d: Decision, plan: Plan, feedback: JsonObject | None = None, named: C
     for path, task in {**plan.resumed, **plan.reset}.items():
         if task.state in OPEN:
             continue
-        facts = carried_over(task, d.now)
+        facts = carried_over(d.run, task)
         if task.state == SUCCEEDED:
             facts["previous"] = task.output
         keeps_work = path not in plan.reset and task.phase == REVIEW and path not in plan.stale
@@ -253,9 +254,10 @@ def _bars_for_maps(plan: Plan) -> Iterator[writes.Bar]:
             yield writes.Bar(task.path, action, why, spares_same_inputs=True)
 
 
-def carried_over(task: Task, now: float) -> JsonObject:
+def carried_over(run: Run, task: Task) -> JsonObject:
+    """For the run's next event, which reopens the task."""
     only_start = task.started if task.attempts <= 1 and "error" not in task.__dict__ else None
-    past = {**(task.past_rounds or {}), str(task.round): [only_start, now]}
+    past = dict([*(task.past_rounds or {}).items(), (str(task.round), [only_start, run.head.seq + 1])][-_ROUNDS_KEPT:])
     return {name: task.__dict__[name] for name in _CARRIED_OVER if name in task.__dict__} | {"past_rounds": past}
 
 

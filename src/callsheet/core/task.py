@@ -37,7 +37,7 @@ class Task:
     round: int = 1
     started: float | None = None
     ended: float | None = None
-    past_rounds: JsonObject | None = None  # by number: its start, if it had just one, and when the next round opened
+    past_rounds: JsonObject | None = None  # by number: its start, if it had just one, and the seq that opened the next
     reason: str | None = None  # why it is BLOCKED
     detail: str | None = None  # the event, step or resource that `reason` is about
     wake_at: float | None = None

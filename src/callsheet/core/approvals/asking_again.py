@@ -60,7 +60,7 @@ def _reopen(d: Decision, approval: Task) -> None:
     was_edited = approval.edited
     node, value = approval.node, d.run.output(approval)["value"]
     assert isinstance(node, Approval)
-    facts = rerun.carried_over(approval, d.now) | {"output": approval.output, "asked_again": guards.given_at(approval)}
+    facts = rerun.carried_over(d.run, approval) | {"output": approval.output, "asked_again": guards.given_at(approval)}
     facts |= added_signers.kept(approval)
     d.move(approval, "reopen", round=approval.round + 1, **facts)
     d.move(approval, "ready")

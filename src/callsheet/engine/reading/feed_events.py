@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache, partial
 from itertools import chain, groupby
@@ -122,7 +123,7 @@ def _standing(
 
     The snapshot gives nearly all of it. The log is read backwards only for a task that has started again since.
     """
-    after, time = events[0][0] - 1, events[0][1]
+    after = events[0][0] - 1
     if not after:
         return {}, {}
     first = {event[2]: Event(*event) for event in reversed(events)}
@@ -131,9 +132,9 @@ def _standing(
     sought = set()
     for path in set(map(paths.parent, first)) - first.keys():
         facts = stored.get(path, {})
-        if facts.get("round", 1) == 1 or events[-1][0] == head.seq or facts.get("started", time) < time:
+        if facts.get("round", 1) == 1 or events[-1][0] == head.seq:
             rounds[path] = facts.get("round", 1)
-        elif (round_ := _past_round_at(facts, time)) is not None:
+        elif (round_ := _round_after(facts, after)) is not None:
             rounds[path] = round_
         else:
             sought.add(path)
@@ -159,10 +160,11 @@ def _standing(
     return rounds, started
 
 
-def _past_round_at(facts: JsonObject, time: float) -> int | None:
-    """None unless the time lies clear between the openings of two rounds."""
-    opened = {1: 0.0} | {int(number) + 1: at for number, (_, at) in facts.get("past_rounds", {}).items()}
-    return next((number for number, at in opened.items() if at < time < opened.get(number + 1, 0.0)), None)
+def _round_after(facts: JsonObject, seq: int) -> int | None:
+    """None if it is not among the rounds that the task keeps."""
+    opened: dict[int, float] = {1: 0, facts["round"] + 1: math.inf}
+    opened |= {int(number) + 1: at for number, (_, at) in facts.get("past_rounds", {}).items()}
+    return next((number for number, at in opened.items() if at <= seq < opened.get(number + 1, 0)), None)
 
 
 def _timed_from_earlier(events: Sequence[Entry]) -> set[str]:
