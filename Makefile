@@ -1,19 +1,23 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check $(PIP_OPTIONS) --constraint constraints.txt --editable
 
-.PHONY: demo test test-install test-model lint bench
+.PHONY: demo test bytecode test-install test-model lint bench
 
 demo: $(VENV)/.base
 	@$(BIN)/callsheet demo
 	@echo "To put callsheet on your PATH first: . $(BIN)/activate"
 
-# Tests start many processes, which would each compile the source where PYTHONDONTWRITEBYTECODE is set.
-# They wait on them too, so there is one more worker than CI has cores.
-test: lint
-	$(BIN)/python -m compileall -q src tests/support
+# Tests wait on processes and servers, so there is one more worker than CI has cores.
+test: lint bytecode
 	$(BIN)/pytest -n 3
+
+# Or else each worker, and each process that a test starts, would compile the same files.
+# The run itself reports what cannot be collected.
+bytecode: $(VENV)/.dev
+	$(BIN)/python -m compileall -q src tests/support
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --collect-only >/dev/null || true
 
 test-install: $(VENV)/.dev
 	$(BIN)/pytest --timeout 900 tests/install/outside_the_checkout.py

@@ -7,6 +7,12 @@ from tests.support.flows import Clock
 __all__ = ["cli"]
 
 
+@pytest.fixture(params=["sqlite", "postgres"])
+def db(request):
+    """With no tables, as the target of a copy or a restore has none."""
+    return request.getfixturevalue(f"{request.param}_url")
+
+
 @pytest.fixture
 def clock():
     return Clock()

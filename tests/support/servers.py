@@ -104,7 +104,6 @@ class Postgres(Server):
         quick = {} if durable else {"fsync": "off", "full_page_writes": "off", "shared_buffers": "32MB"}
         self.settings = {"listen_addresses": "127.0.0.1", "unix_socket_directories": "", **quick, **settings}
         self._numbers = itertools.count(1)
-        self._spare = None
 
     def prepare(self):
         initdb = Path(self.program).with_name("initdb")
@@ -125,28 +124,17 @@ class Postgres(Server):
             cursor = connection.execute(sql)
             return cursor.fetchall() if cursor.description else []
 
+    def new_name(self):
+        return f"db{next(self._numbers)}"
+
     def create_database(self, options=""):
         """The URL of a new, empty database."""
-        name = f"db{next(self._numbers)}"
+        name = self.new_name()
         self.execute(f"create database {name} {options}")
         return self.url(name)
 
     def drop_database(self, url):
         self.execute(f"drop database {url.rpartition('/')[2]} with (force)")
-
-    def emptied_database(self):
-        """A third of the cost of a new one. It gets a new name, so that no client of its last user finds it."""
-        used, self._spare = self._spare, f"db{next(self._numbers)}"
-        if used is None:
-            self.execute(f"create database {self._spare}")
-        else:
-            self.execute(f"alter database {used} allow_connections false")
-            self.execute(f"select pg_terminate_backend(pid) from pg_stat_activity where datname = '{used}'")
-            self.execute(
-                f"alter database {used} rename to {self._spare}; alter database {self._spare} allow_connections true"
-            )
-            self.execute("drop schema if exists callsheet, public cascade; create schema public", self._spare)
-        return self.url(self._spare)
 
 
 class PgBouncer(Server):
