@@ -6,7 +6,7 @@ import tomllib
 import pytest
 
 from callsheet.config import Breaker, Config, ConfigError, GlobalBreaker, Limits, Price
-from callsheet.config.table import Setting
+from callsheet.config.settings import Setting
 
 FULL = """
 db = "postgresql://app:p%40ss-word@127.0.0.1/runs"

@@ -4,13 +4,13 @@ import asyncio
 import json
 import socket
 from contextlib import asynccontextmanager
-from dataclasses import replace
 
 import pytest
 import uvicorn
 from mcp import types
 from mcp.server import Server
 from mcp.shared.exceptions import MCPError
+from msgspec import structs
 from starlette.responses import Response
 
 import callsheet as cs
@@ -164,7 +164,7 @@ async def test_an_expired_session_is_opened_again(method, sqlite_url):
 async def test_a_call_that_found_no_server_was_not_made():
     sessions = Sessions({})
     async with serving(has_sessions=False) as bank:
-        settings = replace(bank.config.mcp["bank"], idempotent=("pay",))  # so that it is sent with no check
+        settings = structs.replace(bank.config.mcp["bank"], idempotent=("pay",))  # so that it is sent with no check
         pay = McpTool("bank", settings, types.Tool(name="pay", input_schema=SCHEMAS["pay"])).using(sessions).fn
         assert await pay(to="ann") == "paid"
     with socket.socket() as held:  # so that nothing else takes the port

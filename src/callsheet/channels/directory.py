@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from callsheet.channels.message import Channel
 from callsheet.channels.own_step import OwnStep
 from callsheet.config import Config, ConfigError
-from callsheet.config.channels import ChannelConfig
+from callsheet.config.channels import CHANNEL_TYPES, ChannelConfig
 from callsheet.errors import did_you_mean, missing_extra
 from callsheet.executors.http_client import open_client
 from callsheet.executors.threads import Threads
@@ -17,18 +17,6 @@ from callsheet.flow.steps import Step
 
 if TYPE_CHECKING:
     import httpx
-
-_WEB_CHANNELS = {
-    "wecom": "wecom:WeCom",
-    "wecom_group": "wecom:WeComGroup",
-    "dingtalk": "dingtalk:DingTalk",
-    "dingtalk_group": "dingtalk:DingTalkGroup",
-    "feishu": "feishu:Feishu",
-    "feishu_group": "feishu:FeishuGroup",
-    "slack": "slack:Slack",
-    "slack_group": "slack:SlackGroup",
-    "webhook": "webhook:StandardWebhook",
-}
 
 
 class Directory:
@@ -63,14 +51,11 @@ class Directory:
             await self._client.aclose()
 
     def _open(self, config: ChannelConfig) -> Channel:
-        if config.type == "email":
-            from callsheet.channels.mail import Mail
-
-            return Mail(config, self._threads)
         try:
-            kind = pkgutil.resolve_name(f"{__package__}.{_WEB_CHANNELS[config.type]}")
+            sender: Callable[..., Channel] = pkgutil.resolve_name(f"{__package__}.{CHANNEL_TYPES[config.type].sender}")
+            if config.type == "email":
+                return sender(config, self._threads)
             self._client = self._client or open_client()
         except ImportError:
             raise missing_extra(f"Channel '{config.name}'", "channels") from None
-        channel: Channel = kind(config, self._client)
-        return channel
+        return sender(config, self._client)

@@ -52,7 +52,7 @@ class Mail(ConfiguredChannel):
         config = self.config
         context = ssl.create_default_context(cafile=config.get("ca_file"))
         connect = partial(smtplib.SMTP_SSL, context=context) if config.tls == "implicit" else smtplib.SMTP
-        with closing(connect(config["host"], config.port, domain, timeout=_SOCKET_SECONDS)) as smtp:
+        with closing(connect(config["host"], config.smtp_port, domain, timeout=_SOCKET_SECONDS)) as smtp:
             if config.tls == "starttls":
                 smtp.starttls(context=context)
             if "user" in config:

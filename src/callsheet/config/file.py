@@ -7,7 +7,7 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-from callsheet.config.table import ConfigError
+from callsheet.config.settings import ConfigError
 from callsheet.flow.faults import SAVE_AS_UTF8, bad_line, lookalike_fix
 
 MAX_FILE_BYTES = 2**20

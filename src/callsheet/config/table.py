@@ -1,153 +1,133 @@
-"""Reads typed values from one table of callsheet.toml. Errors never quote a value, which may be secret."""
+"""The tables of callsheet.toml are structs. msgspec's own errors hide a table's name and may quote a secret."""
 
 from __future__ import annotations
 
-import math
-import os
+import re
 import sys
-from base64 import b64decode
-from collections.abc import Collection, Mapping
-from contextlib import suppress
-from dataclasses import dataclass, field
-from typing import Any, TypeVar
-from urllib.parse import urlsplit
+from collections.abc import Collection, Iterator, Mapping
+from types import UnionType
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self, TypeAlias, Union, get_args, get_origin
 
-from callsheet.errors import Refused, did_you_mean
+from msgspec import Meta, Struct, ValidationError, convert, structs
+
+from callsheet.config.settings import ConfigError, Setting
+from callsheet.errors import did_you_mean
 from callsheet.flow.durations import seconds
 
-_Choice = TypeVar("_Choice", bound=str)
 _PERIODS = {"s": 1, "sec": 1, "second": 1, "m": 60, "min": 60, "minute": 60, "h": 3600, "hour": 3600}
 _PERIODS |= {"d": 86400, "day": 86400}
+_FINITE = sys.float_info.max
 
 
-class ConfigError(Refused):
-    """The configuration is wrong, or lacks something that is needed now."""
+def _per_second(written: object) -> float:
+    calls, slash, period = str(written).partition("/")
+    return float(calls) / ((_PERIODS.get(period.strip()) or seconds(period.strip())) if slash else 1)
 
 
-@dataclass(frozen=True, repr=False)
-class Setting:
-    """Text that is written in place or as `env:NAME`. A variable must be set only when the value is needed."""
+def text(what: str) -> Meta:
+    return Meta(min_length=1, description=f"set to {what}", extra={"parse": str.strip})
 
-    written: str
-    where: str
-    _last_seen: list[str] = field(default_factory=lambda: [""], init=False, compare=False)
 
-    def __post_init__(self) -> None:
-        self.peek()
+# A description ends the sentence "KEY must be". `parse` is applied first.
+Flag = Annotated[bool, Meta(description="true or false")]
+Count = Annotated[int, Meta(ge=1, description="a whole number, 1 or more")]
+Number = Annotated[float, Meta(ge=0, le=_FINITE, description="a number, 0 or more")]
+Duration = Annotated[
+    float, Meta(gt=0, description='a duration above zero, such as "500ms", "10s" or "5m"', extra={"parse": seconds})
+]
+Rate = Annotated[
+    float,
+    Meta(gt=0, le=_FINITE, extra={"parse": _per_second}),
+    Meta(description='a rate above zero, such as "10/s", "600/min" or "100/10s"'),
+]
+Texts = Annotated[
+    tuple[Annotated[str, Meta(pattern=r"\S")], ...], Meta(description="a list of texts, none of them empty")
+]
+Faults: TypeAlias = Iterator[tuple[str, str]]  # a key, and what it must be
 
-    def __repr__(self) -> str:
-        return f"Setting({self.written if self.variable else '***'})"
+
+class Place(NamedTuple):
+    file: str
+    keys: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        return f"{self.file}: {'.'.join(self.keys) or 'the configuration'}"
+
+    def __truediv__(self, key: str) -> Place:
+        return Place(self.file, (*self.keys, str(key)))
+
+    def must_be(self, wanted: str) -> ConfigError:
+        return ConfigError(f"{self} must be {wanted}.")
+
+
+class Table(Struct, frozen=True):
+    @classmethod
+    def read(cls, values: Mapping[str, Any], place: Place, **known: Any) -> Self:
+        """`known` gives the fields that are not keys."""
+        fields = {field.encode_name: field for field in structs.fields(cls) if field.name not in known}
+        refuse_unknown(values, fields, place)
+        for key, field in fields.items():
+            if key in values or field.required:
+                known[field.name] = read(field.type, values.get(key), place / key)
+        table = cls(**known)
+        for key, wanted in table.faults(values):
+            raise (place / key if key else place).must_be(wanted)
+        return table
+
+    def faults(self, given: Collection[str]) -> Faults:
+        """Those of keys that do not go together."""
+        yield from ()
+
+
+class NamedTable(Table, frozen=True):
+    """One of several, such as `[schedules.NAME]`."""
+
+    names: ClassVar[tuple[str, str]]  # a pattern, and the same in words
+    where: Place
+
+    @classmethod
+    def read(cls, values: Mapping[str, Any], place: Place, **known: Any) -> Self:
+        if not re.fullmatch(cls.names[0], place.keys[-1]):
+            raise place.must_be(f"named {cls.names[1]}")
+        return super().read(values, place, where=place, **known)
 
     @property
-    def variable(self) -> str | None:
-        return self.written.removeprefix("env:") if self.written.startswith("env:") else None
-
-    def peek(self) -> str:
-        """The value, or nothing if its variable has never been set. A step may clear the environment."""
-        self._last_seen[0] = os.environ.get(self.variable, self._last_seen[0]) if self.variable else self.written
-        return self._last_seen[0].strip()
-
-    def get(self) -> str:
-        if value := self.peek():
-            return value
-        raise ConfigError(f"{self.where} reads the environment variable {self.variable}, which is not set. Set it.")
-
-    def url(self) -> str:
-        """The value, which must be the base of an HTTP API."""
-        value = self.get()
-        try:
-            parts = urlsplit(value)
-            if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and not set(value) & set("?# "):
-                return value
-        except ValueError:
-            pass
-        raise ConfigError(f"{self.where} must be an http:// or https:// URL with no query.")
-
-    def webhook_key(self, shortest: int = 1) -> bytes:
-        """The key in a Standard Webhooks secret, which must have `shortest` bytes or more."""
-        written = "".join(self.get().split()).removeprefix("whsec_").rstrip("=")  # openssl wraps a long one
-        with suppress(ValueError):
-            if len(key := b64decode(written + "=" * (-len(written) % 4), validate=True)) >= shortest:
-                return key
-        least = f"at least {shortest} " if shortest > 1 else ""
-        raise ConfigError(
-            f"{self.where} must be whsec_ and then {least}random bytes in base64. "
-            "To make one: echo whsec_$(openssl rand -base64 32)"
-        )
+    def name(self) -> str:
+        return self.where.keys[-1]
 
 
-class Table:
-    """`keys` are the keys that the table may hold, or None where users choose them."""
-
-    def __init__(self, values: object, keys: Collection[str] | None, file: str, path: str = "") -> None:
-        if not isinstance(values, Mapping):
-            raise ConfigError(f"{file}: {path.rstrip('.') or 'the configuration'} must be a table.")
-        self.values: Mapping[str, Any] = values
-        self.file = file
-        self.path = path
-        for key in values:
-            if keys is not None and key not in keys:
-                hint = did_you_mean(str(key), keys) or f" The keys here are: {', '.join(keys)}."
-                raise ConfigError(f"{self.where(key)} is not a setting.{hint}")
-
-    def where(self, key: str) -> str:
-        return f"{self.file}: {self.path}{key}"
-
-    def wrong(self, key: str, wanted: str) -> ConfigError:
-        return ConfigError(f"{self.where(key)} must be {wanted}.")
-
-    def table(self, key: str, keys: Collection[str] | None = None) -> Table:
-        return Table(self.values.get(key, {}), keys, self.file, f"{self.path}{key}.")
-
-    def setting(self, key: str) -> Setting | None:
-        return self.required_setting(key) if key in self.values else None
-
-    def required_setting(self, key: str) -> Setting:
-        value = self.values.get(key)
+def read(type: Any, value: Any, place: Place) -> Any:
+    origin, args = get_origin(type), get_args(type)
+    if origin in (Union, UnionType):  # with None, which only a default can be
+        return read(args[0], value, place)
+    if type is Setting:
         if not isinstance(value, str) or value.strip() in ("", "env:"):
-            raise self.wrong(key, 'set to text, or to "env:NAME"')
-        return Setting(value, self.where(key))
+            raise place.must_be('set to text, or to "env:NAME"')
+        return Setting(value, str(place))
+    if origin is tuple:
+        return tuple(read(args[0], each, place) for each in read(Texts, value, place))
+    if origin in (Annotated, Literal) or type is Any:
+        return _convert(type, value, place)
+    if not isinstance(value, Mapping):
+        raise place.must_be("a table")
+    if origin is dict:
+        return {name: read(args[1], each, place / name) for name, each in value.items()}
+    return type.read(value, place)
 
-    def flag(self, key: str, default: bool) -> bool:
-        value = self.values.get(key, default)
-        if not isinstance(value, bool):
-            raise self.wrong(key, "true or false")
-        return value
 
-    def choice(self, key: str, choices: tuple[_Choice, ...]) -> _Choice:
-        """The first choice is the default."""
-        value = self.values.get(key, choices[0])
-        if value not in choices:
-            raise self.wrong(key, "one of " + ", ".join(f'"{choice}"' for choice in choices))
-        return choices[choices.index(value)]
+def _convert(type: Any, value: Any, place: Place) -> Any:
+    rules: tuple[Meta, ...] = getattr(type, "__metadata__", ())
+    try:
+        for parse in (rule.extra["parse"] for rule in rules if rule.extra):
+            value = parse(value)
+        return convert(value, type)
+    except (ValidationError, ValueError, TypeError, ZeroDivisionError):
+        choices = ", ".join(f'"{choice}"' for choice in get_args(type))
+        raise place.must_be(str(rules[-1].description) if rules else f"one of {choices}") from None
 
-    def count(self, key: str, default: int) -> int:
-        value = self.values.get(key, default)
-        if type(value) is not int or value < 1:
-            raise self.wrong(key, "a whole number, 1 or more")
-        return value
 
-    def number(self, key: str, default: float | None = None, most: float = math.inf) -> float:
-        value = self.values.get(key, default)
-        if type(value) not in (int, float) or not 0 <= value <= min(most, sys.float_info.max):
-            raise self.wrong(key, "a number, 0 or more" if most == math.inf else f"a number from 0 to {most:g}")
-        return float(value)
-
-    def duration(self, key: str, default: float) -> float:
-        try:
-            if (value := seconds(self.values.get(key, default))) > 0:
-                return value
-        except ValueError:
-            pass
-        raise self.wrong(key, 'a duration above zero, such as "500ms", "10s" or "5m"')
-
-    def rate(self, key: str) -> float:
-        """Calls per second."""
-        calls, slash, period = str(self.values[key]).partition("/")
-        try:
-            length = (_PERIODS.get(period.strip()) or seconds(period.strip())) if slash else 1
-            if 0 < (value := float(calls) / length) < math.inf:
-                return value
-        except (ValueError, ZeroDivisionError):
-            pass
-        raise self.wrong(key, 'a rate above zero, such as "10/s", "600/min" or "100/10s"')
+def refuse_unknown(given: Collection[str], keys: Collection[str], place: Place) -> None:
+    for key in given:
+        if key not in keys:
+            hint = did_you_mean(str(key), keys) or f" The keys here are: {', '.join(keys)}."
+            raise ConfigError(f"{place / key} is not a setting.{hint}")

@@ -10,7 +10,6 @@ from pydantic_core import from_json, to_json
 
 from callsheet.store.dialect import Dialect, Row
 
-CHANNELS = ("email", "slack", "wecom", "dingtalk", "feishu")
 _CREDENTIAL = "id, person, kind, label, parent, created, expires"
 
 

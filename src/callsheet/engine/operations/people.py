@@ -8,12 +8,13 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeVar
 
+from callsheet.config.channels import PERSONAL_CHANNELS
 from callsheet.engine.names import check_name
 from callsheet.engine.views import View
 from callsheet.errors import Clash, NotFound, Refused, did_you_mean
 from callsheet.store import people as store
 from callsheet.store.dialect import Dialect
-from callsheet.store.people import CHANNELS, Credential, Person
+from callsheet.store.people import Credential, Person
 
 if TYPE_CHECKING:
     from callsheet.engine.engine import Engine
@@ -79,7 +80,7 @@ class People:
         """Adds a user, or changes what is given. An empty address removes that channel's."""
         check_name(name, "A user's name")
         _require_among(roles or (), ROLES, "A role")
-        _require_among(addresses or (), CHANNELS, "A channel")
+        _require_among(addresses or (), PERSONAL_CHANNELS, "A channel")
 
         def save(db: Dialect) -> UserView:
             if store.members(db, name):

@@ -15,15 +15,12 @@ from callsheet.server.wire import engine_of
 log = logging.getLogger("callsheet")
 router = APIRouter(include_in_schema=False, dependencies=[SIGNED])
 
-# Each type that has callbacks, with the key that turns them on. A module of that name receives them.
-_SWITCHES = {"wecom": "callback_token", "dingtalk": "callback_secret", "webhook": "callback_secret"}
-
 
 @router.api_route("/channels/{name}", methods=["GET", "POST"])
 async def channel_callback(request: Request, name: str) -> Response:
     config = engine_of(request).config.channels.get(name)
     try:
-        if config is None or _SWITCHES.get(config.type, "") not in config:
+        if config is None or not config.takes_callbacks:
             raise HTTPException(404, "No channel of that name takes callbacks.")
         if request.method == "GET" and config.type != "wecom":
             raise HTTPException(405, "A callback is a POST.", {"Allow": "POST"})
