@@ -199,7 +199,7 @@ async def test_early_signals_to_like_runs_in_one_commit_are_each_kept_and_consum
         runs = await engine.start_many(waits, dict.fromkeys("xyz"))
 
         for event, data in (("go", "first"), ("go", "second"), ("open", "")):
-            with engine.scheduler.ledger.store.db.lock:  # so that they queue up for one commit
+            with engine.scheduler.runs.store.db.lock:  # so that they queue up for one commit
                 sending = asyncio.gather(*(run.signal(event, f"{data} {run.id}") for run in runs))
                 for _ in range(10):
                     await asyncio.sleep(0)

@@ -51,7 +51,7 @@ async def test_a_late_result_of_a_deleted_run_never_reaches_its_namesake(fleet, 
         assert (contexts["alice"].cancelled, contexts["bob"].cancelled) == (True, False)
         may_end["alice"].set()
         async with asyncio.timeout(30):
-            while runner.scheduler.ledger.dispatcher.in_flight > 1:
+            while runner.scheduler.runs.dispatcher.in_flight > 1:
                 await asyncio.sleep(0.005)
         may_end["bob"].set()
         assert await new.result() == "data of bob"
@@ -110,7 +110,7 @@ async def test_it_claims_no_key_in_its_namesakes_name(db):
         await start_namesake(engine, old)
         may_go_on.set()
         async with asyncio.timeout(30):
-            while engine.scheduler.ledger.dispatcher.in_flight:
+            while engine.scheduler.runs.dispatcher.in_flight:
                 await asyncio.sleep(0.005)
         # The namesake's task 'a' has succeeded, so a claim in its name would say that the order was paid.
         assert await (await engine.start(flow("${a}", a=call(pay, "paid")))).result() == "paid"

@@ -1,4 +1,4 @@
-"""Real ledgers on a real database, in virtual time. A script stands in for the executors."""
+"""Real committers on a real database, in virtual time. A script stands in for the executors."""
 
 import heapq
 import itertools
@@ -14,7 +14,9 @@ from callsheet.engine.catalog import Catalog
 from callsheet.engine.operations.breakers import close_breaker
 from callsheet.engine.reading import inspection
 from callsheet.engine.requests import Request
-from callsheet.engine.scheduling.ledger import Ledger
+from callsheet.engine.scheduling.committer import Committer
+from callsheet.engine.scheduling.placement import Placement
+from callsheet.engine.scheduling.run_cache import RunCache
 from callsheet.engine.starts import start_request
 from callsheet.executors.threads import Threads
 from callsheet.flow.definition import define
@@ -87,10 +89,12 @@ class Rig:
         self.flows = flows
         self.catalog = Catalog(flows, cs.Config.parse(config), Threads())
         for _ in range(workers):
-            ledger = Ledger(self.store, self.catalog, None)
-            ledger.worker, ledger.may_start = f"w{next(self._order)}", True
-            WorkerStore(self.db).register(ledger.worker, "test", 0, None, {flow.hash: flow.name for flow in flows})
-            self.workers.append(ledger)
+            committer = Committer(Placement(RunCache(self.store, self.catalog)), None)
+            committer.runs.worker, committer.runs.may_start = f"w{next(self._order)}", True
+            WorkerStore(self.db).register(
+                committer.runs.worker, "test", 0, None, {flow.hash: flow.name for flow in flows}
+            )
+            self.workers.append(committer)
 
     def start(self, id, items=1, *, flow=0, at=0.0, worker=0, priority=0):
         when = max(EPOCH + at, self.now)
@@ -100,9 +104,9 @@ class Rig:
     def send(self, request, *, worker=0):
         self._later(self.now, self.workers[worker], request)
 
-    def kill(self, ledger):
-        self.workers.remove(ledger)
-        WorkerStore(self.db).retire(dead=[ledger.worker], lease=1e9, now=self.now)
+    def kill(self, committer):
+        self.workers.remove(committer)
+        WorkerStore(self.db).retire(dead=[committer.runs.worker], lease=1e9, now=self.now)
 
     def reset(self, name, user="ana"):
         held = close_breaker(self.db, name, user, self.now)
@@ -129,42 +133,42 @@ class Rig:
             arrived = []
             while self._due and self._due[0][0] <= self.now:
                 arrived.append(heapq.heappop(self._due))
-            for ledger in self.workers:
-                self._turn(ledger, [request for _, _, to, request in arrived if to is ledger])
+            for committer in self.workers:
+                self._turn(committer, [request for _, _, to, request in arrived if to is committer])
         if soonest < math.inf:
             self.now = EPOCH + until
         return self.now - EPOCH
 
     def _soonest(self):
-        times = [self.now if ledger.has_work() else ledger.next_dispatch for ledger in self.workers]
+        times = [self.now if committer.has_work() else committer.next_dispatch for committer in self.workers]
         ((timer,),) = self.db.query("select min(wake_at) from runs")
         self._timer = math.inf if timer is None else timer
         return min(*times, self._timer, self._due[0][0] if self._due else math.inf)
 
-    def _turn(self, ledger, requests):
+    def _turn(self, committer, requests):
         if self._timer <= self.now:
-            due = self.store.due(ledger.worker, self.catalog.names, None, self.now, 256)
+            due = self.store.due(committer.runs.worker, self.catalog.names, None, self.now, 256)
             requests += [Request(run, inputs.Tick(), needs_lock=True) for run, _ in due]
-        if not (requests or ledger.has_work() or ledger.next_dispatch <= self.now):
+        if not (requests or committer.has_work() or committer.next_dispatch <= self.now):
             return
-        batch = ledger.commit(requests, self.now)
+        batch = committer.commit(requests, self.now)
         for attempt in batch.started:
             command = attempt.command
             item = decode(command.inputs)["value"]
-            call = Call(self.now - EPOCH, ledger.worker, attempt.resource, command.run, item, command.attempt)
+            call = Call(self.now - EPOCH, committer.runs.worker, attempt.resource, command.run, item, command.attempt)
             self.calls.append(call)
             ends = self.now + self.takes(call)
             call.ended = ends - EPOCH
             report = inputs.Report(command.task, command.ticket, self.answer(call))
-            self._later(ends, ledger, Request(command.run, report, attempt=attempt))
+            self._later(ends, committer, Request(command.run, report, attempt=attempt))
         if batch.gates_changed:
-            self._hint(but=ledger)
+            self._hint(but=committer)
         self.after_commit()
 
     def _hint(self, but=None):
-        for ledger in self.workers:
-            if self.hints and ledger is not but:
-                ledger.dispatcher.gates.look_again()
+        for committer in self.workers:
+            if self.hints and committer is not but:
+                committer.dispatcher.gates.look_again()
 
-    def _later(self, time, ledger, request):
-        heapq.heappush(self._due, (time, next(self._order), ledger, request))
+    def _later(self, time, committer, request):
+        heapq.heappush(self._due, (time, next(self._order), committer, request))

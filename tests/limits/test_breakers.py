@@ -104,7 +104,7 @@ def test_workers_share_one_probe_and_it_expires_with_its_lease(shared):
         shared.start(f"r{worker}", 5, at=0.1, worker=worker)
     shared.run(10)
     (probe,) = shared.calls[20:]
-    shared.kill(next(ledger for ledger in shared.workers if ledger.worker == probe.worker))
+    shared.kill(next(committer for committer in shared.workers if committer.runs.worker == probe.worker))
     shared.run(20)
     assert shared.calls[21].time <= 10.5
     assert (shared.states(), shared.breaker("api")) == ({"SUCCEEDED"}, "closed")
@@ -127,7 +127,7 @@ def test_a_manual_breaker_blocks_runs_until_a_person_resets_it(shared):
     shared.answer = down(0.1)
     shared.start("r", 25)
     shared.run()
-    assert not shared.workers[0].owned
+    assert not shared.workers[0].runs.owned
     shared.kill(shared.workers[0])
     shared.serve(*shared.flows, resources=MANUAL)
     shared.start("late")
@@ -151,7 +151,7 @@ def test_the_global_breaker_stops_every_resource_on_every_worker(shared):
     shared.run()
     assert (shared.states(), len(shared.calls)) == ({"BLOCKED"}, 12)
     assert [wait.command for wait in shared.show("other").waiting] == ["callsheet breaker reset --global"]
-    assert not any(ledger.owned for ledger in shared.workers)
+    assert not any(committer.runs.owned for committer in shared.workers)
     shared.reset("")
     shared.run()
     assert shared.states() == {"SUCCEEDED"}
@@ -168,7 +168,7 @@ def test_the_global_breaker_can_be_turned_off(rig):
 def test_a_failed_commit_does_not_lose_the_opening(rig, monkeypatch):
     rig.serve(fan_out("api"), resources=MANUAL)
     rig.answer = down(0.1)
-    ledger, query, commit, refused = rig.workers[0], rig.db.query, rig.workers[0].commit, []
+    committer, query, commit, refused = rig.workers[0], rig.db.query, rig.workers[0].commit, []
 
     def refuse_once(sql, *params):
         if sql.startswith("update gates") and not refused:
@@ -183,7 +183,7 @@ def test_a_failed_commit_does_not_lose_the_opening(rig, monkeypatch):
             return commit(requests, now)
 
     monkeypatch.setattr(rig.db, "query", refuse_once)
-    monkeypatch.setattr(ledger, "commit", persist)
+    monkeypatch.setattr(committer, "commit", persist)
     rig.start("r", 25)
     rig.run()
     assert refused

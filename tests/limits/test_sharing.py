@@ -14,7 +14,7 @@ def test_ten_workers_share_a_rate_and_a_concurrency_limit(shared):
     shared.takes = lambda call: 0.01 if call.time < 1.5 else 0.5  # first the rate binds, then the slots
 
     def used_slots_equal_live_attempts():
-        live = sum(len(attempts) for ledger in shared.workers for attempts in ledger.attempts.values())
+        live = sum(len(attempts) for committer in shared.workers for attempts in committer.runs.attempts.values())
         assert shared.gates.slots_used("api") == live <= 4
 
     shared.after_commit = used_slots_equal_live_attempts

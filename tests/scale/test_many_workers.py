@@ -116,7 +116,7 @@ async def test_a_signal_whose_commit_loses_its_reply_is_consumed_once(db, monkey
     gated = flow("${[a, b]}", a={"wait": "go"}, b={"wait": "go", "after": ["a"]})
     async with cs.Engine(db, flows=[gated]) as engine:
         run = await engine.start(gated)
-        store = engine.scheduler.ledger.store.db
+        store = engine.scheduler.runs.store.db
 
         def lose_reply(rows):
             monkeypatch.undo()

@@ -12,7 +12,9 @@ import pytest
 import callsheet as cs
 from callsheet.engine.catalog import Catalog
 from callsheet.engine.scheduling import pipeline, scheduler
-from callsheet.engine.scheduling.ledger import Ledger
+from callsheet.engine.scheduling.committer import Committer
+from callsheet.engine.scheduling.placement import Placement
+from callsheet.engine.scheduling.run_cache import RunCache
 from callsheet.engine.starts import start_request
 from callsheet.executors.threads import Threads
 from callsheet.store.connect import connect
@@ -69,15 +71,15 @@ def test_a_wave_of_requests_is_split_only_if_a_commit_is_cheap(sqlite_url, monke
     decided, landed, one = SimpleNamespace(requests=0), [], flow("${a}", a=call(safe("step"), 1))
     with closing(connect(sqlite_url)) as db:
         store = RunStore(db)
-        ledger = Ledger(store, Catalog([one], cs.Config.parse({}), Threads()), None)
-        decide_ahead, writer = ledger.decide_ahead, Writer(store, Random(0))
+        committer = Committer(Placement(RunCache(store, Catalog([one], cs.Config.parse({}), Threads()))), None)
+        decide_ahead, writer = committer.decide_ahead, Writer(store, Random(0))
 
         def timed(batch, requests, now):
             decided.requests += len(requests)
             decide_ahead(batch, requests, now)
 
-        ledger.decide_ahead, writer.quickest, writer.has_ended = timed, write_seconds, lambda: True
-        line = pipeline.Pipeline(ledger, writer, landed.append, lambda: None)
+        committer.decide_ahead, writer.quickest, writer.has_ended = timed, write_seconds, lambda: True
+        line = pipeline.Pipeline(committer, writer, landed.append, lambda: None)
         line.advance([start_request(one, None, None, 0, None, None, 0.0) for _ in range(32)], 0.0)
         line.advance([], 0.0)
     assert len(landed[0].requests) == first_commit and sum(len(batch.requests) for batch in landed) == 32
@@ -146,7 +148,7 @@ async def test_leaving_in_the_middle_keeps_every_outcome(db):
 
 async def test_a_map_keeps_only_its_open_items_in_memory(db):
     def items_held(value):
-        return len(engine.scheduler.ledger.owned[cs.context().run_id].root.children["m"].children)
+        return len(engine.scheduler.runs.owned[cs.context().run_id].root.children["m"].children)
 
     async with cs.Engine(db) as engine:
         held = await (await engine.start(mapping(safe("count", then=items_held)), ITEMS)).result()

@@ -37,7 +37,7 @@ class Process(SteppedProcess):
     def __init__(self, store, catalog, random):
         super().__init__(store, catalog)
         self.landed = []
-        self.pipeline = Pipeline(self.ledger, Writer(store, random), self.landed.append, lambda: None)
+        self.pipeline = Pipeline(self.committer, Writer(store, random), self.landed.append, lambda: None)
         self.pipeline.stride = random.choice((1, 1, 2, 16))
         self.inbox = []  # on their way, in no order
         self.echoes = []  # second copies of outcomes, which come much later
@@ -210,7 +210,7 @@ class Cluster:
                 call = self.world.jobs[request.run, given.ticket].call
                 call.heard = min(call.heard, self.ledger.now)
         self.db.fault = self.random.choice(("lost", "landed", "landed", "read")) if self._strikes(None) else None
-        self.trace(self.now, process.ledger.worker, "commits", [*map(_in_brief, requests)], self.db.fault)
+        self.trace(self.now, process.runs.worker, "commits", [*map(_in_brief, requests)], self.db.fault)
         self.counts["overlaps"] += bool(requests) and not process.pipeline.is_empty
         try:
             process.pipeline.advance(process.pending, self.now)
@@ -255,7 +255,7 @@ class Cluster:
 
     def _launch(self, worker):
         for attempt in worker.unlaunched:
-            self.trace(self.now, worker.ledger.worker, "launches", attempt.command.task, attempt.command.ticket)
+            self.trace(self.now, worker.runs.worker, "launches", attempt.command.task, attempt.command.ticket)
             if worker.taken_for_gone and self.random.random() < 0.5:  # else it froze after looking at its lease
                 self._report(worker, attempt, Outcome("unstarted"))
             else:
@@ -349,15 +349,15 @@ class Cluster:
     def _crash(self, worker=None):
         worker = worker or self.random.choice(self.workers)
         self.counts["crashes"] += 1
-        self.trace(self.now, worker.ledger.worker, "crashes")
+        self.trace(self.now, worker.runs.worker, "crashes")
         for job in worker.jobs:
             job.killed = True
-        self.unburied.append(worker.ledger.worker)
+        self.unburied.append(worker.runs.worker)
         self.workers[self.workers.index(worker)] = self._new_worker()
 
     def _freeze(self, worker=None):
         worker = worker or self.random.choice(self.workers)
-        self.trace(self.now, worker.ledger.worker, "freezes")
+        self.trace(self.now, worker.runs.worker, "freezes")
         worker.frozen = True
 
     def _freeze_in_mid_step(self, worker):
@@ -375,7 +375,7 @@ class Cluster:
                 self.counts["takeovers"] += 1
                 worker.taken_for_gone = True
                 self.now += self.random.choice((10, TIMEOUT + 1))  # a lease or more of silence
-                self._retire(left=[worker.ledger.worker])
+                self._retire(left=[worker.runs.worker])
 
     def _retire(self, **whom):
         self.trace(self.now, "retired", whom)
@@ -385,12 +385,12 @@ class Cluster:
         worker = self.random.choice(self.workers)
         if not worker.frozen:
             return
-        self.trace(self.now, worker.ledger.worker, "wakes")
+        self.trace(self.now, worker.runs.worker, "wakes")
         worker.frozen = False
         self._launch(worker)
         if worker.taken_for_gone:
             # It may have frozen between looking at its lease and committing.
-            worker.ledger.may_start = self.random.random() < 0.5
+            worker.runs.may_start = self.random.random() < 0.5
             for job in list(worker.jobs):
                 self._advance(worker, job)
             self._turn(worker)

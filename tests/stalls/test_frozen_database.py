@@ -70,7 +70,7 @@ async def test_a_steps_timeout_fires_while_the_scheduler_waits_for_the_database(
     async with cs.Engine(sqlite_url) as engine:
         run = await engine.start(slow)
         await gate.reached()
-        with engine.scheduler.ledger.store.db.lock:
+        with engine.scheduler.runs.store.db.lock:
             engine.scheduler.look_for_work()
             await asyncio.wait_for(gate.interrupted.wait(), 30)
         assert (await ended(run)).error["type"] == "Timeout"

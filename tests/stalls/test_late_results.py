@@ -45,8 +45,8 @@ class Silent:
         self._run = await engine.start(work, id="r")
         await gate.reached()
         self._awake.clear()
-        self._attempts = list(engine.scheduler.ledger.attempts["r"].values())
-        self._ledger = engine.scheduler.ledger
+        self._attempts = list(engine.scheduler.runs.attempts["r"].values())
+        self._runs = engine.scheduler.runs
         with closing(connect(self._db)) as other:
             WorkerStore(other).retire(left=[engine.scheduler.presence.id], lease=1e9, now=time.time())
         engine.drain(3600)  # or it would compete for the run
@@ -59,7 +59,7 @@ class Silent:
         self._gate.open()
         await until(run, lambda _: all(attempt.has_ended for attempt in self._attempts))
         self._awake.set()
-        await until(run, lambda _: "r" not in self._ledger.attempts)
+        await until(run, lambda _: "r" not in self._runs.attempts)
 
     def _clock(self):
         if threading.current_thread().name == "callsheet-scheduler":

@@ -76,7 +76,7 @@ async def test_the_new_owner_notices_when_that_worker_is_lost(db, split):
 
 
 async def test_that_worker_hears_of_a_cancel(split):
-    (attempt,) = split.behind.scheduler.ledger.attempts["r"].values()
+    (attempt,) = split.behind.scheduler.runs.attempts["r"].values()
     await split.run.cancel()
     split.clock.skip(60, split.behind)
     await until(split.run, lambda _: attempt.context.cancel_requested)

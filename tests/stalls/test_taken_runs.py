@@ -25,7 +25,7 @@ async def test_the_attempt_that_the_commit_started_is_still_launched(sqlite_url,
         first, second = (SteppedProcess(store, Catalog([paying], cs.Config(), Threads())) for store in stores)
         first.register("first")
         second.register("second")
-        write = first.ledger._write
+        write = first.committer._write
 
         def land_and_raise(*args):
             write(*args)
@@ -34,11 +34,11 @@ async def test_the_attempt_that_the_commit_started_is_still_launched(sqlite_url,
         now = stores[0].heads(["r"])["r"].created + 1
         first.sweep(now)
         with monkeypatch.context() as patch, pytest.raises(Unavailable):
-            patch.setattr(first.ledger, "_write", land_and_raise)
+            patch.setattr(first.committer, "_write", land_and_raise)
             first.commit(now)
-        second.ledger.wanted = {"r"}  # as when it has a step that the first lacks
+        second.runs.wanted = {"r"}  # as when it has a step that the first lacks
         second.pending.append(Request("r", inputs.Tick(), needs_lock=True))
-        assert second.commit(now).started == [] and "r" in second.ledger.owned
+        assert second.commit(now).started == [] and "r" in second.runs.owned
         assert [attempt.command.task for attempt in first.commit(now).started] == ["pay"]
         first.pending.append(Request("r", inputs.Tick(), needs_lock=True))
         batch = first.commit(now)

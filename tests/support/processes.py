@@ -14,7 +14,7 @@ from typing import Any
 import psutil
 
 import callsheet as cs
-from callsheet.engine.scheduling.ledger import Ledger
+from callsheet.engine.scheduling.committer import Committer
 from callsheet.flow.definition import define
 from callsheet.store.runs import RunStore
 
@@ -138,7 +138,7 @@ class Workers:
 
 
 def _die_around_commit(before, after):
-    write, settle, count = RunStore.write_if_unchanged, Ledger.settle, 0
+    write, settle, count = RunStore.write_if_unchanged, Committer.settle, 0
 
     def counted_write(*args, **kwargs):
         nonlocal count
@@ -152,7 +152,7 @@ def _die_around_commit(before, after):
             _die()
         settle(*args)
 
-    RunStore.write_if_unchanged, Ledger.settle = counted_write, fatal_settle
+    RunStore.write_if_unchanged, Committer.settle = counted_write, fatal_settle
 
 
 async def _work(settings):

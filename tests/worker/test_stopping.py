@@ -214,7 +214,7 @@ async def test_a_checked_step_that_times_out_during_a_stop_is_still_left_as_by_a
         await paying.reached()
         engine.drain(3600)
         await engine.start(one, id="b")  # so the drain has begun
-        ((attempt,),) = (of_run.values() for of_run in engine.scheduler.ledger.attempts.values())
+        ((attempt,),) = (of_run.values() for of_run in engine.scheduler.runs.attempts.values())
         attempt.began -= attempt.command.timeout
         engine.scheduler.runner.enforce_deadlines()
         assert attempt.context.cancelled

@@ -8,7 +8,7 @@ from callsheet.core.paths import COMPENSATE, FALLBACK, REVIEW, Key
 from callsheet.flow.approval_order import parts
 from callsheet.flow.compiler import output_contract as output_contract
 from callsheet.flow.derived import per_node
-from callsheet.flow.nodes import Approval, Block, Loop, Map, Node, Sleep, Wait
+from callsheet.flow.nodes import Approval, Block, Loop, Map, Node, Sleep, Wait, Work
 from callsheet.flow.teams import Team
 
 
@@ -51,6 +51,11 @@ def may_compensate(node: Node) -> bool:
 @per_node
 def holds_map(node: Node) -> bool:
     return any(isinstance(inner, Map) for inner in walk(node))
+
+
+@per_node
+def has_queues(node: Node) -> bool:
+    return any(isinstance(inner, Work) and inner.queue is not None for inner in walk(node))
 
 
 @per_node

@@ -23,6 +23,7 @@ from callsheet.engine.operations.restored import Restored, warning_of
 from callsheet.engine.reading.readers import Readers
 from callsheet.engine.requests import Request
 from callsheet.engine.resources import refuse_missing_resources
+from callsheet.engine.scheduling.committer import Committer
 from callsheet.engine.scheduling.presence import LEASE, Presence
 from callsheet.engine.scheduling.scheduler import RECORDING_SECONDS, Scheduler
 from callsheet.engine.scheduling.watchers import Watch
@@ -113,8 +114,8 @@ class Runtime:
             await off_loop(hold_if_restored, RunStore(writer), self.clock())
             if self._is_worker and self._only is None and (warning := await off_loop(warning_of, writer)):
                 log.warning("%s", warning)
-            ledger = self._role.ledger(RunStore(writer), self.catalog, deps, self._only)
-            scheduler = Scheduler(ledger, asyncio.get_running_loop(), self._threads, self.clock)
+            committer = Committer(self._role.placement(RunStore(writer), self.catalog, self._only), deps)
+            scheduler = Scheduler(committer, asyncio.get_running_loop(), self._threads, self.clock)
             pool = self._pool = Pool(self._connect)
             stack.push_async_callback(self._close, pool.close)
             scheduler.runner.services = StoreServices(pool, self.catalog, self.streams, self.clock)
@@ -130,19 +131,19 @@ class Runtime:
                         self._lease,
                         on_hint,
                         taking=self._only is None,
-                        post=ledger.post,
+                        post=committer.placement.post,
                         clock=self.clock,
                     )
                 )
                 stack.push_async_callback(self._close, lambda: presence.close(scheduler.unsettled_runs()))
-            await off_loop(self.telemetry.open, ledger, scheduler.runner, pool, runs_steps=self._is_worker)
+            await off_loop(self.telemetry.open, committer, scheduler.runner, pool, runs_steps=self._is_worker)
             stack.push_async_callback(scheduler.runner.close)
             await stack.enter_async_context(self._role.messaging(scheduler))
             self.notices = Notices(
                 self.catalog, self._connect, self._threads, deps, self.clock, is_worker=self._is_worker
             )
             stack.push_async_callback(self._close_notices, 0.0)
-            ledger.observers.append(self.notices.observe)
+            committer.observers.append(self.notices.observe)
             scheduler.on_hint = self.notices.look
             self.notices.look()
             scheduler.start(presence, is_held=self.starts_held)

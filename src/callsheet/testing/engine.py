@@ -1,4 +1,4 @@
-"""The real ledger, store and runner, driven by the test's thread in place of the scheduler's."""
+"""The real committer, store and runner, driven by the test's thread in place of the scheduler's."""
 
 from __future__ import annotations
 
@@ -127,15 +127,15 @@ class SteppedEngine(Engine):
 
     def _die(self) -> None:
         """The worst case for unsafe steps in flight: they have their effect, and nobody hears of it."""
-        ledger = self._process.ledger
-        in_flight = [attempt for of_run in ledger.attempts.values() for attempt in of_run.values()]
+        runs = self._process.runs
+        in_flight = [attempt for of_run in runs.attempts.values() for attempt in of_run.values()]
         self.cut_off += [attempt.command for attempt in in_flight if not attempt.command.idempotent]
         for attempt in in_flight:
             if attempt.command.idempotent:
                 self._runner.interrupt(attempt)
         while self._next_report():
             pass
-        WorkerStore(self.store.db).retire(dead=[ledger.worker or ""], lease=1e9, now=self.now)
+        WorkerStore(self.store.db).retire(dead=[runs.worker or ""], lease=1e9, now=self.now)
         self._process = self._start_worker()
 
     def _start_worker(self) -> SteppedProcess:

@@ -1,25 +1,23 @@
-"""An executor's ledger. It owns no run: it claims tasks under the run's lock, and keeps copies that it catches up."""
+"""An executor owns no run: it claims tasks under the run's lock, and keeps copies that it catches up."""
 
 from __future__ import annotations
 
 import math
 from collections import Counter, deque
 from collections.abc import Sequence
-from typing import Any
 
 from callsheet.core import inputs
-from callsheet.core.run import Run, RunHead
-from callsheet.core.states import RUNNING
+from callsheet.core.run import Run
 from callsheet.core.task import Task
-from callsheet.engine.catalog import Binding, Catalog
+from callsheet.engine.catalog import Binding
 from callsheet.engine.fleet.backlog import Backlog
 from callsheet.engine.fleet.intake import Intake
-from callsheet.engine.fleet.worker import LOOK_GAP, FleetLedger, Publish
+from callsheet.engine.fleet.worker import LOOK_GAP, FleetPlacement, Publish
 from callsheet.engine.requests import Request
 from callsheet.engine.scheduling.batch import Batch
+from callsheet.engine.scheduling.run_cache import RunCache
 from callsheet.flow.nodes import Work
 from callsheet.store.fleet import Pointer, step_of
-from callsheet.store.runs import RunStore
 from callsheet.store.workers import Post, WorkerRow
 
 HEAD_START = 0.25  # seconds for which work beyond this executor's share of a run waits for its peers
@@ -28,15 +26,11 @@ CHECK_SECONDS = 1.0  # the backstop for a lost hint that work in flight was canc
 MOST_IDLE_RUNS = 32  # kept in memory in case their work comes back
 
 
-class ExecutorLedger(FleetLedger):
-    owns_runs = False
-
-    def __init__(
-        self, store: RunStore, catalog: Catalog, deps: Any, queues: Sequence[str], concurrency: int, publish: Publish
-    ) -> None:
-        super().__init__(store, catalog, deps, None, publish)
-        self.dispatcher.capacity = concurrency
-        self.intake = Intake(self._fleet, catalog, queues, publish)
+class ExecutorPlacement(FleetPlacement):
+    def __init__(self, runs: RunCache, queues: Sequence[str], concurrency: int, publish: Publish) -> None:
+        super().__init__(runs, publish)
+        runs.dispatcher.capacity = concurrency
+        self.intake = Intake(self._fleet, runs.catalog, queues, publish)
         self._idle: dict[str, Run] = {}
         self._peers: list[WorkerRow] = []
         self._peers_read = -math.inf
@@ -47,7 +41,7 @@ class ExecutorLedger(FleetLedger):
         return Post(self.intake.queues, self.intake.lacks)
 
     def look_again(self) -> None:
-        self.dispatcher.gates.look_again()
+        self.runs.dispatcher.gates.look_again()
         self._next_check = min(self._next_check, self._looked + LOOK_GAP)
 
     def rewind(self, now: float) -> None:
@@ -59,31 +53,31 @@ class ExecutorLedger(FleetLedger):
             backlog.greedy_until = backlog.offered_at = 0.0
 
     def next_look(self) -> float:
-        return min(self._next_check, self.intake.due_at(self.dispatcher.room) if self.may_start else math.inf)
+        return min(self._next_check, self.intake.due_at(self.runs.dispatcher.room) if self.runs.may_start else math.inf)
 
     def look_around(self, now: float) -> list[Request]:
         requests, runs = [], []
         if now >= self._next_check:
             requests = super().look_around(now)
             runs = self._changed_or_left_over(now)
-        if self.may_start:
-            runs += self.intake.take(self.dispatcher.room, self._clogged(now), self._is_in_hand, now)
+        if self.runs.may_start:
+            runs += self.intake.take(self.runs.dispatcher.room, self._clogged(now), self._is_in_hand, now)
         return requests + [Request(run, inputs.Tick(), needs_lock=True) for run in runs]
 
     def _changed_or_left_over(self, now: float) -> list[str]:
-        busy = self.owned.keys() - self._idle.keys()
-        heads = self.store.heads(busy) if busy else {}
-        changed = [id for id in busy if id not in heads or not heads[id].is_same_commit(self.owned[id].head)]
+        busy = self.runs.owned.keys() - self._idle.keys()
+        heads = self.runs.store.heads(busy) if busy else {}
+        changed = [id for id in busy if id not in heads or not heads[id].is_same_commit(self.runs.owned[id].head)]
         spare = {id: since for id, backlog in self._backlogs.items() if (since := backlog.spare_since(now)) is not None}
         soonest = min((max(since + HEAD_START, now + LOOK_GAP) for since in spare.values()), default=math.inf)
         self._next_check = min(super().next_look(), now + CHECK_SECONDS if busy else math.inf, soonest)
         return changed + [id for id, since in spare.items() if now >= since + HEAD_START]
 
     def _clogged(self, now: float) -> list[str]:
-        if len(self._contended) < self.dispatcher.capacity:
+        if len(self._contended) < self.runs.dispatcher.capacity:
             return []
         waiting = Counter(pointer.need for id in self._contended for pointer in self._pointers(self._backlogs[id], now))
-        return [need for need, runs in waiting.items() if runs >= self.dispatcher.capacity]
+        return [need for need, runs in waiting.items() if runs >= self.runs.dispatcher.capacity]
 
     def _is_in_hand(self, pointer: Pointer) -> bool:
         """Then the message is this executor's own call for help."""
@@ -92,14 +86,8 @@ class ExecutorLedger(FleetLedger):
     def _pointers(self, backlog: Backlog, now: float) -> list[Pointer]:
         return [Pointer.to(backlog.run.head, *kind) for kind in backlog.kinds(now) if kind]
 
-    def _needs_lock(self, requests: Sequence[Request]) -> bool:
+    def needs_lock(self, requests: Sequence[Request]) -> bool:
         return True
-
-    def _takes(self, head: RunHead, batch: Batch) -> bool:
-        return True
-
-    def _may_keep(self, head: RunHead) -> bool:
-        return head.state == RUNNING
 
     def _keeps_backlog(self, run: Run) -> bool:
         return True
@@ -109,9 +97,9 @@ class ExecutorLedger(FleetLedger):
 
     def _place_queued(self, batch: Batch, backlog: Backlog, task: Task, node: Work) -> None:
         head = backlog.run.head
-        if node.queue not in self.intake.queues or head.flow not in self.catalog.names:
+        if node.queue not in self.intake.queues or head.flow not in self.runs.catalog.names:
             return
-        if type(self.catalog.bind(head, node)) is Binding:
+        if type(self.runs.catalog.bind(head, node)) is Binding:
             backlog.spare.append((task, batch.now))
             return
         pointer = Pointer.to(head, node.queue, step_of(node))
@@ -119,9 +107,9 @@ class ExecutorLedger(FleetLedger):
             self.intake.lacks += (pointer.need,)
             self._to_publish.append(pointer)
 
-    def _enqueue(self, batch: Batch, run: Run) -> None:
+    def enqueue(self, batch: Batch, run: Run) -> None:
         """Takes this executor's share of the run's work, and the rest too once its peers have let it wait."""
-        super()._enqueue(batch, run)
+        super().enqueue(batch, run)
         backlog, now = self._backlogs[run.id], batch.now
         if (since := backlog.spare_since(now)) is None:
             return
@@ -131,7 +119,7 @@ class ExecutorLedger(FleetLedger):
         peers = self._peers_for(backlog, now) if work > 1 and now >= backlog.greedy_until else 0
         wanted = len(backlog.spare)
         if peers:
-            mine = self.dispatcher.queued(run) + len(self._claims(run))
+            mine = self.runs.dispatcher.queued(run) + len(self._claims(run))
             wanted = math.ceil(work / (peers + 1)) - mine
         while wanted > 0 and backlog.spare_since(now) is not None:
             self._place(batch, run, backlog.spare.popleft()[0])
@@ -145,16 +133,16 @@ class ExecutorLedger(FleetLedger):
 
     def _peers_for(self, backlog: Backlog, now: float) -> int:
         if now >= self._peers_read + HEAD_START:
-            self._peers, self._peers_read = [row for row in self._executors() if row.id != self.worker], now
+            self._peers, self._peers_read = [row for row in self._executors() if row.id != self.runs.worker], now
         pointers = self._pointers(backlog, now)
         return sum(any(pointer.is_for(peer) for pointer in pointers) for peer in self._peers)
 
     def _claims(self, run: Run) -> list[Task]:
         """Its tasks whose current attempts were launched here."""
-        tasks = ((run.live.get(a.command.task), id) for id, a in self.attempts.get(run.id, {}).items())
+        tasks = ((run.live.get(a.command.task), id) for id, a in self.runs.attempts.get(run.id, {}).items())
         return [task for task, id in tasks if task is not None and id == (run.head.span_id, task.probe or task.ticket)]
 
-    def _seal(self, batch: Batch, run: Run, locked: bool) -> bool:
+    def seal(self, batch: Batch, run: Run, locked: bool) -> bool:
         """Leaves the owner as it is, and wakes a worker for whatever only a worker does."""
         head = run.head
         if not run.events and run.id not in batch.receipts:
@@ -169,30 +157,30 @@ class ExecutorLedger(FleetLedger):
         batch.stamp(run, run.state, head.owner, wake_at)
         return True
 
-    def _write(self, batch: Batch, lock: bool) -> None:
+    def begin(self) -> None:
+        super().begin()
         self._calls_for_help = []
-        super()._write(batch, lock)
 
-    def _store_batch(self, batch: Batch, locked: bool) -> None:
-        super()._store_batch(batch, locked)
+    def store_beside(self, batch: Batch) -> None:
+        super().store_beside(batch)
         starting = {attempt.command.run for attempt in batch.started}
         held = [id for id, run in batch.runs.items() if id in starting or self._claims(run)]
-        ended = (batch.runs.keys() & self.attempts.keys()).difference(held)
-        self._fleet.note_claims(self.worker or "", held, ended)
+        ended = (batch.runs.keys() & self.runs.attempts.keys()).difference(held)
+        self._fleet.note_claims(self.runs.worker or "", held, ended)
 
-    def _accept(self, batch: Batch) -> None:
-        super()._accept(batch)
+    def landed(self, batch: Batch) -> None:
+        super().landed(batch)
         for pointers in self._calls_for_help:
             self._publish(pointers, 0)
         if batch.started:
             self._next_check = min(self._next_check, batch.now + CHECK_SECONDS)
         for id, run in batch.runs.items():
             self._idle.pop(id, None)
-            if id in self.owned and id not in self.attempts and not self.dispatcher.has_queued(run):
+            if id in self.runs.owned and id not in self.runs.attempts and not self.runs.dispatcher.has_queued(run):
                 self._idle[id] = run
         while len(self._idle) > MOST_IDLE_RUNS:
-            self._evict(next(iter(self._idle.values())))
+            self.runs.evict(next(iter(self._idle.values())))
 
-    def _evict(self, run: Run) -> None:
-        super()._evict(run)
-        self._idle.pop(run.id, None)
+    def _forget(self, run: str) -> None:
+        super()._forget(run)
+        self._idle.pop(run, None)

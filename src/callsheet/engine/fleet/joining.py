@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import AsyncIterator, Collection, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from callsheet.engine.catalog import Catalog
-from callsheet.engine.fleet.executor import ExecutorLedger
-from callsheet.engine.fleet.worker import FleetLedger
+from callsheet.engine.fleet.executor import ExecutorPlacement
+from callsheet.engine.fleet.worker import FleetPlacement
 from callsheet.engine.names import check_name
-from callsheet.engine.scheduling.ledger import Ledger
+from callsheet.engine.scheduling.placement import Placement
+from callsheet.engine.scheduling.run_cache import RunCache
 from callsheet.engine.scheduling.scheduler import Scheduler
 from callsheet.errors import Refused, missing_extra
 from callsheet.store.runs import RunStore
@@ -45,9 +46,9 @@ class Role:
         if type(self.concurrency) is not int or self.concurrency < 1:
             raise Refused(f"An executor's concurrency is a whole number from 1, not {self.concurrency!r}.")
 
-    def ledger(self, store: RunStore, catalog: Catalog, deps: Any, only: Collection[str] | None) -> Ledger:
+    def placement(self, store: RunStore, catalog: Catalog, only: Collection[str] | None) -> Placement:
         if self.broker is None:
-            return Ledger(store, catalog, deps, only)
+            return Placement(RunCache(store, catalog, only))
         try:
             from callsheet.engine.fleet.broker import Messenger
 
@@ -55,8 +56,10 @@ class Role:
         except ImportError as error:
             raise missing_extra("A broker", "fleet") from error
         if self.queues:
-            return ExecutorLedger(store, catalog, deps, self.queues, self.concurrency, messenger.publish)
-        return FleetLedger(store, catalog, deps, only, messenger.publish)
+            return ExecutorPlacement(
+                RunCache(store, catalog, owns_runs=False), self.queues, self.concurrency, messenger.publish
+            )
+        return FleetPlacement(RunCache(store, catalog, only), messenger.publish)
 
     @asynccontextmanager
     async def messaging(self, scheduler: Scheduler) -> AsyncIterator[None]:
@@ -65,8 +68,8 @@ class Role:
             return
 
         def receive(ids: Sequence[str], hops: int) -> None:
-            assert isinstance(scheduler.ledger, ExecutorLedger)
-            scheduler.ledger.intake.messages.append((ids, hops))
+            assert isinstance(scheduler.placement, ExecutorPlacement)
+            scheduler.placement.intake.messages.append((ids, hops))
             scheduler.wake()
 
         async with self._messenger.running(receive if self.queues else None):

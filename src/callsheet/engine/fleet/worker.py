@@ -1,24 +1,23 @@
-"""The ledger of a worker that has a broker: it points executors at queued work, and recovers what they lose."""
+"""A worker that has a broker points executors at queued work, and recovers what they lose."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
 from itertools import islice
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from callsheet.core import inputs
 from callsheet.core.run import Run
+from callsheet.core.structure import has_queues
 from callsheet.core.task import Task
-from callsheet.engine.catalog import Catalog
 from callsheet.engine.fleet.backlog import Backlog
 from callsheet.engine.requests import Request
 from callsheet.engine.scheduling.batch import Batch
-from callsheet.engine.scheduling.ledger import Ledger
 from callsheet.engine.scheduling.parking import Poisoned
+from callsheet.engine.scheduling.placement import Placement
+from callsheet.engine.scheduling.run_cache import RunCache
 from callsheet.flow.nodes import Work
-from callsheet.flow.values import encode
 from callsheet.store.fleet import FleetStore, Pointer, step_of
-from callsheet.store.runs import RunStore
 from callsheet.store.workers import WorkerRow, WorkerStore
 
 REPUBLISH_SECONDS = 2.0
@@ -30,17 +29,15 @@ MOST_PRELOCKED = 256
 Publish: TypeAlias = Callable[[Sequence[Pointer], int], None]  # with how often they have been passed on
 
 
-class FleetLedger(Ledger):
-    def __init__(
-        self, store: RunStore, catalog: Catalog, deps: Any, only: Collection[str] | None, publish: Publish
-    ) -> None:
-        super().__init__(store, catalog, deps, only)
+class FleetPlacement(Placement):
+    def __init__(self, runs: RunCache, publish: Publish) -> None:
+        super().__init__(runs)
+        runs.on_evict = self._forget
         self._next_look = 0.0
-        self._fleet = FleetStore(store.db)
+        self._fleet = FleetStore(runs.store.db)
         self._publish = publish
         self._backlogs: dict[str, Backlog] = {}  # of the runs in memory whose flows have queues
         self._contended: dict[str, None] = {}  # shared runs with work in this process's lanes
-        self._has_queues: dict[str, bool] = {}
         self._orphans: set[str] = set()
         self._locked: Collection[str] = ()
         self._to_publish: list[Pointer] = []
@@ -74,47 +71,37 @@ class FleetLedger(Ledger):
                 self._publish(self._fleet.renew_stale(queue, now - REPUBLISH_SECONDS, now, MOST_REPUBLISHED), 0)
 
     def _executors(self) -> list[WorkerRow]:
-        return [row for row in WorkerStore(self.store.db).present() if row.post and row.taking]
+        return [row for row in WorkerStore(self.runs.store.db).present() if row.post and row.taking]
 
-    def _uses_queues(self, flow_hash: str) -> bool:
-        """It may be wrong in saying yes, which costs only time."""
-        if flow_hash not in self._has_queues:
-            flow = self.catalog.flows.get(flow_hash)
-            spec = flow.spec if flow else self.store.spec(flow_hash)
-            self._has_queues[flow_hash] = b'"queue"' in encode(spec)
-        return self._has_queues[flow_hash]
-
-    def _needs_lock(self, requests: Sequence[Request]) -> bool:
+    def needs_lock(self, requests: Sequence[Request]) -> bool:
         """Executors write to these runs too, and pointers must share a transaction with their tasks."""
-        if self._backlogs or super()._needs_lock(requests):
-            return True
-        return any(request.head is not None and self._uses_queues(request.head.flow_hash) for request in requests)
+        started = (self.runs.catalog.version(r.head.flow_hash, self.runs.store) for r in requests if r.head)
+        return bool(self._backlogs) or any(has_queues(version.root) for version in started)
 
-    def _write(self, batch: Batch, lock: bool) -> None:
+    def begin(self) -> None:
         self._locked, self._to_publish = (), []
-        super()._write(batch, lock)
 
-    def _load_idle(self, batch: Batch, ids: Collection[str]) -> bool:
+    def load_idle(self, batch: Batch, ids: Collection[str]) -> bool:
         """A run may have queues."""
         return False
 
-    def _load(self, batch: Batch, ids: Collection[str]) -> None:
+    def load(self, batch: Batch, ids: Collection[str]) -> None:
         # A stale copy that the dispatcher picks would cost the whole batch a second try.
         self._locked = {*ids, *islice(self._contended, MOST_PRELOCKED)}
-        super()._load(batch, self._locked)
+        super().load(batch, self._locked)
         if orphans := sorted(self._orphans & batch.runs.keys()):
             self._fleet.forget_orphans(orphans)
             batch.gone = None
             for id in orphans:
                 with Poisoned.on_fault(id):
-                    self.attempts.recover(batch, batch.runs[id], self.worker, self._is_idempotent)
+                    self.runs.recover(batch, batch.runs[id])
 
-    def _enqueue(self, batch: Batch, run: Run) -> None:
+    def enqueue(self, batch: Batch, run: Run) -> None:
         backlog = self._backlogs.get(run.id)
         if backlog is None and self._keeps_backlog(run):
             backlog = self._backlogs[run.id] = Backlog(run)
         if backlog is None:
-            super()._enqueue(batch, run)
+            super().enqueue(batch, run)
             return
         while run.offered:
             offered, run.offered = run.offered, []
@@ -127,7 +114,7 @@ class FleetLedger(Ledger):
                     self._place_queued(batch, backlog, task, node)
 
     def _keeps_backlog(self, run: Run) -> bool:
-        return self._uses_queues(run.head.flow_hash)
+        return has_queues(run.root.node)
 
     def _place_local(self, batch: Batch, backlog: Backlog, task: Task) -> None:
         self._place(batch, backlog.run, task)
@@ -135,8 +122,7 @@ class FleetLedger(Ledger):
     def _place_queued(self, batch: Batch, backlog: Backlog, task: Task, node: Work) -> None:
         """A worker never binds queued work, so it need not have the step."""
 
-    def _store_batch(self, batch: Batch, locked: bool) -> None:
-        super()._store_batch(batch, locked)
+    def store_beside(self, batch: Batch) -> None:
         current = {*self._locked, *(run.id for run in batch.written)} & batch.mine & self._backlogs.keys()
         if not current:
             return
@@ -156,22 +142,19 @@ class FleetLedger(Ledger):
             self._fleet.add(new, batch.now)
         self._to_publish += [pointer for pointer, _ in new]
 
-    def _accept(self, batch: Batch) -> None:
-        super()._accept(batch)
+    def landed(self, batch: Batch) -> None:
         self._orphans.difference_update(self._locked)
         for id, run in batch.runs.items():
-            if id in self._backlogs and self._backlogs[id].is_shared and self.dispatcher.has_queued(run):
+            if id in self._backlogs and self._backlogs[id].is_shared and self.runs.dispatcher.has_queued(run):
                 self._contended[id] = None
             else:
                 self._contended.pop(id, None)
         self._publish(self._to_publish, 0)
 
-    def _evict(self, run: Run) -> None:
-        super()._evict(run)
-        self._backlogs.pop(run.id, None)
-        self._contended.pop(run.id, None)
+    def give_up(self, run: str) -> None:
+        self._fleet.remove([pointer.id for pointer in self._fleet.of_runs([run])])
+        self._orphans.discard(run)
 
-    def _park(self, id: str, fault: Exception, requests: Sequence[Request], now: float) -> list[Request]:
-        self._fleet.remove([pointer.id for pointer in self._fleet.of_runs([id])])
-        self._orphans.discard(id)
-        return super()._park(id, fault, requests, now)
+    def _forget(self, run: str) -> None:
+        self._backlogs.pop(run, None)
+        self._contended.pop(run, None)

@@ -13,7 +13,7 @@ from typing import Protocol
 
 from callsheet.engine.requests import Request
 from callsheet.engine.scheduling.batch import Batch
-from callsheet.engine.scheduling.ledger import Ledger
+from callsheet.engine.scheduling.committer import Committer
 from callsheet.engine.scheduling.parking import Poisoned, storing
 from callsheet.errors import StoreError
 from callsheet.store.dialect import Batches, Conflict, Unstorable
@@ -41,10 +41,10 @@ class Pipeline:
     """`landed` sees each committed batch, in order. `launch` follows it once the writer has been given more to do."""
 
     def __init__(
-        self, ledger: Ledger, writer: Writes, landed: Callable[[Batch], None], launch: Callable[[], None]
+        self, committer: Committer, writer: Writes, landed: Callable[[Batch], None], launch: Callable[[], None]
     ) -> None:
         self.stride = STRIDE
-        self._ledger = ledger
+        self._committer = committer
         self._writer = writer
         self._landed = landed
         self._launch = launch
@@ -66,10 +66,10 @@ class Pipeline:
 
     def advance(self, pending: list[Request], now: float) -> None:
         """Takes the requests out of `pending`. After a StoreError, all that have not landed are in it again."""
-        ledger = self._ledger
+        committer = self._committer
         try:
             self._move_on(has_more=bool(pending))
-            if not (pending or ledger.is_due(now)) or self._decide_ahead(pending, now):
+            if not (pending or committer.is_due(now)) or self._decide_ahead(pending, now):
                 return
             while not self.is_empty:
                 self._move_on(wait=True)
@@ -78,7 +78,7 @@ class Pipeline:
         except BaseException:
             self.take_back(pending)
             raise
-        batch = ledger.commit(pending, now)
+        batch = committer.commit(pending, now)
         pending.clear()
         self._landed(batch)
         self._launch()
@@ -89,7 +89,7 @@ class Pipeline:
             with suppress(StoreError, Conflict):  # a fault that lasts comes up again on the second try
                 self._land(self._sent)
         for batch in filter(None, (self._open, self._failed)):
-            self._ledger.discard(batch, was_sent=batch is self._failed)
+            self._committer.discard(batch, was_sent=batch is self._failed)
             for request in batch.requests:
                 request.needs_lock = True
             pending[:0] = batch.requests
@@ -98,18 +98,18 @@ class Pipeline:
 
     def _decide_ahead(self, pending: list[Request], now: float) -> bool:
         """False if what is left needs the database to itself, or has nothing to overlap with."""
-        ledger, stride = self._ledger, self.stride
-        if self.is_empty and max(len(pending), ledger.dispatcher.in_flight) <= stride:
+        committer, stride = self._committer, self.stride
+        if self.is_empty and max(len(pending), committer.dispatcher.in_flight) <= stride:
             return False
-        if len(pending) > stride and not ledger.may_decide_ahead(pending[: 4 * stride], now):
+        if len(pending) > stride and not committer.may_decide_ahead(pending[: 4 * stride], now):
             return False  # so few would not pay for a commit of their own
-        while ledger.may_decide_ahead(requests := pending[:stride], now):
+        while committer.may_decide_ahead(requests := pending[:stride], now):
             if self._open is None:
-                self._open, self._opened = Batch(now, ledger.worker), time.monotonic()
-            elif self._open.worker != ledger.worker:
+                self._open, self._opened = Batch(now, committer.runs.worker), time.monotonic()
+            elif self._open.worker != committer.runs.worker:
                 break
             del pending[:stride]
-            ledger.decide_ahead(self._open, requests, now)
+            committer.decide_ahead(self._open, requests, now)
             is_full = len(self._open.requests) >= MOST_REQUESTS
             self._move_on(has_more=bool(pending) and not is_full, wait=is_full)
             if not pending:
@@ -127,7 +127,7 @@ class Pipeline:
         self._launch()
 
     def _send(self, batch: Batch) -> None:
-        rows = self._ledger.seal_ahead(batch)
+        rows = self._committer.seal_ahead(batch)
         self._sent, self._open = batch, None
         self._writer.begin(rows)
         if batch.interrupting:  # which attempts to stop is read from the runs, so they must stay as they are
@@ -139,5 +139,5 @@ class Pipeline:
         with storing():
             self._writer.finish()
         self._failed = None
-        self._ledger.settle(batch)
+        self._committer.settle(batch)
         self._landed(batch)

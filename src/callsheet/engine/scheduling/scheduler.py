@@ -21,8 +21,8 @@ from callsheet.core.misdated import TOLERANCE
 from callsheet.core.validation import Validation
 from callsheet.engine.requests import Request
 from callsheet.engine.scheduling.batch import Batch
+from callsheet.engine.scheduling.committer import Committer
 from callsheet.engine.scheduling.deadlines import Deadlines
-from callsheet.engine.scheduling.ledger import Ledger
 from callsheet.engine.scheduling.pipeline import MOST_REQUESTS, Pipeline
 from callsheet.engine.scheduling.presence import Presence
 from callsheet.engine.scheduling.upkeep import Upkeep
@@ -47,10 +47,12 @@ PATIENCE = 20.0  # how long a caller waits for a database that is unavailable
 
 class Scheduler:
     def __init__(
-        self, ledger: Ledger, loop: asyncio.AbstractEventLoop, threads: Threads, clock: Callable[[], float]
+        self, committer: Committer, loop: asyncio.AbstractEventLoop, threads: Threads, clock: Callable[[], float]
     ) -> None:
-        self.ledger = ledger
-        self.runner = Runner(loop, threads, self._report, ledger.catalog.config.redact)
+        self.committer = committer
+        self.placement = committer.placement
+        runs = self.runs = committer.runs
+        self.runner = Runner(loop, threads, self._report, runs.catalog.config.redact)
         self.presence: Presence | None = None
         self.stopped: asyncio.Future[Exception | None] = loop.create_future()  # with the fault that stopped it, if any
         self.on_hint: Callable[[], None] = lambda: None  # for others who look for work; called from any thread
@@ -59,12 +61,12 @@ class Scheduler:
         self._inbox: SimpleQueue[Request | Watch | Callable[[], None]] = SimpleQueue()
         self._pending: list[Request] = []
         self._answers: list[Answer] = []
-        self._watchers = Watchers(ledger.store, ledger.owned if ledger.owns_runs else {})
-        self._writer = Writer(ledger.store, self.wake)
-        self._pipeline = Pipeline(ledger, self._writer, self._act_on, self._launch)
+        self._watchers = Watchers(runs.store, runs.owned if runs.owns_runs else {})
+        self._writer = Writer(runs.store, self.wake)
+        self._pipeline = Pipeline(committer, self._writer, self._act_on, self._launch)
         self._unlaunched: list[Batch] = []
         self._next_sweep = 0.0
-        self._upkeep = Upkeep(ledger)
+        self._upkeep = Upkeep(self.placement)
         self._deadlines = Deadlines(self.runner)
         self._validators: dict[str, ThreadPool] = defaultdict(lambda: ThreadPool(MOST_VALIDATIONS))
         self._now = -math.inf  # at the last turn
@@ -96,7 +98,7 @@ class Scheduler:
             self._next_sweep = 0.0
             if new_steps:
                 self._upkeep.take_on_steps()
-            self.ledger.look_again()
+            self.placement.look_again()
 
         self._inbox.put(look)
         self.on_hint()
@@ -133,7 +135,7 @@ class Scheduler:
 
     def unsettled_runs(self) -> list[str] | None:
         """Once it has stopped, the runs that have an attempt with no stored outcome. None if there is no telling."""
-        return None if self._is_abandoned else list(self.ledger.attempts)
+        return None if self._is_abandoned else list(self.runs.attempts)
 
     def _report(self, attempt: Attempt, outcome: Outcome) -> None:
         command = attempt.command
@@ -164,21 +166,21 @@ class Scheduler:
 
     def _turn(self, wait: float) -> None:
         self._receive(wait)
-        ledger, presence, began = self.ledger, self.presence, time.monotonic()
+        runs, placement, presence, began = self.runs, self.placement, self.presence, time.monotonic()
         if presence is not None:
-            ledger.worker = presence.id
-            ledger.may_start = not self._is_held and self._drain_until is None and presence.holds_lease()
+            runs.worker = presence.id
+            runs.may_start = not self._is_held and self._drain_until is None and presence.holds_lease()
         try:
             now = self._clock()
             if now < self._now - TOLERANCE:
-                ledger.rewind(now)
+                placement.rewind(now)
                 self._upkeep.rewind()
                 self._next_sweep = 0.0
             self._now = now
             if now >= self._next_sweep:
                 self._sweep(now)
-            if now >= ledger.next_look():
-                self._pending += ledger.look_around(now)
+            if now >= placement.next_look():
+                self._pending += placement.look_around(now)
             self._pipeline.advance(self._pending, now)
             self._watchers.poll(self._answers, self._pipeline.being_written)
             self._outage = 0.0
@@ -195,12 +197,12 @@ class Scheduler:
         if self._outage:
             time.sleep(self._outage)
             return 0.0
-        if not self._inbox.empty() or self.ledger.has_work():
+        if not self._inbox.empty() or self.committer.has_work():
             return 0.0
         soonest = min(self._watchers.next_poll, self._leave_by or math.inf)
         if self._drain_until is not None and self._drain_until > self._looked_at_drain:
             soonest = min(soonest, self._drain_until)
-        due = min(self._next_sweep, self.ledger.next_dispatch, self.ledger.next_look())
+        due = min(self._next_sweep, self.committer.next_dispatch, self.placement.next_look())
         return min(soonest - time.monotonic(), due - self._clock(), SWEEP_SECONDS)
 
     def _receive(self, wait: float) -> None:
@@ -222,24 +224,23 @@ class Scheduler:
 
     def _sweep(self, now: float) -> None:
         """Finds due timers, new runs, and owned runs that another process has changed."""
-        ledger = self.ledger
+        runs = self.runs
         next_sweep = now + SWEEP_SECONDS
-        if ledger.owns_runs and ledger.worker is not None and (ledger.may_start or ledger.owned):
+        if runs.owns_runs and runs.worker is not None and (runs.may_start or runs.owned):
             if now >= self._upkeep.due:
-                self._pending += self._upkeep.make_round(ledger.worker, now)
+                self._pending += self._upkeep.make_round(runs.worker, now)
             next_sweep = min(next_sweep, self._upkeep.due)
-            flows = ledger.flows_with_room() if ledger.may_start else []
-            for run, wake_at in ledger.claims.due(ledger.worker, flows, ledger.only, now, next_sweep, MOST_CLAIMS):
+            flows = runs.flows_with_room() if runs.may_start else []
+            for run, wake_at in runs.claims.due(runs.worker, flows, runs.only, now, next_sweep, MOST_CLAIMS):
                 next_sweep = max(wake_at, now)
                 if wake_at > now:
                     break
                 self._pending.append(Request(run, inputs.Tick(), needs_lock=True))
-            if len(flows) < len(ledger.catalog.names):
+            if len(flows) < len(runs.catalog.names):
                 next_sweep = min(next_sweep, now + BACKLOG_SWEEP_SECONDS)
         self._next_sweep = next_sweep
 
     def _act_on(self, batch: Batch) -> None:
-        ledger = self.ledger
         for attempt in batch.interrupted:
             self.runner.withdraw(attempt)
         for validation, rules in batch.validations:
@@ -258,7 +259,7 @@ class Scheduler:
                 others_have_work = True
                 self._next_sweep = min(self._next_sweep, batch.now + BACKLOG_SWEEP_SECONDS)
         if others_have_work:
-            ledger.store.db.hint(but=ledger.worker)
+            self.runs.store.db.hint(but=self.runs.worker)
 
     def _launch(self) -> None:
         self._answer()  # first, so that a caller who streams straight after `start` misses no token
@@ -273,7 +274,7 @@ class Scheduler:
 
     def _endure(self, error: Exception, began: float) -> None:
         """Outcomes are held until they are stored. Callers are told once waiting looks hopeless."""
-        text = self.ledger.catalog.config.redact(str(error))
+        text = self.runs.catalog.config.redact(str(error))
         if not self._outage:
             log.warning("%s Trying again.", text)
         self._pipeline.take_back(self._pending)  # the fault may have come from a read beside it
@@ -289,15 +290,15 @@ class Scheduler:
                 kept.append(request)
         self._pending, self._next_sweep = kept, 0.0
         self._upkeep.doubt()
-        self.ledger.look_again()
+        self.placement.look_again()
 
     def _has_drained(self) -> bool:
         if self._drain_until is None:
             return False
         now = self._looked_at_drain = time.monotonic()
-        awaited = bool(self.ledger.attempts)
+        awaited = bool(self.runs.attempts)
         if now >= self._drain_until:
-            attempts = [attempt for of_run in self.ledger.attempts.values() for attempt in of_run.values()]
+            attempts = [attempt for of_run in self.runs.attempts.values() for attempt in of_run.values()]
             awaited = sum(map(self.runner.cut_short, attempts)) > 0
         if self._leave_by is None:
             return False

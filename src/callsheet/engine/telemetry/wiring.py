@@ -1,4 +1,4 @@
-"""Turns on the telemetry that is asked for. With none, the ledger has no observer and no library is imported."""
+"""Turns on the telemetry that is asked for. With none, the committer has no observer and no library is imported."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from callsheet.config import Config
 from callsheet.engine.for_steps.logs import LogKeeper
-from callsheet.engine.scheduling.ledger import Ledger
+from callsheet.engine.scheduling.committer import Committer
 from callsheet.engine.telemetry.observer import Observer
 from callsheet.errors import Refused, missing_extra
 from callsheet.executors.blocking import off_loop
@@ -41,14 +41,14 @@ class Telemetry:
         self.metrics_port = metrics_port  # once open, the port that was bound
         self._config = config
         self._wants_metrics = metrics_port is not None
-        self._parts: tuple[Ledger, Pool] | None = None
+        self._parts: tuple[Committer, Pool] | None = None
         self._observer: Observer | None = None
         self._metrics: Metrics | None = None
         self._logs: LogKeeper | None = None
         self._open = ExitStack()
 
-    def open(self, ledger: Ledger, runner: Runner, pool: Pool, *, runs_steps: bool) -> None:
-        self._parts = ledger, pool
+    def open(self, committer: Committer, runner: Runner, pool: Pool, *, runs_steps: bool) -> None:
+        self._parts = committer, pool
         if runs_steps:
             self._logs = LogKeeper(runner.services, pool, self._config.redact)
             self._open.callback(self._logs.close)
@@ -98,10 +98,10 @@ class Telemetry:
     def _observing(self) -> Observer:
         assert self._parts is not None
         if self._observer is None:
-            ledger, pool = self._parts
+            committer, pool = self._parts
             self._observer = Observer(pool)
             self._open.callback(self._observer.close)
-            ledger.observers.append(self._observer)
+            committer.observers.append(self._observer)
         return self._observer
 
     def _serve_metrics(self, port: int) -> None:

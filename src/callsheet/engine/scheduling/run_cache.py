@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 from callsheet.core.run import Run, RunHead, TaskRow
-from callsheet.core.states import BLOCKED
+from callsheet.core.states import BLOCKED, RUNNING
 from callsheet.core.task import Task
 from callsheet.engine.catalog import Binding, Catalog
 from callsheet.engine.scheduling.batch import Batch
@@ -26,12 +26,13 @@ MOST_OWNED = 10_000  # runs of one flow in memory; further ones wait in the data
 SHORT_RUN = 64  # events
 
 
-class Holdings:
-    """See `Ledger`, which adds the deciding and committing."""
+class RunCache:
+    """One that does not own runs, an executor's, keeps a copy of any that is running."""
 
-    owns_runs = True
-
-    def __init__(self, store: RunStore, catalog: Catalog, only: Collection[str] | None) -> None:
+    def __init__(
+        self, store: RunStore, catalog: Catalog, only: Collection[str] | None = None, *, owns_runs: bool = True
+    ) -> None:
+        self.owns_runs = owns_runs
         self.store = store
         self.catalog = catalog
         self.only = only
@@ -43,8 +44,9 @@ class Holdings:
         self.attempts = InFlight(self.dispatcher, WorkerStore(store.db))
         self.wanted: set[str] = set()  # runs to take even from a live owner, which lacks a step that is here
         self.stranded: set[str] = set()  # owned runs with an attempt on a worker that has since gone
+        self.dropped: set[str] = set()  # owned runs that a failed commit put out of memory
+        self.on_evict: Callable[[str], None] = lambda id: None
         self._owned_per_flow: Counter[str] = Counter()
-        self._dropped: set[str] = set()  # owned runs that a failed commit put out of memory
 
     def flows_with_room(self) -> list[str]:
         return [name for name in self.catalog.names if self._owned_per_flow[name] < MOST_OWNED]
@@ -54,7 +56,7 @@ class Holdings:
             return False
         return not self.claims.is_for_others(head.flow_hash, now)
 
-    def _load_idle(self, batch: Batch, ids: Collection[str]) -> bool:
+    def load_idle(self, batch: Batch, ids: Collection[str]) -> bool:
         """Without a lock, since nobody else is likely to write a run that only waits. False if any does more."""
         heads, whole = self.store.glance(ids)
         if len(heads) < len(ids) or any(h.state != BLOCKED or h.owner or h.parked for h in heads.values()):
@@ -65,7 +67,7 @@ class Holdings:
         batch.just_read = ids
         return True
 
-    def _load(self, batch: Batch, ids: Collection[str]) -> None:
+    def load(self, batch: Batch, ids: Collection[str]) -> None:
         heads = self.store.heads(ids, lock=True)
         for id in sorted(ids):
             if (run := self.owned.get(id)) is not None:
@@ -73,10 +75,10 @@ class Holdings:
                 self.stranded.discard(id)
                 if is_kept and self._catch_up(batch, run, heads[id]):
                     del heads[id]
-                    self._touch(batch, run)
+                    self.touch(batch, run)
                 else:
-                    self._dropped.add(id)
-                    self._evict(run)
+                    self.dropped.add(id)
+                    self.evict(run)
                     batch.runs.pop(id, None)
                     batch.mine.discard(id)
                     if id not in heads:
@@ -92,17 +94,17 @@ class Holdings:
     def _restore(self, batch: Batch, head: RunHead, rows: list[TaskRow], *, is_whole: bool = False) -> None:
         with Poisoned.on_fault(head.id):
             root = self.catalog.version(head.flow_hash, self.store).root
-            self._adopt(batch, Run(head, root, self.store, rows, is_whole=is_whole))
+            self.adopt(batch, Run(head, root, self.store, rows, is_whole=is_whole))
 
     def _may_keep(self, head: RunHead) -> bool:
-        return head.owner is not None and head.owner == self.worker
+        return head.owner is not None and head.owner == self.worker if self.owns_runs else head.state == RUNNING
 
     def _catch_up(self, batch: Batch, run: Run, head: RunHead) -> bool:
         if head.is_same_commit(run.head):
             return True
         if head.span_id != run.head.span_id:
             return False
-        self._touch(batch, run)  # so that it is dropped if this fails half-way
+        self.touch(batch, run)  # so that it is dropped if this fails half-way
         batch.caught_up.add(run.id)
         try:
             return catch_up(run, head, self.store)
@@ -111,17 +113,20 @@ class Holdings:
         except Exception:
             return False  # loading it afresh parks it, if the fault is the run's
 
-    def _touch(self, batch: Batch, run: Run) -> None:
+    def touch(self, batch: Batch, run: Run) -> None:
         batch.runs[run.id] = run
         batch.mine.add(run.id)
 
-    def _adopt(self, batch: Batch, run: Run) -> None:
+    def adopt(self, batch: Batch, run: Run) -> None:
         batch.runs[run.id] = run
-        if is_taken := self._takes(run.head, batch):
+        if is_taken := not self.owns_runs or self._takes(run.head, batch):
             batch.mine.add(run.id)
         # Another owner waits for this worker's attempts, and only this one knows whether they were launched.
         if run.live and (is_taken or any(task.worker == self.worker for task in run.live.values())):
-            self.attempts.recover(batch, run, self.worker, self._is_idempotent)
+            self.recover(batch, run)
+
+    def recover(self, batch: Batch, run: Run) -> None:
+        self.attempts.recover(batch, run, self.worker, self._is_idempotent)
 
     def _takes(self, head: RunHead, batch: Batch) -> bool:
         if head.owner is not None and (head.owner == self.worker or head.id not in self.wanted):
@@ -134,13 +139,36 @@ class Holdings:
         binding = self.catalog.bind(run.head, task.node) if isinstance(task.node, Call) else None
         return not isinstance(binding, Binding) or binding.idempotent
 
+    def assume_written(self, batch: Batch) -> None:
+        for id, run in batch.runs.items():
+            is_kept = self.owned.get(id) is run
+            if run.cancelled_work:
+                batch.tell_others = True  # an executor may be running it
+            if run.cancelled_work or id in batch.caught_up or (not is_kept and id in self.attempts):
+                batch.interrupting.append(run)
+            batch.changes.append(run.committed())
+            if not self._may_keep(run.head):
+                self.evict(run)
+            elif not is_kept:
+                self._keep(run)
+
+    def roll_back(self, batch: Batch) -> None:
+        self.dispatcher.gates.roll_back()
+        for attempt in batch.started:
+            self.dispatcher.release(attempt)
+        for id, run in batch.runs.items():
+            if id in self.owned or id in self.attempts:
+                self.dropped.add(id)
+            self.evict(run)
+
     def _keep(self, run: Run) -> None:
         self.wanted.discard(run.id)
         self.owned[run.id] = run
         self._owned_per_flow[run.head.flow] += 1
 
-    def _evict(self, run: Run) -> None:
+    def evict(self, run: Run) -> None:
         self.dispatcher.forget(run)
         if self.owned.get(run.id) is run:
             del self.owned[run.id]
             self._owned_per_flow[run.head.flow] -= 1
+        self.on_evict(run.id)
