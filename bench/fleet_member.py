@@ -91,7 +91,9 @@ def spawn(log, *, prefix=(), env=None, **options):
 async def registered(engine, processes):
     wanted = {process.pid for process in processes}
     async with asyncio.timeout(60):
-        while wanted - {pid for (pid,) in await engine.read(lambda store: store.db.query("select pid from workers"))}:
+        while wanted - {
+            pid for (pid,) in await engine.runtime.read(lambda store: store.db.query("select pid from workers"))
+        }:
             await asyncio.sleep(0.02)
 
 

@@ -85,7 +85,7 @@ async def fill(engine, tasks):
     for flow, n in sizes.items():
         await (await engine.start(flow, {"n": n}, id=flow)).wait()
         # The notices stay queued, as behind a channel's rate limit.
-        await engine.transact(lambda db: db.query("update notices set due = due + 86400"), write=True)
+        await engine.runtime.transact(lambda db: db.query("update notices set due = due + 86400"), write=True)
     await engine.run("sending").cancel()
     rows = [f"row number {n} of the input" for n in range(tasks // 2)]
     await (await engine.start("reading", {"n": len(rows), "rows": rows}, id="reading")).wait()

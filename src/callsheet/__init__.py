@@ -19,9 +19,7 @@ if TYPE_CHECKING:
     from callsheet.adapters import adapt
     from callsheet.adapters.mcp_tools import mcp_tools
     from callsheet.config import Config
-    from callsheet.engine.engine import Engine
-    from callsheet.engine.handle import RunHandle
-    from callsheet.engine.reading.feed import EventFilter
+    from callsheet.engine import Engine
     from callsheet.executors.context import Context, context
     from callsheet.flow.artifact import Artifact
     from callsheet.flow.builder.agents import agent, planner, supervisor
@@ -49,6 +47,8 @@ if TYPE_CHECKING:
     from callsheet.flow.builder.members import tool
     from callsheet.flow.faults import FlowError
     from callsheet.flow.steps import Step, step
+    from callsheet.operations.handle import RunHandle
+    from callsheet.reading.feed import EventFilter
     from callsheet.runnable import Flow, flow, load
     from callsheet.triggers.asking import ask
 
@@ -109,9 +109,9 @@ __all__ = [
 _NAMES_BY_MODULE = {
     "adapters": "adapt mcp_tools",
     "config": "Config",
-    "engine.engine": "Engine",
-    "engine.reading.feed": "EventFilter",
-    "engine.handle": "RunHandle",
+    "engine": "Engine",
+    "reading.feed": "EventFilter",
+    "operations.handle": "RunHandle",
     "executors.context": "Context context",
     "flow.artifact": "Artifact",
     "flow.builder.agents": "agent planner supervisor",

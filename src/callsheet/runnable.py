@@ -63,7 +63,7 @@ class Flow(Definition, Component[P, R]):
         return cast(R, decode(output) if self._returns is Any else Codec(self._returns, "output").parse(output))
 
     async def _drive(self, input: Json, id: str, db: str | None, deps: object, config: Config | None) -> bytes:
-        from callsheet.engine.engine import Engine
+        from callsheet.engine import Engine
 
         async with Engine(db, flows=[self], deps=deps, config=config, only=[id]) as engine:
             run = await engine.start(self, input, id=id)

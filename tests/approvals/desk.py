@@ -41,4 +41,6 @@ async def refused(command, words):
 
 
 async def notices(engine):
-    return await engine.read(lambda store: store.db.query("select kind, person from notices order by created, 1, 2"))
+    return await engine.runtime.read(
+        lambda store: store.db.query("select kind, person from notices order by created, 1, 2")
+    )

@@ -20,7 +20,7 @@ async def test_it_passes_with_the_last_signature_that_it_needs(engine, need, by)
 
 
 async def test_a_group_stands_for_its_members_and_each_counts_once(engine):
-    await engine.transact(lambda db: people.set_members(db, "finance", ["a", "b"]), write=True)
+    await engine.runtime.transact(lambda db: people.set_members(db, "finance", ["a", "b"]), write=True)
     run = await waiting(engine, lone(approvers=["finance", "a"], need="all"))
     assert await turn(run) == ["a", "b"]
     await refused(run.transfer("review", user="a", to="finance"), "is a group")

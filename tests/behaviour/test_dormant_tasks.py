@@ -140,7 +140,9 @@ async def test_early_signals_are_kept_in_order_and_none_is_rewritten(engine):
     run = await settled(engine, flow(["${m}", "${t}"], go={"wait": "go"}, m=waits, t=texts), ITEMS[:70])
     for data in ("text", *ITEMS[:71]):
         await run.signal("item", data)
-    root = await engine.transact(lambda db: db.query("select facts from tasks where path = ''")[0][0], write=False)
+    root = await engine.runtime.transact(
+        lambda db: db.query("select facts from tasks where path = ''")[0][0], write=False
+    )
     assert len(root) < 200
     await run.signal("go")
     assert await run.result() == [ITEMS[:70], "text"]
@@ -199,7 +201,7 @@ async def test_early_signals_to_like_runs_in_one_commit_are_each_kept_and_consum
         runs = await engine.start_many(waits, dict.fromkeys("xyz"))
 
         for event, data in (("go", "first"), ("go", "second"), ("open", "")):
-            with engine.scheduler.runs.store.db.lock:  # so that they queue up for one commit
+            with engine.runtime.scheduler.runs.store.db.lock:  # so that they queue up for one commit
                 sending = asyncio.gather(*(run.signal(event, f"{data} {run.id}") for run in runs))
                 for _ in range(10):
                     await asyncio.sleep(0)

@@ -168,7 +168,7 @@ async def test_an_idle_worker_looks_for_notices_once_or_never(sqlite_url, in_hou
     monkeypatch.setattr(NoticeStore, "next_due", lambda *given: looks.append(1) or next_due(*given))
     async with cs.Engine(sqlite_url, flows=[review()], config=configured(c=in_house.app())) as engine:
         await (await engine.start("refund", 1)).wait()
-        engine.scheduler.look_for_work()
+        engine.runtime.scheduler.look_for_work()
         assert not any(thread.name.startswith("callsheet-outbox") for thread in threading.enumerate())
     assert looks == []
     async with sending(sqlite_url, in_house.app()) as engine:

@@ -79,9 +79,9 @@ def test_a_large_run_is_shown_and_answered_without_reading_its_items(cli, projec
     (project / "troubled.py").write_text(TROUBLED)
     cli("run", "troubled.py:many", "--id", "r")
     whole = cli("show", "r").out
-    monkeypatch.setattr("callsheet.engine.reading.readers.LARGE_RUN", 20)
+    monkeypatch.setattr("callsheet.reading.readers.LARGE_RUN", 20)
     assert "--json lists 2 more notes" in whole and "--json lists 2 more notes" in cli("show", "r", "--all").out
-    monkeypatch.setattr("callsheet.engine.reading.inspection.load", lambda *_: pytest.fail("It read every task."))
+    monkeypatch.setattr("callsheet.reading.inspection.load", lambda *_: pytest.fail("It read every task."))
     folded = cli("show", "r").out
     assert folded.split("Note on")[0] == whole.split("Note on")[0] and "Notes on folded items are left out" in folded
     assert "--json lists 10 more waiting tasks" in folded
@@ -92,7 +92,7 @@ def test_a_large_run_is_shown_and_answered_without_reading_its_items(cli, projec
 
 def test_all_of_a_runs_events_are_read_a_page_at_a_time(cli, blocked, monkeypatch):
     whole, events, sizes = cli("events", "r", "--json").lines, RunStore.events, []
-    monkeypatch.setattr("callsheet.engine.reading.feed.EVENTS_PER_BATCH", 3)
+    monkeypatch.setattr("callsheet.cli.reading.EVENTS_PER_BATCH", 3)
     monkeypatch.setattr(RunStore, "events", lambda *a: sizes.append(len(found := events(*a))) or found)
     assert cli("events", "r", "--after", "1", "--json").lines == whole[1:] and len(sizes) > max(sizes) == 3
     assert cli("events", "r", "--node", "ok", "--json").lines == [event for event in whole if event["task"] == "ok"]

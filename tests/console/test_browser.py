@@ -92,7 +92,7 @@ async def test_markup_stays_text_when_a_page_updates_itself(desk, open_page):
 
 
 async def test_a_large_runs_counts_follow_its_page(desk, open_page, monkeypatch):
-    monkeypatch.setattr("callsheet.engine.reading.readers.LARGE_RUN", 5)
+    monkeypatch.setattr("callsheet.reading.readers.LARGE_RUN", 5)
     body = {"nodes": {"a": {"set": 1, "when": "${item > 0}"}, "ok": {"approval": {"show": 1}}}}
     await (run := await desk.engine.start(flow(m={"map": "${range(3)}", "do": body}), id="r")).wait()
     plain, page = await open_page("operator", java_script_enabled=False), await open_page("operator")

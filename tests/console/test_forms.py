@@ -2,10 +2,10 @@
 
 import pytest
 
-from callsheet.engine.starts import read_input
 from callsheet.errors import Refused
 from callsheet.flow.definition import define
 from callsheet.flow.types import parse_type
+from callsheet.runtime.starts import read_input
 from callsheet.server.console.changes import changes
 from callsheet.server.console.forms import form_for
 from callsheet.server.console.values import shaped

@@ -7,11 +7,11 @@ from string import Formatter
 
 import pytest
 
-from callsheet.core.resolution import RESOLVABLE
-from callsheet.core.states import TRANSITIONS
-from callsheet.engine.reading.intervals import KINDS
-from callsheet.server.api.approvals import ACTIONS
+from callsheet.core.transitions import TRANSITIONS
+from callsheet.reading.intervals import KINDS
+from callsheet.server.console.approvals import ACTIONS
 from callsheet.server.console.language import LANGUAGES, language
+from callsheet.states import RESOLVABLE
 
 CONSOLE = files("callsheet.server.console")
 OTHERS = [tag for tag in LANGUAGES if tag != "en"]

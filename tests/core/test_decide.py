@@ -8,7 +8,8 @@ from callsheet.core.commands import Outcome
 from callsheet.core.decide import decide
 from callsheet.core.decision import Decision
 from callsheet.core.run import Run, RunHead
-from callsheet.core.states import FINISHED, TRANSITIONS, IllegalTransition
+from callsheet.core.transitions import TRANSITIONS, IllegalTransition
+from callsheet.states import FINISHED
 from tests.support.flows import call, flow, safe, scripted
 
 DONE = Outcome("succeeded", b"1")

@@ -3,7 +3,7 @@ from functools import reduce
 
 import pytest
 
-from callsheet.core import paths
+from callsheet import paths
 
 KEYS = ["a", "退款", 0, 12, paths.FALLBACK, paths.COMPENSATE]
 

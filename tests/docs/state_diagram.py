@@ -1,6 +1,7 @@
 """Prints the diagram of docs/architecture.md: python -m tests.docs.state_diagram"""
 
-from callsheet.core.states import CREATED, TRANSITIONS
+from callsheet.core.transitions import TRANSITIONS
+from callsheet.states import CREATED
 
 
 def diagram():

@@ -118,8 +118,10 @@ async def test_neither_a_cause_nor_a_log_record_keeps_one(db, caplog):
     async with cs.Engine(db) as engine:
         run = await engine.start(flow(a=call(safe("s", fail))))
         error = (await run.settled()).error
-        await engine.telemetry.flush_logs()
-        stored = await engine.read(lambda s: s.db.query("select body from payloads union all select entry from logs"))
+        await engine.runtime.telemetry.flush_logs()
+        stored = await engine.runtime.read(
+            lambda s: s.db.query("select body from payloads union all select entry from logs")
+        )
     assert error["message"] == "sent Bearer ***" and "geo?api_key=***" in error["traceback"]
     assert "No answer" in str(stored) and S not in str(stored) + json.dumps(error)
     assert caplog.text.count("geo?api_key=***") >= 2 and S not in caplog.text

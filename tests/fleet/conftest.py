@@ -24,5 +24,5 @@ def fleet(db, redis_url):
 @pytest.fixture
 def only_messages(monkeypatch):
     """After its first look at the table, an executor that has room hears of work only through the broker."""
-    monkeypatch.setattr("callsheet.engine.fleet.intake.SWEEP_SECONDS", 1e6)
-    monkeypatch.setattr("callsheet.engine.fleet.worker.REPUBLISH_SECONDS", 0.1)
+    monkeypatch.setattr("callsheet.runtime.fleet.intake.SWEEP_SECONDS", 1e6)
+    monkeypatch.setattr("callsheet.runtime.fleet.worker.REPUBLISH_SECONDS", 0.1)

@@ -2,7 +2,7 @@ import asyncio
 
 from redis import Redis
 
-from callsheet.engine.fleet.broker import Messenger
+from callsheet.runtime.fleet.broker import Messenger
 from tests.support.flows import Gate, call, flow, reasons, scripted, until, values
 
 
@@ -50,7 +50,7 @@ async def test_the_fleet_goes_on_after_a_flush_and_a_restart(fleet, redis, only_
 
 
 async def test_a_broker_that_is_down_only_delays(fleet, redis, monkeypatch):
-    monkeypatch.setattr("callsheet.engine.fleet.intake.SWEEP_SECONDS", 0.1)
+    monkeypatch.setattr("callsheet.runtime.fleet.intake.SWEEP_SECONDS", 0.1)
     f = echo_flow(scripted("a"))
     redis.stop()
     try:
@@ -71,7 +71,7 @@ async def test_nothing_is_published_again_while_no_executor_lives(fleet, only_me
 
 
 async def test_only_the_head_of_a_busy_queue_is_published_again(fleet, only_messages, monkeypatch):
-    monkeypatch.setattr("callsheet.engine.fleet.worker.MOST_REPUBLISHED", 2)
+    monkeypatch.setattr("callsheet.runtime.fleet.worker.MOST_REPUBLISHED", 2)
     publish, sent, repeated, enough = Messenger.publish, set(), [], asyncio.Event()
 
     def watch(self, pointers, hops):

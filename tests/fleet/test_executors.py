@@ -39,7 +39,7 @@ async def test_work_passes_between_a_worker_and_two_queues(fleet, only_messages)
         assert await run.result() == ["worker", "executor", "executor", "gpu", "worker"]
         await assert_log_gives_snapshot(run)
         left = "select run from pointers union all select run from remote_claims"
-        assert await worker.read(lambda store: store.db.query(left)) == []
+        assert await worker.runtime.read(lambda store: store.db.query(left)) == []
 
 
 async def test_any_taskiq_broker_can_be_passed_in(fleet, only_messages):
@@ -70,7 +70,7 @@ async def test_a_map_spreads_and_its_items_are_read_once_by_each_executor(fleet,
         return found
 
     monkeypatch.setattr(RunStore, "payloads", counted)
-    monkeypatch.setattr("callsheet.engine.fleet.executor.HEAD_START", 2.0)
+    monkeypatch.setattr("callsheet.runtime.fleet.executor.HEAD_START", 2.0)
     node = mapped(scripted("s", then=meet), 0, 8) | {"map": "${input.items}"}
     f = flow("${m}", m=node, top={"input": {"items": "list"}})
     async with fleet.worker(f) as worker, fleet.executor(f, name="one"), fleet.executor(f, name="two"):
@@ -108,8 +108,8 @@ async def test_limits_hold_across_executors(fleet, limit, capacity, most):
 
 
 async def test_cancel_reaches_remote_work_by_a_hint(fleet, monkeypatch):
-    monkeypatch.setattr("callsheet.engine.fleet.executor.CHECK_SECONDS", 1e6)
-    monkeypatch.setattr("callsheet.engine.fleet.worker.REPUBLISH_SECONDS", 1e6)
+    monkeypatch.setattr("callsheet.runtime.fleet.executor.CHECK_SECONDS", 1e6)
+    monkeypatch.setattr("callsheet.runtime.fleet.worker.REPUBLISH_SECONDS", 1e6)
     gate = Gate()
     f = flow(a=call(safe("a", gate), queue="q"))
     async with fleet.worker(f) as worker, fleet.executor(f), fleet.worker(worker=False) as client:

@@ -83,10 +83,12 @@ async def test_the_late_result_of_a_silent_executor_settles_the_doubt(fleet, pro
     async with fleet.worker(f) as worker:
         run = await worker.start(f, {"signum": int(signal.SIGSTOP)})
         await until(run, lambda view: (tmp_path / "journal").exists() and (tmp_path / "journal").read_text())
-        [silent] = [row.id for row in await worker.read(lambda store: WorkerStore(store.db).present()) if row.post]
-        with worker.services._pool.transaction(write=True) as db:  # in place of waiting for its lease
+        [silent] = [
+            row.id for row in await worker.runtime.read(lambda store: WorkerStore(store.db).present()) if row.post
+        ]
+        with worker.runtime.services._pool.transaction(write=True) as db:  # in place of waiting for its lease
             WorkerStore(db).retire(left=[silent], lease=1e9, now=0.0)
-        worker.scheduler.look_for_work()
+        worker.runtime.scheduler.look_for_work()
         assert reasons(await run.settled()) == {"a": "unknown"}
         process.send_signal(signal.SIGCONT)
         await until(run, lambda view: view.state == "SUCCEEDED")

@@ -39,7 +39,7 @@ async def test_a_late_result_of_a_deleted_run_never_reaches_its_namesake(fleet, 
 
         stalled, may_go_on = threading.Event(), threading.Event()
         if where != "here":  # so that it first hears of the cancel when the id is another run's
-            runner.scheduler._inbox.put(lambda: (stalled.set(), may_go_on.wait(30)))
+            runner.runtime.scheduler._inbox.put(lambda: (stalled.set(), may_go_on.wait(30)))
             await asyncio.to_thread(stalled.wait, 30)
         await old.cancel()
         await ended(old)
@@ -51,7 +51,7 @@ async def test_a_late_result_of_a_deleted_run_never_reaches_its_namesake(fleet, 
         assert (contexts["alice"].cancelled, contexts["bob"].cancelled) == (True, False)
         may_end["alice"].set()
         async with asyncio.timeout(30):
-            while runner.scheduler.runs.dispatcher.in_flight > 1:
+            while runner.runtime.scheduler.runs.dispatcher.in_flight > 1:
                 await asyncio.sleep(0.005)
         may_end["bob"].set()
         assert await new.result() == "data of bob"
@@ -97,7 +97,7 @@ async def test_an_artifact_that_outlives_its_run_does_not_pass_to_its_namesake(d
         await (await engine.start(flow(name="refers", a=call(safe("s"))), await old.result())).result()
         await start_namesake(engine, old)
         assert (await engine.export("job"))["artifacts"] == []
-        assert await engine.read(lambda store: store.db.query("select name from artifacts")) == [("kept.txt",)]
+        assert await engine.runtime.read(lambda store: store.db.query("select name from artifacts")) == [("kept.txt",)]
 
 
 async def test_it_claims_no_key_in_its_namesakes_name(db):
@@ -110,7 +110,7 @@ async def test_it_claims_no_key_in_its_namesakes_name(db):
         await start_namesake(engine, old)
         may_go_on.set()
         async with asyncio.timeout(30):
-            while engine.scheduler.runs.dispatcher.in_flight:
+            while engine.runtime.scheduler.runs.dispatcher.in_flight:
                 await asyncio.sleep(0.005)
         # The namesake's task 'a' has succeeded, so a claim in its name would say that the order was paid.
         assert await (await engine.start(flow("${a}", a=call(pay, "paid")))).result() == "paid"

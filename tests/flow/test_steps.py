@@ -253,4 +253,4 @@ def test_aliases_round_trip_between_steps(aliases, key):
 def test_importing_and_decorating_load_nothing_heavy():
     code = "import sys, callsheet as cs\n@cs.step\ndef f(a: int) -> int: ...\nprint(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
-    assert not {"pydantic", "apsw", "httpx", "callsheet.engine.engine"} & set(loaded)
+    assert not {"pydantic", "apsw", "httpx", "callsheet.engine"} & set(loaded)

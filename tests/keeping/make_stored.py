@@ -16,7 +16,7 @@ from unittest.mock import patch
 import apsw
 
 import callsheet as cs
-from callsheet.store.backup import back_up
+from callsheet.operations.backup import back_up
 from callsheet.store.schema import MIGRATIONS
 from tests.keeping.stored_flows import Flows, answer
 from tests.support.flows import reaches

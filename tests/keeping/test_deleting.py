@@ -8,7 +8,7 @@ from contextlib import closing
 import pytest
 
 import callsheet as cs
-from callsheet.engine.operations import keeping
+from callsheet.operations import keeping
 from callsheet.store import pruning
 from callsheet.store.connect import connect, sqlite_path
 from callsheet.store.logs import LogStore
@@ -36,7 +36,7 @@ async def filled(engine, tables):
     def query(db):
         return {table for table in tables if db.query(f"select 1 from {table} limit 1")}
 
-    return await engine.transact(query, write=False)
+    return await engine.runtime.transact(query, write=False)
 
 
 async def run_with_everything(engine):
@@ -66,7 +66,7 @@ async def run_with_everything(engine):
         db.query("insert into loans values ('r', 'pay', 1, 'other', 'pay', 'h')")
         db.query("insert into notices values ('n', 'r', 'f', 'ask', 1, 'k', 'c', null, 0, null, 1, null, 'sent')")
 
-    await engine.transact(leave_rows, write=True)
+    await engine.runtime.transact(leave_rows, write=True)
     return everything
 
 
@@ -86,7 +86,7 @@ async def test_a_run_goes_from_every_table_and_its_audit_and_memory_stay(engine,
     assert await filled(engine, GOES) == GOES
     deleted = await engine.delete("r")
     assert (deleted.runs, deleted.artifacts, deleted.in_wal) == (1, 1, False)
-    await engine.transact(lambda db: LogStore(db).add([("span", "r", "work", 9, 9, b"late")]), write=True)
+    await engine.runtime.transact(lambda db: LogStore(db).add([("span", "r", "work", 9, 9, b"late")]), write=True)
     assert await filled(engine, GOES) == set()
     (record,) = [record for record in await engine.audit() if record.action == "approve"]
     assert (record.actor, record.shown, record.comment) == ("bob", None, None)
@@ -113,7 +113,9 @@ async def test_a_deletion_that_is_cut_short_is_finished_by_the_next_prune(engine
     await run_with_everything(engine)
     with monkeypatch.context() as patch:
         patch.setattr(pruning, "LARGE", 1)
-        await engine.transact(lambda db: keeping._delete(engine, ["r"], pruning.Selection(1e18), db), write=True)
+        await engine.runtime.transact(
+            lambda db: keeping._delete(engine, ["r"], pruning.Selection(1e18), db), write=True
+        )
     assert await engine.runs() == []
     assert "tasks" in await filled(engine, GOES)
     await engine.prune("1d")

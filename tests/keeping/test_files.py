@@ -14,7 +14,7 @@ import apsw
 import pytest
 
 import callsheet as cs
-from callsheet.store.backup import back_up
+from callsheet.operations.backup import back_up
 from callsheet.store.connect import connect
 from tests.support.flows import assert_log_gives_snapshot, call, flow, safe
 

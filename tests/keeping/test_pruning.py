@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 import callsheet as cs
-from callsheet.engine.operations import forks, keeping
+from callsheet.operations import forks, keeping
 from callsheet.store.pruning import LENT_SECONDS, Selection
 from tests.support.flows import Gate, call, flow, safe, scripted
 
@@ -125,10 +125,12 @@ async def test_a_cached_artifact_outlasts_any_hit_that_may_be_in_flight(engine, 
 async def test_a_fork_whose_parent_goes_first_is_refused(engine):
     parent = await settled(engine, DONE)
     fork = forks.Fork(parent.id, "a", None, False, None)
-    _, request = await engine.read(lambda store: forks.prepare(store, engine.catalog, fork, engine.clock()))
+    _, request = await engine.runtime.read(
+        lambda store: forks.prepare(store, engine.runtime.catalog, fork, engine.clock())
+    )
     await engine.prune(0)
     with pytest.raises(cs.NotFound, match="while it was being forked"):
-        await engine.submit(request)
+        await engine.runtime.submit(request)
     assert await ids(engine) == []
 
 
@@ -136,7 +138,10 @@ async def test_a_run_that_is_retried_after_it_was_chosen_is_spared(engine):
     run = await settled(engine, WAITS)
     await run.cancel()
     await run.retry()
-    assert await engine.transact(lambda db: keeping._delete(engine, [run.id], Selection(1e18), db), write=True) == []
+    assert (
+        await engine.runtime.transact(lambda db: keeping._delete(engine, [run.id], Selection(1e18), db), write=True)
+        == []
+    )
 
 
 async def test_racing_retries_either_keep_their_run_whole_or_find_it_gone(engine, db):
@@ -190,7 +195,9 @@ async def test_a_chosen_id_stays_taken_and_a_generated_one_leaves_nothing(engine
     await settled(engine, DONE, "order-1")
     await settled(engine, DONE)
     await engine.prune(0)
-    assert await engine.transact(lambda db: db.query("select id from deleted_runs"), write=False) == [("order-1",)]
+    assert await engine.runtime.transact(lambda db: db.query("select id from deleted_runs"), write=False) == [
+        ("order-1",)
+    ]
     parent = await settled(engine, DONE, "parent")
     starts = [
         engine.start(DONE, id="order-1"),
@@ -220,7 +227,7 @@ async def test_retention_is_applied_by_workers_to_their_own_flows(db, clock):
 
 @pytest.mark.parametrize("options", [{"config": cs.Config()}, {"worker": False}, {"only": ["r"]}])
 async def test_no_other_engine_looks_for_runs_to_prune(sqlite_url, monkeypatch, options):
-    monkeypatch.setattr("callsheet.engine.engine.retaining", lambda engine: pytest.fail("Retention was started."))
+    monkeypatch.setattr("callsheet.engine.retaining", lambda runtime: pytest.fail("Retention was started."))
     config = cs.Config.parse({"retention": {"succeeded": "1ms"}})
     async with cs.Engine(sqlite_url, flows=[DONE], **{"config": config} | options) as engine:
         assert await engine.runs() == []

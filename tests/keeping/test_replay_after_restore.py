@@ -3,7 +3,7 @@
 from contextlib import closing
 
 import callsheet as cs
-from callsheet.engine.reading.past import replayed
+from callsheet.reading.past import replayed
 from callsheet.store.connect import connect
 from callsheet.store.runs import RunStore
 from tests.support.flows import flow

@@ -11,10 +11,10 @@ import apsw
 import pytest
 
 import callsheet as cs
+from callsheet.operations.backup import back_up
+from callsheet.operations.copy import copy_database
 from callsheet.store import restoring
-from callsheet.store.backup import back_up
 from callsheet.store.connect import connect
-from callsheet.store.copy import copy_database
 from callsheet.store.runs import RunStore
 from tests.channels.rig import configured, notices_when, review
 from tests.keeping.make_stored import STORED

@@ -10,7 +10,7 @@ import apsw
 import pytest
 
 import callsheet as cs
-from callsheet.store.copy import copy_database
+from callsheet.operations.copy import copy_database
 from callsheet.store.postgres import Postgres
 from callsheet.store.schema import MIGRATIONS
 from tests.keeping.make_stored import MOST_BYTES, STORED, fingerprint, snapshot

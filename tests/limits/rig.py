@@ -8,19 +8,19 @@ from dataclasses import dataclass
 from typing import Any
 
 import callsheet as cs
+from callsheet.catalog.versions import Catalog
 from callsheet.core import inputs
 from callsheet.core.commands import Outcome
-from callsheet.engine.catalog import Catalog
-from callsheet.engine.operations.breakers import close_breaker
-from callsheet.engine.reading import inspection
-from callsheet.engine.requests import Request
-from callsheet.engine.scheduling.committer import Committer
-from callsheet.engine.scheduling.placement import Placement
-from callsheet.engine.scheduling.run_cache import RunCache
-from callsheet.engine.starts import start_request
 from callsheet.executors.threads import Threads
 from callsheet.flow.definition import define
 from callsheet.flow.values import decode
+from callsheet.operations.breakers import close_breaker
+from callsheet.reading import inspection
+from callsheet.runtime.requests import Request
+from callsheet.runtime.scheduling.committer import Committer
+from callsheet.runtime.scheduling.placement import Placement
+from callsheet.runtime.scheduling.run_cache import RunCache
+from callsheet.runtime.starts import start_request
 from callsheet.store.connect import connect
 from callsheet.store.limits import GateStore
 from callsheet.store.runs import RunStore

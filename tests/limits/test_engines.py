@@ -8,8 +8,8 @@ import pytest
 from pydantic import BaseModel, Field
 
 import callsheet as cs
-from callsheet.engine.operations.breakers import list_breakers, reset_breaker
 from callsheet.errors import NotFound
+from callsheet.operations.breakers import list_breakers, reset_breaker
 from callsheet.store.limits import GateStore
 from tests.support.flows import call, flow, safe
 
@@ -76,5 +76,5 @@ async def test_a_step_whose_types_may_make_something_up_takes_one_turn_of_a_rate
     config = cs.Config.parse({"resources": {"api": {"rate": "1/h"}}})
     async with cs.Engine(sqlite_url, flows=[limited], config=config) as engine:
         assert await (await engine.start(limited)).result() == 1
-        (row,) = (await engine.transact(lambda db: GateStore(db).all(), write=False)).values()
+        (row,) = (await engine.runtime.transact(lambda db: GateStore(db).all(), write=False)).values()
     assert round((row.next_start - row.written) / 3600) == 1

@@ -34,7 +34,7 @@ def after(thread):
 
 
 async def overdue(engine):
-    return await engine.read(lambda store: OverdueSlots(store.db).count("crm"))
+    return await engine.runtime.read(lambda store: OverdueSlots(store.db).count("crm"))
 
 
 async def assert_waits_for(thread, engine):
@@ -68,7 +68,7 @@ async def test_a_cancelled_thread_keeps_its_slot_even_once_its_run_is_deleted(db
 
 
 async def test_the_default_limit_counts_such_threads_too(sqlite_url, thread, monkeypatch):
-    monkeypatch.setattr("callsheet.engine.limits.gate.DEFAULT_THREADS", 1)
+    monkeypatch.setattr("callsheet.runtime.limits.gate.DEFAULT_THREADS", 1)
     async with cs.Engine(sqlite_url) as engine:
         await ended(await engine.start(thread(idempotent=True, timeout=0.2)))
         run = await engine.start(after(thread))

@@ -3,7 +3,7 @@ from collections import Counter
 import pytest
 
 from callsheet.core import inputs
-from callsheet.engine.requests import Request
+from callsheet.runtime.requests import Request
 from tests.limits.rig import busiest_second, fan_out, most_at_once
 
 ONE_SLOT = {"api": {"concurrency": 1}}

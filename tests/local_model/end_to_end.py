@@ -83,7 +83,7 @@ async def test_a_ticket_is_triaged_drafted_approved_and_sent(base_url, sqlite_ur
         assert (wait.reason, sent) == ("approval", [])
         assert len(streamed) > 1 and "".join(streamed).endswith(wait.show)
         Triage.model_validate((await run.task("triage")).output)
-        events = await engine.read(lambda store: store.events("r"))
+        events = await engine.runtime.read(lambda store: store.events("r"))
     charged = [event.facts["spent"][0] for event in events if event.type == "spend"]
     assert all(reserved >= settled for reserved, settled in zip(charged[::2], charged[1::2], strict=True))
     assert 0 < charged[-1] == view.usage.input_tokens + view.usage.output_tokens

@@ -24,7 +24,7 @@ def reference(data, name="data"):
 
 async def counts(engine):
     sql = "select (select count(*) from artifacts), (select count(*) from artifact_chunks)"
-    return (await engine.read(lambda store: store.db.query(sql)))[0]
+    return (await engine.runtime.read(lambda store: store.db.query(sql)))[0]
 
 
 @cs.step(idempotent=True)
@@ -129,7 +129,7 @@ async def test_an_unfinished_upload_is_invisible_and_a_broken_one_leaves_nothing
 async def test_a_later_upload_clears_what_a_dead_process_left(db):
     clock = Clock()
     async with cs.Engine(db, clock=clock) as engine:
-        await asyncio.to_thread(engine.services.artifacts.begin("cut", "text/plain", None, 0).write, DATA)
+        await asyncio.to_thread(engine.runtime.services.artifacts.begin("cut", "text/plain", None, 0).write, DATA)
         await engine.artifacts.aput(b"a")
         assert await counts(engine) == (2, 3)
         clock.skip(2 * 86400)
@@ -167,7 +167,7 @@ async def test_bad_input_is_explained(sqlite_url, arguments, message):
 async def test_changed_data_is_noticed(sqlite_url):
     async with cs.Engine(sqlite_url) as engine:
         made = await engine.artifacts.aput(b"right")
-        with engine.services.artifacts.pool.transaction(write=True) as db:
+        with engine.runtime.services.artifacts.pool.transaction(write=True) as db:
             db.query("update artifact_chunks set body = ?", b"wrong")
         with pytest.raises(cs.StoreError, match="does not match its hash"):
             await engine.artifacts.aread(made)

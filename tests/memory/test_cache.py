@@ -98,7 +98,9 @@ async def test_each_miss_clears_a_bounded_number_of_expired_rows(db, monkeypatch
         clock.skip(61)
         for value, rows in (("a", 7), ("b", 4), ("c", 3)):
             await result(engine, cached, [value])
-            assert await engine.read(lambda store: store.db.query("select count(*) from cached_results")) == [(rows,)]
+            assert await engine.runtime.read(lambda store: store.db.query("select count(*) from cached_results")) == [
+                (rows,)
+            ]
     assert len(values(step)) == 13
 
 

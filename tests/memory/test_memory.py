@@ -104,7 +104,7 @@ async def test_concurrent_writers_of_one_key_leave_one_whole_entry(db):
         assert [entry.value for entry in found] == [await ann.aget("k")]
         await ann.adelete("k")
         left = "select (select count(*) from memories), (select count(*) from memory_terms)"
-        assert await engine.read(lambda store: store.db.query(left)) == [(0, 0)]
+        assert await engine.runtime.read(lambda store: store.db.query(left)) == [(0, 0)]
 
 
 async def test_no_value_spells_another_namespace(db):

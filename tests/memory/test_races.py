@@ -124,7 +124,9 @@ async def test_what_counts_as_a_change_to_what_was_read(db, read, change, is_rac
         await change(shared)
         gate.open()
         assert await run.result() == await shared.aget("out")
-        placeholders = await engine.read(lambda store: store.db.query("select key from memories where version = id"))
+        placeholders = await engine.runtime.read(
+            lambda store: store.db.query("select key from memories where version = id")
+        )
     assert (len(step.calls), placeholders) == (1 + is_race, [])
     assert len({seen.request_id for seen in step.calls}) == 1
 
@@ -161,7 +163,7 @@ async def test_an_unsafe_step_keeps_its_result_and_artifacts_and_is_told_of_its_
         (note,) = (await run.show()).notes
         assert "writes to memory were dropped, because 'n' in shared had changed" in str(note)
         accepted = "select name from artifacts where round = 1"
-        assert await engine.read(lambda store: store.db.query(accepted)) == [("receipt.txt",)]
+        assert await engine.runtime.read(lambda store: store.db.query(accepted)) == [("receipt.txt",)]
 
 
 async def test_a_write_that_is_being_cancelled_keeps_its_result_to_be_undone(sqlite_url):
@@ -257,7 +259,7 @@ async def test_quick_steps_do_not_starve_a_slow_one(db, apart):
 
 
 async def test_the_line_goes_on_when_the_task_at_its_head_is_cancelled(db, monkeypatch):
-    monkeypatch.setattr("callsheet.engine.scheduling.memory_races.TURN_SECONDS", 0.0)
+    monkeypatch.setattr("callsheet.runtime.scheduling.memory_races.TURN_SECONDS", 0.0)
     meet, gate, heads = meeting(4), Gate(), []
 
     async def count_or_hang(_):

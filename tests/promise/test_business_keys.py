@@ -49,7 +49,7 @@ async def test_a_key_claimed_under_schema_1_holds_with_its_request_id_and_for_it
     remind, other = keyed("remind", NO), keyed("remind2")
     definition, old = flow(a=call(remind, 215)), digest(b"remind215")
     await settled(engine, definition)
-    await engine.transact(lambda db: db.query("update business_keys set key = ?", old), write=True)
+    await engine.runtime.transact(lambda db: db.query("update business_keys set key = ?", old), write=True)
     for _ in range(2):
         assert await outcome(await settled(engine, definition)) == "SUCCEEDED"
     assert [seen.request_id for seen in remind.calls[1:]] == [digest(f"{old}:0".encode())]
@@ -287,7 +287,7 @@ async def test_a_keyed_undoing_waits_if_its_subject_was_given_its_output_without
     pay, refund = keyed("pay", TimeoutError()), keyed("refund")
     run = await settled(engine, flow(p=call(pay, 7, compensate=call(refund, 7)), x=failing(after=["p"])))
     # As if its worker had died before the claim.
-    await engine.transact(lambda db: db.query("delete from business_keys"), write=True)
+    await engine.runtime.transact(lambda db: db.query("delete from business_keys"), write=True)
     await run.resolve("p", "output", output=7)
     assert (await outcome(run), refund.calls) == ({"p/compensate": "unknown"}, [])
     await run.resolve("p/compensate", "retry")

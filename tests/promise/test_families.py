@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 import callsheet as cs
-from callsheet.store.backup import back_up
+from callsheet.operations.backup import back_up
 from callsheet.store.connect import connect
 from callsheet.store.families import FamilyStore
 from callsheet.store.schema import MIGRATIONS, migrate
@@ -60,7 +60,7 @@ async def test_no_relative_repeats_a_forks_write_even_once_the_fork_is_deleted(e
     await parent.signal("go")
     assert (await outcome(parent), len(pay.calls)) == ("SUCCEEDED", 2)
     await engine.delete(parent.id)
-    assert await engine.read(lambda store: store.db.query("select * from families")) == []
+    assert await engine.runtime.read(lambda store: store.db.query("select * from families")) == []
 
 
 async def test_a_relatives_write_counts_though_it_was_made_on_another_branch(engine):

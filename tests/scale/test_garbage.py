@@ -6,7 +6,7 @@ from contextlib import ExitStack
 import pytest
 
 import callsheet as cs
-from callsheet.engine import giving_way
+from callsheet.process import giving_way
 
 
 @pytest.fixture(autouse=True)

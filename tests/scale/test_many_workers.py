@@ -39,7 +39,7 @@ def results(runs):
 
 
 async def test_due_runs_spread_over_the_workers(db, monkeypatch):
-    monkeypatch.setattr("callsheet.engine.scheduling.claims.HEAD_START", 60.0)  # so that a slow machine moves no run
+    monkeypatch.setattr("callsheet.runtime.scheduling.claims.HEAD_START", 60.0)  # so that a slow machine moves no run
     who = flow("${a}", a=call(safe("who", then=lambda _: cs.context().deps)))
     async with AsyncExitStack() as stack:
         for name in "abc":
@@ -116,7 +116,7 @@ async def test_a_signal_whose_commit_loses_its_reply_is_consumed_once(db, monkey
     gated = flow("${[a, b]}", a={"wait": "go"}, b={"wait": "go", "after": ["a"]})
     async with cs.Engine(db, flows=[gated]) as engine:
         run = await engine.start(gated)
-        store = engine.scheduler.runs.store.db
+        store = engine.runtime.scheduler.runs.store.db
 
         def lose_reply(rows):
             monkeypatch.undo()
@@ -170,7 +170,7 @@ async def test_a_draining_worker_takes_nothing_new_and_orphans_nothing(db):
 async def test_runs_finish_when_every_hint_is_dropped(db, monkeypatch):
     for dialect in ("sqlite.Sqlite", "postgres.Postgres"):
         monkeypatch.setattr(f"callsheet.store.{dialect}.hint", lambda *_, **__: None)
-    monkeypatch.setattr("callsheet.engine.scheduling.scheduler.SWEEP_SECONDS", 0.2)
+    monkeypatch.setattr("callsheet.runtime.scheduling.scheduler.SWEEP_SECONDS", 0.2)
     pay = scripted("pay")
     gated = flow("${a}", w={"wait": "go"}, a=call(pay, "${input}", after=["w"]))
     async with cs.Engine(db, flows=[gated]), cs.Engine(db, flows=[gated]), cs.Engine(db, worker=False) as client:

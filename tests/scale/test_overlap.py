@@ -10,13 +10,13 @@ from types import SimpleNamespace
 import pytest
 
 import callsheet as cs
-from callsheet.engine.catalog import Catalog
-from callsheet.engine.scheduling import pipeline, scheduler
-from callsheet.engine.scheduling.committer import Committer
-from callsheet.engine.scheduling.placement import Placement
-from callsheet.engine.scheduling.run_cache import RunCache
-from callsheet.engine.starts import start_request
+from callsheet.catalog.versions import Catalog
 from callsheet.executors.threads import Threads
+from callsheet.runtime.scheduling import pipeline, scheduler
+from callsheet.runtime.scheduling.committer import Committer
+from callsheet.runtime.scheduling.placement import Placement
+from callsheet.runtime.scheduling.run_cache import RunCache
+from callsheet.runtime.starts import start_request
 from callsheet.store.connect import connect
 from callsheet.store.dialect import Conflict, Unavailable
 from callsheet.store.runs import RunStore
@@ -127,7 +127,9 @@ async def test_callers_are_told_of_an_outage_that_begins_during_a_write(db, monk
         with monkeypatch.context() as outage:
             # The write lasts until a read has failed beside it.
             outage.setattr(
-                RunStore, "write_if_unchanged", lambda *_: (engine.scheduler.look_for_work(), is_down.wait(1), refuse())
+                RunStore,
+                "write_if_unchanged",
+                lambda *_: (engine.runtime.scheduler.look_for_work(), is_down.wait(1), refuse()),
             )
             outage.setattr(RunStore, "claimable", refuse)
             starts = asyncio.gather(*(engine.start(one) for _ in range(100)), return_exceptions=True)
@@ -148,7 +150,7 @@ async def test_leaving_in_the_middle_keeps_every_outcome(db):
 
 async def test_a_map_keeps_only_its_open_items_in_memory(db):
     def items_held(value):
-        return len(engine.scheduler.runs.owned[cs.context().run_id].root.children["m"].children)
+        return len(engine.runtime.scheduler.runs.owned[cs.context().run_id].root.children["m"].children)
 
     async with cs.Engine(db) as engine:
         held = await (await engine.start(mapping(safe("count", then=items_held)), ITEMS)).result()

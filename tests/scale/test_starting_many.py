@@ -50,11 +50,11 @@ async def test_repeating_a_batch_starts_only_what_is_missing(db):
 
 
 async def test_a_worker_leaves_in_the_database_what_it_has_no_room_for(sqlite_url, monkeypatch):
-    monkeypatch.setattr("callsheet.engine.scheduling.run_cache.MOST_OWNED", 5)
+    monkeypatch.setattr("callsheet.runtime.scheduling.run_cache.MOST_OWNED", 5)
     held = []
 
     def count(value):
-        held.append(len(engine.scheduler.runs.owned))
+        held.append(len(engine.runtime.scheduler.runs.owned))
         return value
 
     async with cs.Engine(sqlite_url) as engine:

@@ -8,9 +8,10 @@ import httpx
 
 import callsheet as cs
 from callsheet.config import Config
-from callsheet.engine.operations.people import ROLES
 from callsheet.flow.definition import define
+from callsheet.operations.access import ROLES
 from callsheet.server.serving import listen, serving, url_of
+from tests.server.spec import hold_to_spec
 
 
 @cs.step(idempotent=True)
@@ -66,7 +67,11 @@ class Served:
         return {"Authorization": f"Bearer {self.tokens[user].token}"} if user else {}
 
     async def call(self, method, path, json=None, *, user="admin", headers=None, **options):
-        return await self.http.request(method, path, json=json, headers=self.headers(user) | (headers or {}), **options)
+        reply = await self.http.request(
+            method, path, json=json, headers=self.headers(user) | (headers or {}), **options
+        )
+        hold_to_spec(reply)
+        return reply
 
     async def get(self, path, /, *, user="admin", **params):
         reply = await self.call("GET", path, user=user, params=params)

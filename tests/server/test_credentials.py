@@ -33,7 +33,9 @@ async def test_users_groups_and_tokens(any_server):
         assert (await server.call("PUT", f"/api/{path}", body)).status_code == status
     token = (await server.post("/api/tokens", {"user": "ann"})).json()["token"]
     assert await status_as(server, token) == 200
-    assert token not in str(await server.engine.transact(lambda db: db.query("select * from credentials"), write=False))
+    assert token not in str(
+        await server.engine.runtime.transact(lambda db: db.query("select * from credentials"), write=False)
+    )
     assert token not in str(await server.get("/api/tokens"))
     await server.call("DELETE", "/api/users/ann")
     await server.call("PUT", "/api/users/ann", {"roles": ["admin"]})

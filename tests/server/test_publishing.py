@@ -59,7 +59,7 @@ async def test_an_upgrade_keeps_a_published_version_or_says_that_it_does_not(sql
         if has_run:
             await (await engine.start(base)).wait()
         new = published.Publication(1, "quote", over.hash, base.hash, {"price": "quote"}, over.stored, None, 0)
-        await engine.transact(lambda db: published.add_if_next(db, new), write=True)
+        await engine.runtime.transact(lambda db: published.add_if_next(db, new), write=True)
     async with cs.Engine(sqlite_url, flows=[quote(output)]) as engine:
         await engine.publications.refresh(force=True)
         assert await (await engine.start(engine.publications.named("quote"))).result() == used

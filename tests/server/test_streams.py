@@ -50,8 +50,8 @@ async def test_many_clients_cost_one_read_of_each_event(server, monkeypatch):
 
 
 async def test_a_stream_reads_only_what_it_sends_and_the_latest_events(server, monkeypatch):
-    monkeypatch.setattr("callsheet.engine.reading.feeds.EVENTS_KEPT", 2)
-    monkeypatch.setattr("callsheet.server.api.events.EVENTS_PER_WRITE", 3)
+    monkeypatch.setattr("callsheet.operations.following.EVENTS_KEPT", 2)
+    monkeypatch.setattr("callsheet.operations.following.EVENTS_PER_BATCH", 3)
     await server.settled("waits")
     await finish(server)
     await server.engine.run("r").result()

@@ -5,8 +5,7 @@ import math
 from collections import defaultdict
 
 from callsheet.core import inputs
-from callsheet.engine.operations import approvals
-from callsheet.engine.reading import inspection
+from callsheet.reading import approvals, inspection
 from tests.simulation.history import OPEN, PASSED, Place
 from tests.simulation.shapes import APPROVALS, CONTAINERS, KEYED, TEAMS, UNSAFE, WORK
 

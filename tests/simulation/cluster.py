@@ -5,17 +5,17 @@ from collections import Counter, defaultdict
 from random import Random
 from types import SimpleNamespace
 
+from callsheet.catalog.versions import Catalog
 from callsheet.config import Config
 from callsheet.core import inputs
 from callsheet.core.commands import Outcome
-from callsheet.engine.catalog import Catalog
-from callsheet.engine.for_steps.services import StoreServices
-from callsheet.engine.for_steps.streams import Streams
-from callsheet.engine.operations import keeping
-from callsheet.engine.reading import inspection
-from callsheet.engine.requests import Request
-from callsheet.engine.scheduling.pipeline import Pipeline
 from callsheet.errors import StoreError, WouldRepeat
+from callsheet.operations import keeping
+from callsheet.reading import inspection
+from callsheet.runtime.for_steps.services import StoreServices
+from callsheet.runtime.for_steps.streams import Streams
+from callsheet.runtime.requests import Request
+from callsheet.runtime.scheduling.pipeline import Pipeline
 from callsheet.store.pool import Pool
 from callsheet.store.pruning import Selection
 from callsheet.store.restoring import hold_if_restored

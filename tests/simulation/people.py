@@ -7,10 +7,11 @@ from itertools import count
 from msgspec.structs import replace
 
 from callsheet.core import inputs
-from callsheet.engine.operations import approvals, forks, retries
-from callsheet.engine.requests import Request
-from callsheet.engine.starts import start_request
 from callsheet.errors import Refused, WouldRepeat
+from callsheet.operations import forks, retries
+from callsheet.reading import approvals
+from callsheet.runtime.requests import Request
+from callsheet.runtime.starts import start_request
 from tests.simulation.flows import EVENTS, SIGNERS
 from tests.simulation.ledger import Answer, Fork, Word
 

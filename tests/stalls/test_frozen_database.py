@@ -8,8 +8,8 @@ import psutil
 import pytest
 
 import callsheet as cs
-from callsheet.engine.scheduling import scheduler
 from callsheet.errors import StoreError
+from callsheet.runtime.scheduling import scheduler
 from callsheet.store import postgres_watchdog
 from callsheet.store.connect import connect
 from callsheet.store.dialect import Unavailable
@@ -70,8 +70,8 @@ async def test_a_steps_timeout_fires_while_the_scheduler_waits_for_the_database(
     async with cs.Engine(sqlite_url) as engine:
         run = await engine.start(slow)
         await gate.reached()
-        with engine.scheduler.runs.store.db.lock:
-            engine.scheduler.look_for_work()
+        with engine.runtime.scheduler.runs.store.db.lock:
+            engine.runtime.scheduler.look_for_work()
             await asyncio.wait_for(gate.interrupted.wait(), 30)
         assert (await ended(run)).error["type"] == "Timeout"
 

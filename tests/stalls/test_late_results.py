@@ -45,11 +45,11 @@ class Silent:
         self._run = await engine.start(work, id="r")
         await gate.reached()
         self._awake.clear()
-        self._attempts = list(engine.scheduler.runs.attempts["r"].values())
-        self._runs = engine.scheduler.runs
+        self._attempts = list(engine.runtime.scheduler.runs.attempts["r"].values())
+        self._runs = engine.runtime.scheduler.runs
         with closing(connect(self._db)) as other:
-            WorkerStore(other).retire(left=[engine.scheduler.presence.id], lease=1e9, now=time.time())
-        engine.drain(3600)  # or it would compete for the run
+            WorkerStore(other).retire(left=[engine.runtime.scheduler.presence.id], lease=1e9, now=time.time())
+        engine.runtime.drain(3600)  # or it would compete for the run
 
     def wake(self):
         self._awake.set()

@@ -38,7 +38,7 @@ async def test_a_worker_that_is_already_there_takes_a_task_that_another_holds_fo
         assert reasons(await run.show()) == {"a": "missing_step"}
         clock.skip(60, behind)
         await (await behind.start(old)).result()
-        engine.scheduler.look_for_work()
+        engine.runtime.scheduler.look_for_work()
         assert await asyncio.wait_for(run.result(), 30) == 7
         assert [event.type for event in await run.events()].count("hold") == 1
 
@@ -68,7 +68,7 @@ async def test_a_held_task_does_not_wait_for_the_steps_in_flight_on_the_worker_t
 
 async def test_the_new_owner_notices_when_that_worker_is_lost(db, split):
     with closing(connect(db)) as other:
-        WorkerStore(other).retire(left=[split.behind.scheduler.presence.id], lease=1e9, now=split.clock())
+        WorkerStore(other).retire(left=[split.behind.runtime.scheduler.presence.id], lease=1e9, now=split.clock())
     split.clock.skip(60, split.engine)
     await until(split.run, lambda view: reasons(view) == {"a": "unknown"})
     split.gate.open()
@@ -76,7 +76,7 @@ async def test_the_new_owner_notices_when_that_worker_is_lost(db, split):
 
 
 async def test_that_worker_hears_of_a_cancel(split):
-    (attempt,) = split.behind.scheduler.runs.attempts["r"].values()
+    (attempt,) = split.behind.runtime.scheduler.runs.attempts["r"].values()
     await split.run.cancel()
     split.clock.skip(60, split.behind)
     await until(split.run, lambda _: attempt.context.cancel_requested)

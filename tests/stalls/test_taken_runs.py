@@ -5,10 +5,10 @@ from contextlib import ExitStack, closing
 import pytest
 
 import callsheet as cs
+from callsheet.catalog.versions import Catalog
 from callsheet.core import inputs
-from callsheet.engine.catalog import Catalog
-from callsheet.engine.requests import Request
 from callsheet.executors.threads import Threads
+from callsheet.runtime.requests import Request
 from callsheet.store.connect import connect
 from callsheet.store.dialect import Unavailable
 from callsheet.store.runs import RunStore

@@ -8,7 +8,7 @@ import pytest
 
 import callsheet as cs
 from callsheet.core import inputs
-from callsheet.engine.requests import Request
+from callsheet.runtime.requests import Request
 from callsheet.store.connect import connect
 from callsheet.store.misdated import Misdated, may_be_misdated
 from callsheet.store.workers import WorkerStore
@@ -76,7 +76,7 @@ async def test_no_timer_fires_early_if_it_was_the_later_clock_that_was_wrong(sql
         clock.skip(-HOUR, engine)
         await until(run, lambda view: view.waiting[0].until < first.until)
         clock.skip(HOUR)
-        await engine.submit(Request(run.id, inputs.Tick(), needs_lock=True))
+        await engine.runtime.submit(Request(run.id, inputs.Tick(), needs_lock=True))
         assert (await run.show()).waiting == [first]
         clock.skip(600, engine)
         await soon(run)
@@ -133,7 +133,7 @@ async def asked_and_rewound(engine, clock):
 
 async def actions_after(engine, run, clock, seconds):
     clock.skip(seconds)
-    await engine.submit(Request(run.id, inputs.Tick(), needs_lock=True))
+    await engine.runtime.submit(Request(run.id, inputs.Tick(), needs_lock=True))
     return [record.action for record in await engine.audit(run=run.id) if record.action != "ask"]
 
 

@@ -7,7 +7,7 @@ import pytest
 
 import callsheet as cs
 from callsheet.errors import Refused, StoreError
-from callsheet.store import copy
+from callsheet.operations import copy
 from callsheet.store.dialect import Unavailable
 from tests.support.flows import call, flow, safe
 

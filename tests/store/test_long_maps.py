@@ -9,8 +9,8 @@ from bench import pages
 from callsheet.core import scope
 from callsheet.core.remembered import LARGE_VALUE, MOST_REMEMBERED, Remembered
 from callsheet.core.run import Run
-from callsheet.engine.views import Usage
 from callsheet.flow.definition import define
+from callsheet.reading.views import Usage
 from callsheet.store.items import ItemStore
 from callsheet.store.runs import RunStore
 from tests.server.rig import served

@@ -14,14 +14,14 @@ import pytest
 
 import callsheet as cs
 from bench import pages, plans
-from callsheet.core import paths
-from callsheet.engine.catalog import Catalog
-from callsheet.engine.operations import approvals, bulk
-from callsheet.engine.reading import feed, inspection, readers, stats, timeline
-from callsheet.engine.reading.export import export, export_as_json
-from callsheet.engine.reading.feed_events import event_views
-from callsheet.engine.reading.listing import cursor_at
+from callsheet import paths
+from callsheet.catalog.versions import Catalog
 from callsheet.executors.threads import Threads
+from callsheet.reading import approvals, feed, inspection, readers, stats, timeline
+from callsheet.reading import blocked as bulk
+from callsheet.reading.export import export, export_as_json
+from callsheet.reading.feed_events import event_views
+from callsheet.reading.listing import cursor_at
 from callsheet.store.feed import FeedStore, _holding, in_rows
 from callsheet.store.notices import NoticeStore
 from callsheet.store.pool import SIZE
@@ -104,10 +104,10 @@ def _work(store, read):
 
 
 async def _works(engine, n):
-    catalog = engine.catalog
+    catalog = engine.runtime.catalog
     for name in ("done", "asking", "stuck"):
         await (await engine.start(name, {"n": n}, id=f"{name}{n}")).wait()
-        await engine.transact(lambda db: db.query("update notices set due = due + 86400"), write=True)
+        await engine.runtime.transact(lambda db: db.query("update notices set due = due + 86400"), write=True)
     done, asking, stuck = f"done{n}", f"asking{n}", f"stuck{n}"
     await engine.run(asking).approve("m[12]", user=pages.USER)
     last = (await engine.audit(run=asking))[-20]
@@ -136,7 +136,7 @@ async def _works(engine, n):
         "notices of a run": lambda store: NoticeStore(store.db).newest(asking, None, 5),
         "due notices": lambda store: NoticeStore(store.db).next_due(["asking"]),
     }
-    return {name: await engine.read(partial(_work, read=read)) for name, read in reads.items()}
+    return {name: await engine.runtime.read(partial(_work, read=read)) for name, read in reads.items()}
 
 
 async def test_a_page_costs_no_more_in_a_larger_run(db, monkeypatch):
@@ -187,7 +187,7 @@ async def test_a_task_that_ends_early_in_a_long_commit_is_not_searched_for_in_th
     monkeypatch.setattr("callsheet.store.runs.LONG_COMMIT", 100)
     async with cs.Engine(sqlite_url, flows=pages.FLOWS) as engine:
         await (await engine.start("waiting", {"n": 100}, id="r")).wait()
-        [(first, last)] = await engine.read(lambda store: FeedStore(store.db).lifetimes("r", ["first"], 10**6))
+        [(first, last)] = await engine.runtime.read(lambda store: FeedStore(store.db).lifetimes("r", ["first"], 10**6))
         assert first <= last == (await engine.events(cs.EventFilter(node="first")))[-1].seq < 10
 
 
@@ -268,7 +268,7 @@ async def test_a_period_may_end_within_a_commit(db, monkeypatch, few_events):
         for command in (run.cancel, run.retry, run.cancel):
             await command()
             await run.wait()
-        await engine.transact(gather, write=True)
+        await engine.runtime.transact(gather, write=True)
         whole = await run.events()
         for until in {event.time for event in whole}:
             for more in ({}, {"node": "m[*]"}, {"node": "m[1]"}, {"state": "BLOCKED"}):
@@ -295,7 +295,9 @@ async def test_a_retried_attempt_is_timed_from_its_own_start_after_a_slow_clocks
         await run.result()
         whole = await run.events()
         restart = [event.seq for event in whole if (event.task, event.type) == ("a", "start")][1]
-        await engine.transact(lambda db: db.query("update events set time = 0 where seq < ?", restart), write=True)
+        await engine.runtime.transact(
+            lambda db: db.query("update events set time = 0 where seq < ?", restart), write=True
+        )
         assert await run.events(restart) == whole[restart:]
 
 
@@ -395,7 +397,7 @@ async def test_small_reads_go_on_while_every_long_one_is_held(db, monkeypatch):
         assert release.wait(30)
         return sys.getswitchinterval()
 
-    monkeypatch.setattr("callsheet.engine.engine.export", held)
+    monkeypatch.setattr("callsheet.operations.entry.export", held)
     async with cs.Engine(db, flows=pages.FLOWS) as engine:
         large, small = [await engine.start("done", {"n": n}) for n in (20, 1)]
         await large.wait()
@@ -416,7 +418,7 @@ async def test_the_console_counts_the_nodes_in_a_large_runs_items_as_a_long_read
     async with served(sqlite_url, flows=pages.FLOWS) as server:
         for name, input, is_long in (("asking", {"n": 3}, False), ("reading", {"n": 3, "rows": [*"abc"]}, True)):
             await (await server.engine.start(name, input, id=name)).wait()
-            with patch("callsheet.engine.giving_way.fewer_full_collections") as long_read:
+            with patch("callsheet.process.giving_way.fewer_full_collections") as long_read:
                 first = (await server.call("GET", f"/console/run?id={name}")).text
                 assert not long_read.called and ("Not counted yet" in first) == is_long
                 whole = (await server.call("GET", f"/console/run?id={name}&whole=true")).text
@@ -452,7 +454,7 @@ async def test_a_folded_view_lists_the_first_standing_writes(db, monkeypatch, wr
         await run.cancel()
         await run.wait()
         with (
-            patch.object(engine, "read_at_length", wraps=engine.read_at_length) as long_reads,
+            patch.object(engine.runtime, "read_at_length", wraps=engine.runtime.read_at_length) as long_reads,
             patch.object(inspection, "load", wraps=inspection.load) as loads,
         ):
             view = await run.show(folded=True)

@@ -110,7 +110,7 @@ class Clock:
     def skip(self, seconds, engine=None):
         self.ahead += seconds
         if engine is not None:
-            engine.scheduler.look_for_work()
+            engine.runtime.scheduler.look_for_work()
 
 
 def states(view):

@@ -14,8 +14,8 @@ from typing import Any
 import psutil
 
 import callsheet as cs
-from callsheet.engine.scheduling.committer import Committer
 from callsheet.flow.definition import define
+from callsheet.runtime.scheduling.committer import Committer
 from callsheet.store.runs import RunStore
 
 

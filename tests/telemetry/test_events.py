@@ -25,7 +25,7 @@ async def test_the_end_of_a_long_log_is_read_without_the_rest(sqlite_url, monkey
     async with cs.Engine(sqlite_url) as engine:
         run = await engine.start(flow(m={"map": list(range(300)), "do": call(safe("s")), "concurrency": 4}))
         view, read = await run.settled(), []
-        db = await engine.read(lambda store: store.db)
+        db = await engine.runtime.read(lambda store: store.db)
         query = db.query
         monkeypatch.setattr(db, "query", lambda *args: read.extend(rows := query(*args)) or rows)
         assert [event.duration_ms > 0 for event in await run.events(view.seq - 2)] == [True, True]

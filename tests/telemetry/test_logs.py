@@ -3,7 +3,7 @@ import logging
 from _pytest.logging import LogCaptureHandler
 
 import callsheet as cs
-from callsheet.engine.for_steps import logs
+from callsheet.runtime.for_steps import logs
 from tests.support.flows import Gate, call, flow, safe
 
 log = logging.getLogger("tests.steps")

@@ -6,8 +6,8 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 import callsheet as cs
-from callsheet.engine.telemetry.observer import Observer
 from callsheet.executors.blocking import MOST_THREADS, off_loop
+from callsheet.runtime.telemetry.observer import Observer
 from callsheet.server.access import Principal
 from callsheet.server.app import create_app
 from callsheet.store.pool import SIZE
@@ -33,7 +33,7 @@ async def test_a_workers_port_serves_the_numbers(db):
         await (await engine.start(flow(name="gated", ok={"approval": {"show": 1}}))).wait()
         late = await engine.start(flow(name="late", a=call(safe("t", cs.Transient("x", retry_after=999)))))
         await until(late, lambda view: view.waiting)
-        port = engine.telemetry.metrics_port
+        port = engine.runtime.telemetry.metrics_port
         text = (await http.get(f"http://127.0.0.1:{port}/metrics")).text
         with pytest.raises(cs.Refused, match="Choose another"):
             await cs.Engine(db, metrics_port=port).__aenter__()
@@ -56,13 +56,13 @@ async def test_slow_scrapes_hold_up_no_other_use_of_the_database(sqlite_url, mon
     async with cs.Engine(sqlite_url) as engine:
         monkeypatch.setattr(Observer, "catch_up", lambda *_: arrived.release())
         monkeypatch.setattr(StatsStore, "open_tasks", held)
-        engine.telemetry.enable_metrics()
-        scrapes = asyncio.gather(*(off_loop(engine.telemetry.metrics_text) for _ in range(SIZE)))
+        engine.runtime.telemetry.enable_metrics()
+        scrapes = asyncio.gather(*(off_loop(engine.runtime.telemetry.metrics_text) for _ in range(SIZE)))
         try:
             for _ in range(SIZE):
                 assert await asyncio.to_thread(arrived.acquire, timeout=30)
             async with asyncio.timeout(30):
-                assert await engine.runs() == [] == await engine.transact(lambda db: [], write=False)
+                assert await engine.runs() == [] == await engine.runtime.transact(lambda db: [], write=False)
         finally:
             release.set()
         assert all(b"callsheet_workers" in text for text in await scrapes)

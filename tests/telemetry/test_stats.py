@@ -4,7 +4,7 @@ from dataclasses import replace
 import pytest
 
 import callsheet as cs
-from callsheet.engine.reading import stats
+from callsheet.reading import stats
 from tests.support.flows import Clock, call, flow, safe
 
 

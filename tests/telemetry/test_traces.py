@@ -44,7 +44,7 @@ async def test_a_run_that_crosses_a_crash_an_approval_and_the_fleet_is_one_trace
             await run.approve("ok", user="ana")
             async with workers.engine(broker=redis_url), workers.engine(broker=redis_url, queues=["q"]) as executor:
                 await run.result()
-                remote = executor.scheduler.runs.worker
+                remote = executor.runtime.scheduler.runs.worker
             events = await run.events()
     finally:
         workers.close()
@@ -226,7 +226,7 @@ async def test_with_nothing_configured_nothing_is_observed_or_imported(sqlite_ur
 import asyncio, sys, callsheet as cs
 async def main():
     async with cs.Engine({sqlite_url!r}, config=cs.Config()) as engine:
-        observers = [each for each in engine.scheduler.committer.observers if each != engine.notices.observe]
+        observers = [each for each in engine.runtime.scheduler.committer.observers if each != engine.notices.observe]
         print(observers, [m for m in sys.modules if m.startswith(("opentel", "prometheus"))])
 asyncio.run(main())
 """

@@ -38,7 +38,7 @@ def ship(flow, stubbed=False):
         run.signal("shipped", "by sea")
         run.approve("done", user="editor")
         assert run.result() == [3, "by sea"]
-        return harness.engine.commits
+        return harness.runtime.commits
 
     return scenario
 

@@ -35,4 +35,4 @@ async def prune_all(engine):
         for table in ("runs", "tasks", "events", "payloads", "receipts"):
             db.query(f"delete from {table}")
 
-    await engine.transact(delete, write=True)
+    await engine.runtime.transact(delete, write=True)

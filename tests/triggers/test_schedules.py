@@ -86,7 +86,7 @@ async def test_a_stalled_worker_does_not_repeat_a_pruned_run(db, scheduler, monk
     engine, prompt = await scheduler(db, schedule(), clock)
     slow, stalled = await scheduler(db, schedule(), clock)
     clock.set("2027-05-01T09:00Z")
-    submit, seen = slow.submit, []
+    submit, seen = slow.runtime.submit, []
 
     async def after_the_other_and_a_prune(request):
         await prompt()
@@ -94,7 +94,7 @@ async def test_a_stalled_worker_does_not_repeat_a_pruned_run(db, scheduler, monk
         await prune_all(engine)
         await submit(request)
 
-    monkeypatch.setattr(slow, "submit", after_the_other_and_a_prune)
+    monkeypatch.setattr(slow.runtime, "submit", after_the_other_and_a_prune)
     await stalled()
     await Timetable(engine).tick()
     assert (seen, await run_ids(engine)) == (["daily-20270501T0900Z"], [])
@@ -181,8 +181,8 @@ async def test_no_query_is_made_between_firings(sqlite_url, scheduler, monkeypat
     engine, tick = await scheduler(sqlite_url, schedule(), clock)
     asked = set()
     for name in ("transact", "read", "submit"):
-        real = getattr(engine, name)
-        monkeypatch.setattr(engine, name, lambda *a, real=real, **k: (asked.add(clock.now), real(*a, **k))[1])
+        real = getattr(engine.runtime, name)
+        monkeypatch.setattr(engine.runtime, name, lambda *a, real=real, **k: (asked.add(clock.now), real(*a, **k))[1])
     for _ in range(26 * 60):
         clock.now += 60
         await tick()

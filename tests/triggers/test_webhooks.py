@@ -84,9 +84,9 @@ async def test_a_message_is_remembered_after_its_run_is_pruned(db, sender):
     assert await run_ids(server.engine) == []
     clock.skip(REMEMBERED_SECONDS + 1)
     assert await server.outcome("orders", "m2", {"order": 9}) == "started"
-    assert await server.engine.transact(lambda db: db.query("select id from webhook_messages"), write=False) == [
-        ("m2",)
-    ]
+    assert await server.engine.runtime.transact(
+        lambda db: db.query("select id from webhook_messages"), write=False
+    ) == [("m2",)]
 
 
 async def test_forged_and_stale_messages_change_nothing(sqlite_url, sender):

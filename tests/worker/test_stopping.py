@@ -13,10 +13,10 @@ import pytest
 
 import callsheet as cs
 from callsheet.adapters.mcp_sessions import Sessions
-from callsheet.engine import runtime
-from callsheet.engine.background import in_background
-from callsheet.engine.scheduling import scheduler
-from callsheet.engine.telemetry.wiring import Telemetry
+from callsheet.process.background import in_background
+from callsheet.runtime import runtime
+from callsheet.runtime.scheduling import scheduler
+from callsheet.runtime.telemetry.wiring import Telemetry
 from callsheet.store.connect import connect
 from callsheet.store.workers import WorkerStore
 from tests.support.flows import Gate, call, ended, flow, scripted
@@ -200,7 +200,7 @@ async def test_a_draining_engine_starts_nothing_and_still_answers(sqlite_url):
     async with cs.Engine(sqlite_url, flows=[two]) as engine:
         await engine.start(two, id="a")
         await first.reached()
-        engine.drain(0)
+        engine.runtime.drain(0)
         assert (await engine.run("a").settled()).state == "BLOCKED"
         await engine.start(two, id="b")
         assert all(task.attempts == 0 for task in (await engine.run("b").show()).tasks)
@@ -212,11 +212,11 @@ async def test_a_checked_step_that_times_out_during_a_stop_is_still_left_as_by_a
     async with cs.Engine(sqlite_url, grace=0) as engine:
         await engine.start(one, id="a")
         await paying.reached()
-        engine.drain(3600)
+        engine.runtime.drain(3600)
         await engine.start(one, id="b")  # so the drain has begun
-        ((attempt,),) = (of_run.values() for of_run in engine.scheduler.runs.attempts.values())
+        ((attempt,),) = (of_run.values() for of_run in engine.runtime.scheduler.runs.attempts.values())
         attempt.began -= attempt.command.timeout
-        engine.scheduler.runner.enforce_deadlines()
+        engine.runtime.scheduler.runner.enforce_deadlines()
         assert attempt.context.cancelled
     async with cs.Engine(sqlite_url, worker=False) as client:
         assert [task.state for task in (await client.run("a").show()).tasks if task.path == "a"] == ["RUNNING"]
@@ -225,8 +225,8 @@ async def test_a_checked_step_that_times_out_during_a_stop_is_still_left_as_by_a
 async def test_an_engine_that_drained_long_ago_still_has_time_to_close(sqlite_url):
     began = time.monotonic()
     async with cs.Engine(sqlite_url) as engine:
-        engine.drain(-3600)
-    assert engine._grace_ends >= began  # from which the time for closing is counted
+        engine.runtime.drain(-3600)
+    assert engine.runtime._grace_ends >= began  # from which the time for closing is counted
 
 
 async def test_a_collector_that_does_not_answer_keeps_no_worker_from_leaving(sqlite_url, monkeypatch):

@@ -14,8 +14,8 @@ from callsheet.cli import stopping
 from callsheet.cli.app import app
 from callsheet.cli.statuses import INTERRUPTED, REFUSED
 from callsheet.cli.terminal import write
-from callsheet.engine.giving_way import switching
 from callsheet.errors import Refused, StoreError
+from callsheet.process.giving_way import switching
 
 # Importing a module registers its commands. The help lists them in this order.
 COMMAND_MODULES = (

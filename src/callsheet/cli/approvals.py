@@ -22,9 +22,8 @@ from callsheet.cli.terminal import counted, inert
 from callsheet.errors import NotFound, Refused
 
 if TYPE_CHECKING:
-    from callsheet.engine.handle import RunHandle
-    from callsheet.engine.operations.approvals import OpenApproval
-    from callsheet.engine.operations.deciding import Details
+    from callsheet.operations.handle import Details, RunHandle
+    from callsheet.reading.approvals import OpenApproval
 
 Approver = Annotated[str, typer.Option("--as", metavar="USER", help="Who decides.")]
 Comment = Annotated[str | None, typer.Option(metavar="TEXT", help="Kept with the decision.")]
@@ -60,7 +59,7 @@ async def approve(
     seen: Seen = None,
 ) -> None:
     """Approve a task that waits for a decision."""
-    from callsheet.engine.operations.deciding import UNEDITED
+    from callsheet.operations.handle import UNEDITED
 
     edited = UNEDITED if value is None else json_option(value, "--value")
     async with session.run(run, flow) as handle:
@@ -240,7 +239,7 @@ async def audit(
     format: Annotated[Literal["jsonl", "csv"], typer.Option()] = "jsonl",
 ) -> None:
     """Export what was done to approvals, oldest first."""
-    from callsheet.engine.operations.approvals import AuditRecord
+    from callsheet.reading.approvals import AuditRecord
 
     if session.json and format == "csv":
         raise Refused("Give --json or --format csv, not both.")

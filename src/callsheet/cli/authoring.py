@@ -47,8 +47,8 @@ def init(
 @command()
 def check(session: Session, flow: FlowName) -> None:
     """Report every fault in a flow, with file, line and fix."""
+    from callsheet.catalog.resources import refuse_missing_resources
     from callsheet.config import Config
-    from callsheet.engine.resources import refuse_missing_resources
     from callsheet.flow.faults import Fault, FlowError
 
     try:

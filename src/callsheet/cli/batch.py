@@ -9,7 +9,6 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
 
 from callsheet.cli.report import outcome_lines
 from callsheet.cli.session import Session
@@ -17,15 +16,11 @@ from callsheet.cli.starting import Line, start_missing
 from callsheet.cli.statuses import DONE, INTERRUPTED, status_of
 from callsheet.cli.terminal import counted, one_line
 from callsheet.cli.tree import tally
-from callsheet.core.run import RunHead
-from callsheet.core.states import BLOCKED, FAILED, FINISHED, SUCCEEDED
-from callsheet.engine.engine import Engine
-from callsheet.engine.reading.inspection import run_view
-from callsheet.engine.views import RunView
+from callsheet.engine import Engine
 from callsheet.errors import Refused
 from callsheet.flow.definition import Definition
-from callsheet.store.pruning import PruneStore
-from callsheet.store.runs import RunStore
+from callsheet.operations.overview import Overview, RunHead
+from callsheet.states import BLOCKED, FAILED, FINISHED, SUCCEEDED
 
 MOST_EXAMPLES = 3
 VIEWS_PER_READ = 32
@@ -70,13 +65,13 @@ async def start_lines(session: Session, flow: Definition, lines: list[Line], pri
 
 
 async def _without_deleted(session: Session, engine: Engine, lines: list[Line]) -> list[Line]:
-    if deleted := await engine.read(lambda store: PruneStore(store.db).deleted([line.id for line in lines])):
+    if deleted := await Overview(engine).deleted([line.id for line in lines]):
         session.note(f"Left out {counted(len(deleted), 'line')} whose runs had ended and have been deleted.")
     return [line for line in lines if line.id not in deleted]
 
 
 async def of_other_versions(engine: Engine, flow: Definition, ids: list[str]) -> list[RunHead]:
-    heads = await engine.read(lambda store: store.heads(ids))
+    heads = await Overview(engine).heads(ids)
     return [head for head in heads.values() if head.flow == flow.name and head.flow_hash != flow.hash]
 
 
@@ -114,12 +109,9 @@ async def _settle(session: Session, engine: Engine, lines: list[Line]) -> list[s
 
 
 async def _answer_each(session: Session, engine: Engine, flow: Definition, lines: list[Line]) -> None:
-    def views(store: RunStore, page: list[Line]) -> list[RunView]:
-        return [run_view(store, engine.catalog, line.id, None, engine.clock()) for line in page]
-
     for first in range(0, len(lines), VIEWS_PER_READ):
         page = lines[first : first + VIEWS_PER_READ]
-        for line, view in zip(page, await engine.read(partial(views, page=page)), strict=True):
+        for line, view in zip(page, await Overview(engine).views([line.id for line in page]), strict=True):
             session.answer(
                 {"line": line.number, "other_version": view.version != flow.hash, **session.localize(view).to_json()}
             )

@@ -13,7 +13,7 @@ from callsheet.cli.session import Session, actor
 from callsheet.errors import Refused
 
 if TYPE_CHECKING:
-    from callsheet.engine.operations.breakers import BreakerView
+    from callsheet.operations.breakers import BreakerView
 
 
 @command()
@@ -25,12 +25,11 @@ async def breaker(
     user: Actor = None,
 ) -> None:
     """List the breakers, or reset one and release the runs that it holds."""
-    from callsheet.engine.operations.breakers import list_breakers, reset_breaker
-    from callsheet.engine.reading.reasons import reset_command
+    from callsheet.reading.reasons import reset_command
 
     if action is None and not overall:
         async with session.client() as engine:
-            views = await list_breakers(engine)
+            views = await engine.breakers()
         table = terminal.columns([("BREAKER", "STATE", "SLOTS", "HELD RUNS", "NOTE"), *map(_row, views)])
         resets = [session.suggest(reset_command(view.resource or "")) for view in views if view.state == "stopped"]
         session.answer([view.to_json() for view in views], [*table, *resets])
@@ -40,7 +39,7 @@ async def breaker(
             "Use one of: callsheet breaker, callsheet breaker reset RESOURCE, callsheet breaker reset --global"
         )
     async with session.client() as engine:
-        released = await reset_breaker(engine, name, user=actor(user))
+        released = await engine.reset_breaker(name, user=actor(user))
     subject = "The global breaker" if name is None else f"The breaker of '{name}'"
     done = f"{subject} is closed. Released {terminal.counted(released, 'run')}."
     session.answer({"resource": name, "state": "closed", "released": released}, [done])

@@ -21,14 +21,13 @@ def copy(
 ) -> None:
     """Move a SQLite database, waiting runs included, into PostgreSQL. The source becomes read-only."""
     from callsheet.config import Config
-    from callsheet.engine.scheduling.presence import LEASE
-    from callsheet.store.copy import copy_database
+    from callsheet.operations.copy import copy_database
 
     *named, target = urls
     if len(named) + (session.db is not None) > 1:
         raise Refused("Name the source once: callsheet copy sqlite:///PATH postgresql://...")
     source = named[0] if named else Config.load().database(session.db)
-    rows = copy_database(source, target, lease=LEASE, now=time.time(), again=again)
+    rows = copy_database(source, target, now=time.time(), again=again)
     session.answer(
         {"rows": rows},
         [

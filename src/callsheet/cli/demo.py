@@ -18,9 +18,9 @@ from callsheet.cli.steering import can_ask
 from callsheet.errors import Refused, missing_extra
 
 if TYPE_CHECKING:
-    from callsheet.engine.operations.approvals import OpenApproval
-    from callsheet.engine.views import RunView
     from callsheet.flow.values import Json, JsonObject
+    from callsheet.reading.approvals import OpenApproval
+    from callsheet.reading.views import RunView
 
 Answer: TypeAlias = tuple[Literal["approve", "reject", "send_back", "add_signer"], str]  # with its comment or person
 

@@ -37,7 +37,7 @@ def executor(
             metrics_host=metrics_host,
         ) as engine:
             session.note(f"Serving {', '.join(queue)} for {', '.join(names)} in {engine.config.redact(engine.db)}.")
-            if url := engine.telemetry.metrics_url:
+            if url := engine.runtime.telemetry.metrics_url:
                 session.note(f"Metrics are at {url}")
             session.answer({"flows": names, "queues": queue})
             await engine.serve_forever()

@@ -10,10 +10,10 @@ from contextlib import contextmanager
 
 from callsheet.cli.terminal import write
 from callsheet.cli.tree import Row, Tails, tree_lines, tree_rows
-from callsheet.core.states import BLOCKED, CREATED, FAILED, READY, RUNNING, SUCCEEDED
-from callsheet.engine.handle import RunHandle
-from callsheet.engine.reading.readers import LARGE_RUN
-from callsheet.engine.views import RunView
+from callsheet.operations.handle import RunHandle
+from callsheet.reading.readers import LARGE_RUN
+from callsheet.reading.views import RunView
+from callsheet.states import BLOCKED, CREATED, FAILED, READY, RUNNING, SUCCEEDED
 
 SHORTEST_PAUSE = 0.1
 LONGEST_QUIET_PAUSE = 1.0

@@ -18,8 +18,8 @@ from callsheet.cli.steering import DryRun, Repeat, Yes, can_ask, confirm, repeat
 from callsheet.cli.terminal import columns, counted
 
 if TYPE_CHECKING:
-    from callsheet.engine.views import ForkPlan
     from callsheet.flow.definition import Definition
+    from callsheet.reading.views import ForkPlan
 
 MOST_LISTED = 30
 
@@ -44,8 +44,8 @@ def fork(
 ) -> int:
     """Start a new run that keeps this one's results up to a task."""
     from callsheet.cli.single import OMITTED, run_one
-    from callsheet.core.family import refuse_unnamed
-    from callsheet.engine.operations.deciding import UNEDITED
+    from callsheet.operations.forks import refuse_repeats
+    from callsheet.operations.handle import UNEDITED
 
     value = UNEDITED if input is None else json_option(input, "--input")
     definition = None if flow is None else load_flow(flow)
@@ -55,7 +55,7 @@ def fork(
         return DONE
     session.note(*_plan_lines(plan))
     with repeats_as_options():
-        refuse_unnamed("fork", plan.why_repeated, repeat or ())
+        refuse_repeats(plan, repeat or ())
     if not yes and can_ask():  # a fork does no more than its options say, so a script needs no --yes
         confirm("Fork it?")
 

@@ -17,7 +17,7 @@ from callsheet.cli.terminal import columns, counted
 from callsheet.errors import Refused
 
 if TYPE_CHECKING:
-    from callsheet.engine.operations.keeping import Pruned
+    from callsheet.operations.keeping import Pruned
 
 
 @command()
@@ -35,11 +35,9 @@ async def prune(
     dry_run: DryRun = False,
 ) -> None:
     """Delete old runs that have ended, with their events, data, logs and artifacts."""
-    from callsheet.engine.operations import keeping
-
     async with session.client() as engine:
-        wanted = keeping.selection(older_than, states, flow, engine.clock())
-        found = await keeping.count(engine, wanted)
+        now = engine.clock()
+        found = await engine.prune(older_than, states=states, flow=flow, dry_run=True, as_of=now)
     session.note(
         *columns([f"{group.runs:,}", group.state, group.flow] for group in found.groups) or ["No run matches."]
     )
@@ -49,7 +47,7 @@ async def prune(
     if found.runs:
         _agree(f"delete {counted(found.runs, 'run')}", yes)
     async with session.client() as engine:
-        pruned = await keeping.prune(engine, wanted)  # by the same cut-off, so it deletes no more than it showed
+        pruned = await engine.prune(older_than, states=states, flow=flow, as_of=now)  # so no more than it showed
     session.answer(pruned.to_json() | {"dry_run": False}, _report(pruned))
 
 
@@ -73,7 +71,7 @@ async def delete(
 def backup(session: Session, file: Annotated[Path, typer.Argument(metavar="FILE", help="A new file.")]) -> None:
     """Copy a SQLite database to a new file, while workers go on using it."""
     from callsheet.config import Config
-    from callsheet.store.backup import back_up
+    from callsheet.operations.backup import back_up
 
     target = file.expanduser()
     back_up(Config.load().database(session.db), target)
@@ -90,7 +88,7 @@ async def restored(
     user: Actor = None,
 ) -> None:
     """List the runs that wait because the database is a restored copy, or resume them all."""
-    from callsheet.engine.operations.restored import RISKS
+    from callsheet.reading.restores import RISKS
 
     async with session.client() as engine:
         held = await engine.restored.runs(flow)
@@ -126,7 +124,7 @@ async def export(
     ] = False,
 ) -> None:
     """Write a run as one JSON document for a bug report: its flow, events, data and logs."""
-    from callsheet.store.backup import new_private_file
+    from callsheet.operations.backup import new_private_file
 
     async with session.client() as engine:
         document = await engine.export((await engine.find(run)).id, data=not no_data)

@@ -14,7 +14,7 @@ from callsheet.cli.session import Session
 from callsheet.errors import Refused
 
 if TYPE_CHECKING:
-    from callsheet.store.notices import Notice
+    from callsheet.runtime.notifying import Notice
 
 
 @command()

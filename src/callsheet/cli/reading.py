@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import time
-from contextlib import closing, suppress
+from collections.abc import AsyncIterator
+from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
 from typing import TYPE_CHECKING, Annotated
@@ -16,11 +17,13 @@ from callsheet.cli.terminal import columns
 from callsheet.errors import NotFound, Refused, did_you_mean
 
 if TYPE_CHECKING:
-    from callsheet.engine.views import EventView
-    from callsheet.store.dialect import Dialect
+    from callsheet.operations.handle import RunHandle
+    from callsheet.reading.feed import EventFilter
+    from callsheet.reading.views import EventView
 
 LARGEST = 2**31
 LATEST_EVENTS = 100
+EVENTS_PER_BATCH = 2000
 _WHEN = "an age such as 15m or 7d, or a time such as 2027-01-31T09:00"
 
 Flow = Annotated[str | None, typer.Option(metavar="NAME", help="Only this flow's runs.")]
@@ -37,23 +40,16 @@ def ls(
     """List runs, newest first."""
     from callsheet.cli.report import local_time
     from callsheet.config import Config
-    from callsheet.core.states import RUN_STATES
-    from callsheet.engine.names import check_name
-    from callsheet.engine.reading.listing import page_of_runs
-    from callsheet.store.connect import connect
-    from callsheet.store.restoring import hold_if_restored
-    from callsheet.store.runs import RunStore
+    from callsheet.flow.names import check_name
+    from callsheet.operations.glance import newest_runs
+    from callsheet.states import RUN_STATES
 
     if state is not None and state.upper() not in RUN_STATES:
         raise Refused(f"--state is one of {', '.join(RUN_STATES)}.{did_you_mean(state.upper(), RUN_STATES)}")
     if flow is not None:
         check_name(flow, "A flow's name")
     try:
-        # With no engine, whose import would take a third of the time.
-        with closing(connect(Config.load().database(session.db), create=False)) as db:
-            hold_if_restored(RunStore(db), time.time())
-            found = page_of_runs(RunStore(db), flow=flow, state=state, limit=limit + 1).runs
-            cause = "" if found else unknown_flow(db, flow)
+        found, cause = newest_runs(Config.load().database(session.db), flow, state, limit + 1)
     except NotFound as no_database:
         found, cause = [], str(no_database)
     runs = found[:limit]
@@ -64,15 +60,6 @@ def ls(
         session.note(f"These are the newest {limit:,}. --limit lists more.")
     elif not runs:
         note_no_runs(session, cause)
-
-
-def unknown_flow(db: Dialect, flow: str | None) -> str:
-    """A sentence if the database has never held this flow, and otherwise nothing."""
-    from callsheet.store.overview import flow_names
-
-    if flow is None or flow in (names := flow_names(db)):
-        return ""
-    return f"The database has no flow '{flow}'.{did_you_mean(flow, names)}"
 
 
 def note_no_runs(session: Session, cause: str) -> None:
@@ -140,7 +127,7 @@ async def events(
 ) -> None:
     """List what has happened in one run or across runs, or follow it live."""
     from callsheet.cli.stopping import stop_on_signals
-    from callsheet.engine.reading.feed import EventFilter, so_far
+    from callsheet.reading.feed import EventFilter
 
     if after and (run is None or limit is not None):
         raise Refused("--after counts one run's events, so it needs RUN and does not go with --limit.")
@@ -157,13 +144,17 @@ async def events(
                 session.note(f"These are the last {last:,}. --limit lists more.")
             return
         with stop_on_signals(lambda words: None):
-            start = after if is_whole_run else None
-            async for batch in (
-                engine.follow(wanted, last=last, after=start) if follow else so_far(engine, wanted, after)
-            ):
+            new = engine.follow(wanted, last=last, after=after if is_whole_run else None)
+            async for batch in new if follow else _so_far(engine.run(wanted.run or ""), wanted, after):
                 _print_events(session, batch, with_run=run is None)
                 if session.reader_has_left():
                     break
+
+
+async def _so_far(run: RunHandle, wanted: EventFilter, after: int) -> AsyncIterator[list[EventView]]:
+    while (events := await run.events(after, EVENTS_PER_BATCH)) and wanted.flow in (None, events[0].flow):
+        yield wanted.among(events)
+        after = events[-1].seq
 
 
 def moment(written: str | None, option: str) -> float | None:

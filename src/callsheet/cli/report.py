@@ -14,12 +14,12 @@ from typing import TYPE_CHECKING
 from callsheet.cli.session import Session
 from callsheet.cli.terminal import columns, counted, one_line
 from callsheet.cli.tree import duration, tokens
-from callsheet.core.states import FAILED, FINISHED, SUCCEEDED
-from callsheet.engine.views import EventView, LogView, RunView, TaskDetail, Waiting
 from callsheet.flow.values import Json, JsonObject
+from callsheet.reading.views import EventView, LogView, RunView, TaskDetail, Waiting
+from callsheet.states import FAILED, FINISHED, SUCCEEDED
 
 if TYPE_CHECKING:
-    from callsheet.engine.handle import RunHandle
+    from callsheet.operations.handle import RunHandle
 
 MOST_LISTED = 10
 MOST_INPUT_LINES = 20
@@ -33,7 +33,7 @@ async def view_after_command(session: Session, run: RunHandle) -> RunView:
 
 
 async def is_large(run: RunHandle) -> bool:
-    from callsheet.engine.reading.readers import LARGE_RUN
+    from callsheet.reading.readers import LARGE_RUN
 
     return bool(await run.events(LARGE_RUN, 1))
 

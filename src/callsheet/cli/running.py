@@ -93,7 +93,7 @@ async def _work(session: Session, flows: list[Definition], **options: Any) -> No
     names = list(dict.fromkeys(flow.name for flow in flows))
     async with session.worker(flows, **options) as engine:
         session.note(f"Working on {', '.join(names)} in {engine.config.redact(engine.db)}. Ctrl-C stops.")
-        if url := engine.telemetry.metrics_url:
+        if url := engine.runtime.telemetry.metrics_url:
             session.note(f"Metrics are at {url}")
         session.answer({"flows": names})
         await engine.serve_forever()

@@ -13,12 +13,12 @@ from callsheet.cli.app import command
 from callsheet.cli.arguments import duration_option, load_flow
 from callsheet.cli.session import Session
 from callsheet.errors import missing_extra
-from callsheet.process import in_forked_child
+from callsheet.process.forking import in_forked_child
 
 if TYPE_CHECKING:
     import socket
 
-    from callsheet.engine.engine import Engine
+    from callsheet.engine import Engine
     from callsheet.flow.definition import Definition
 
 DEFAULT_PORT = 8400
@@ -56,17 +56,18 @@ async def _serve(
     worker: bool,
     grace: float,
 ) -> None:
-    from callsheet.engine.operations.restored import warning_of
+    from callsheet.operations.overview import Overview
     from callsheet.server.serving import serving
 
     async with (
         session.worker(flows, held=True, worker=worker, grace=grace) as engine,
         serving(engine.asgi(hosts=hosts), listener),
     ):
-        if not worker and (warning := await engine.transact(warning_of, write=True)):  # a worker says it by itself
+        if not worker and (warning := await Overview(engine).restore_warning()):  # a worker says it by itself
             session.note(warning)
         await _announce(session, engine, listener)
-        engine.scheduler.release()  # only now, since a step may use up what starting needs, such as file descriptors
+        # Only now, since a step may use up what starting needs, such as file descriptors.
+        engine.runtime.scheduler.release()
         await engine.serve_forever()
 
 

@@ -16,10 +16,10 @@ from typing import TYPE_CHECKING, Any, TextIO
 from callsheet.cli import terminal
 
 if TYPE_CHECKING:
-    from callsheet.engine.engine import Engine
-    from callsheet.engine.handle import RunHandle
-    from callsheet.engine.views import RunView
+    from callsheet.engine import Engine
     from callsheet.flow.definition import Definition
+    from callsheet.operations.handle import RunHandle
+    from callsheet.reading.views import RunView
 
 
 class Session:
@@ -55,7 +55,7 @@ class Session:
 
     def client(self, *, create: bool = False) -> Engine:
         """An engine that runs no steps."""
-        from callsheet.engine.engine import Engine
+        from callsheet.engine import Engine
 
         return Engine(self.db, worker=False, create=create)
 
@@ -76,18 +76,18 @@ class Session:
 
         from callsheet.cli.statuses import DONE, INTERRUPTED
         from callsheet.cli.stopping import process, stop_on_signals
-        from callsheet.engine.engine import Engine
-        from callsheet.engine.for_steps.logs import enable_info_records
+        from callsheet.engine import Engine
+        from callsheet.runtime.for_steps.logs import enable_info_records
 
         enable_info_records()
         if process.is_ours and sys.stdout is not None:
             self._reserved = self._reserved or terminal.copy_of_stdout()
         engine, has_started = Engine(self.db, flows=flows, **options), False
-        engine.starts_held = held
+        engine.runtime.starts_held = held
         status = INTERRUPTED if "only" in options else DONE  # only a command that drives runs of its own is cut short
-        with stop_on_signals(self.note, engine.drain, engine.grace, status) as is_signalled:
+        with stop_on_signals(self.note, engine.runtime.drain, engine.runtime.grace, status) as is_signalled:
             async with engine:
-                has_started, engine.scheduler.runner.is_signalled = True, is_signalled
+                has_started, engine.runtime.scheduler.runner.is_signalled = True, is_signalled
                 yield engine
         if process.is_ours:
             terminal.flush_streams()  # what steps have printed comes before the answer

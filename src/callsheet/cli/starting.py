@@ -11,14 +11,15 @@ from dataclasses import dataclass
 
 from callsheet.cli.arguments import parse_json, read_bytes
 from callsheet.cli.terminal import counted
-from callsheet.engine.engine import Engine
-from callsheet.engine.names import check_name
-from callsheet.engine.starts import start_request
+from callsheet.engine import Engine
 from callsheet.errors import Refused
 from callsheet.flow.definition import Definition
 from callsheet.flow.faults import MAX_FAULTS, SAVE_AS_UTF8
+from callsheet.flow.names import check_name
 from callsheet.flow.schema_parts import kind_of, options
 from callsheet.flow.values import Json, comparable, digest
+from callsheet.operations.overview import Overview
+from callsheet.runtime.starts import start_request
 
 LONGEST_PREFIX = 100
 MAX_LINES = 1_000_000
@@ -77,7 +78,7 @@ def _refuse_faults(faults: list[str]) -> None:
 
 async def start_missing(engine: Engine, flow: Definition, lines: list[Line], priority: int, user: str | None) -> int:
     """Gives the number that were new. The others keep the input that their own version of the flow admitted."""
-    stored = await engine.read(lambda store: store.heads([line.id for line in lines]))
+    stored = await Overview(engine).heads([line.id for line in lines])
     _refuse_faults([line.fault for line in lines if line.fault and line.id not in stored])
     missing = {line.id: line.input for line in lines if line.id not in stored}
     await engine.start_many(flow, missing, priority=priority, user=user)

@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from callsheet.cli.app import command
-from callsheet.cli.reading import Flow, Since, moment, note_no_runs, unknown_flow
+from callsheet.cli.reading import Flow, Since, moment, note_no_runs
 from callsheet.cli.session import Session
 from callsheet.cli.terminal import columns, counted, one_line
 from callsheet.errors import NotFound, Refused
 
 if TYPE_CHECKING:
-    from callsheet.engine.reading.stats import FlowStats, NodeStats
-    from callsheet.engine.reading.timeline import ApproverWait, Timeline
+    from callsheet.reading.stats import FlowStats, NodeStats
+    from callsheet.reading.timeline import ApproverWait, Timeline
 
 MOST_LISTED = 10
 _KINDS = {
@@ -39,6 +39,8 @@ async def stats(
     ] = None,
 ) -> None:
     """Show success, retries, speed and cost by flow and node, or where one run's time went."""
+    from callsheet.operations.overview import Overview
+
     if run is not None:
         if (flow, since, sample) != (None, None, None):
             raise Refused("--flow, --since and --sample choose among runs, so they do not go with RUN.")
@@ -51,7 +53,7 @@ async def stats(
     try:
         async with session.client() as engine:
             found = await engine.stats(flow, since=start, sample=sample)
-            cause = "" if found else await engine.read(lambda store: unknown_flow(store.db, flow))
+            cause = "" if found else await Overview(engine).unknown_flow(flow)
     except NotFound as no_database:
         found, cause = [], str(no_database)
     session.answer([each.to_json() for each in found], [line for each in found for line in _flow_lines(each)][:-1])

@@ -21,9 +21,9 @@ from callsheet.cli.terminal import columns, counted, one_line
 from callsheet.errors import Refused, WouldRepeat
 
 if TYPE_CHECKING:
-    from callsheet.core.inputs import Resolution
-    from callsheet.engine.handle import RunHandle
-    from callsheet.engine.operations.bulk import BlockedTask
+    from callsheet.operations.handle import RunHandle
+    from callsheet.reading.blocked import BlockedTask
+    from callsheet.states import Resolution
 
 MOST_LISTED = 20
 

@@ -23,7 +23,7 @@ def watching(wake_ups: socket.socket, grace: float, leaving: float) -> Iterator[
     import subprocess
     import threading
 
-    from callsheet.process import in_forked_child
+    from callsheet.process.forking import in_forked_child
 
     command = [sys.executable, "-I", "-S", __file__, *map(str, (os.getpid(), wake_ups.fileno(), grace, leaving))]
     starter = subprocess.Popen(

@@ -7,12 +7,12 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from callsheet.cli.terminal import columns, counted, one_line
-from callsheet.core.paths import is_below
-from callsheet.core.states import BLOCKED, CREATED, FAILED, RUNNING
-from callsheet.engine.for_steps.streams import Token
-from callsheet.engine.views import RunView, TaskView, Usage
 from callsheet.flow.teams import ROSTERS
 from callsheet.flow.values import JsonObject
+from callsheet.paths import is_below
+from callsheet.reading.views import RunView, TaskView, Usage
+from callsheet.runtime.for_steps.streams import Token
+from callsheet.states import BLOCKED, CREATED, FAILED, RUNNING
 
 MOST_TROUBLED_ITEMS = 5
 MOST_CALLS = 10

@@ -14,7 +14,7 @@ from callsheet.cli.terminal import columns
 from callsheet.errors import Refused
 
 if TYPE_CHECKING:
-    from callsheet.engine.operations.people import UserView
+    from callsheet.operations.people import UserView
 
 Name = Annotated[str, typer.Argument(metavar="NAME")]
 UserName = Annotated[str, typer.Argument(metavar="USER")]

@@ -10,15 +10,15 @@ from callsheet.core.commands import ALTERED, BARRED, NOT_REPEATABLE, Command, Ou
 from callsheet.core.demands import MOST_OUTPUT_CAP, Rates, takes_turns
 from callsheet.core.doubt import MAX_CRASHES
 from callsheet.core.memory import namespaces_of
-from callsheet.core.paths import COMPENSATE
 from callsheet.core.run import Run
-from callsheet.core.states import BLOCKED, READY, RUNNING
 from callsheet.core.task import Task
 from callsheet.core.teams import rounds
 from callsheet.flow import unset
 from callsheet.flow.nodes import Agent, Call, Work
 from callsheet.flow.template import ExpressionError
 from callsheet.flow.values import Json, JsonObject, Violation, digest, encode
+from callsheet.paths import COMPENSATE
+from callsheet.states import BLOCKED, READY, RUNNING
 
 if TYPE_CHECKING:
     from callsheet.core.decision import Decision

@@ -12,13 +12,13 @@ from typing import TYPE_CHECKING, Final
 
 from callsheet.core.commands import Outcome
 from callsheet.core.demands import NOTHING, Amount, Demand, Rates, demand_of, is_unmeasured, takes_turns, widened
-from callsheet.core.paths import COMPENSATE
 from callsheet.core.run import Run
-from callsheet.core.states import SUCCEEDED
 from callsheet.core.task import Task
 from callsheet.errors import Refused
 from callsheet.flow.nodes import Agent, Call
 from callsheet.flow.values import Json, JsonObject
+from callsheet.paths import COMPENSATE
+from callsheet.states import SUCCEEDED
 
 if TYPE_CHECKING:
     from callsheet.core.decision import Decision

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from callsheet.core.paths import COMPENSATE
 from callsheet.core.task import Task
+from callsheet.paths import COMPENSATE
 
 
 def is_called_off(task: Task) -> bool:

@@ -5,12 +5,12 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from callsheet.core import writes
-from callsheet.core.paths import COMPENSATE
 from callsheet.core.run import Run
-from callsheet.core.states import CREATED, OPEN, SUCCEEDED
 from callsheet.core.structure import may_compensate
 from callsheet.core.task import Task
 from callsheet.flow.values import JsonObject
+from callsheet.paths import COMPENSATE
+from callsheet.states import CREATED, OPEN, SUCCEEDED
 
 if TYPE_CHECKING:
     from callsheet.core.decision import Decision

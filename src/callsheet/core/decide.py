@@ -24,9 +24,9 @@ from callsheet.core.approvals import added_signers, votes
 from callsheet.core.decision import Decision
 from callsheet.core.kinds import KINDS, wait
 from callsheet.core.run import Run
-from callsheet.core.states import CREATED, FINISHED, READY, SUCCEEDED
 from callsheet.core.task import Task
 from callsheet.errors import NotFound, Refused, did_you_mean
+from callsheet.states import CREATED, FINISHED, READY, SUCCEEDED
 
 
 def decide(run: Run, given: inputs.Input, now: float) -> None:

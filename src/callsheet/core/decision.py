@@ -9,14 +9,15 @@ from typing import Any
 from callsheet.core import budgets, compensation, failure, scope, validation
 from callsheet.core.approvals import grounds, routes
 from callsheet.core.kinds import KINDS, approval
-from callsheet.core.paths import COMPENSATE, FALLBACK, REVIEW
 from callsheet.core.run import Run
-from callsheet.core.states import CREATED, PASSED, READY, RUNNING, TRANSITIONS, IllegalTransition
 from callsheet.core.task import Task
+from callsheet.core.transitions import TRANSITIONS, IllegalTransition
 from callsheet.flow.approval_order import holds_approval
 from callsheet.flow.nodes import Approval, FlowBlock
 from callsheet.flow.template import ExpressionError, Template
 from callsheet.flow.values import Json, JsonObject, Violation, encode
+from callsheet.paths import COMPENSATE, FALLBACK, REVIEW
+from callsheet.states import CREATED, PASSED, READY, RUNNING
 
 # Of one run in one commit. The rest waits for the next, so that a huge map of rule nodes holds up no other run.
 MOST_EVENTS = 6000

@@ -9,9 +9,7 @@ from functools import cache
 from pydantic_core import to_json
 
 from callsheet.core import scope
-from callsheet.core.paths import COMPENSATE
 from callsheet.core.run import Run
-from callsheet.core.states import CREATED
 from callsheet.core.structure import child_node, walk
 from callsheet.core.task import Task
 from callsheet.flow import unset
@@ -20,6 +18,8 @@ from callsheet.flow.nodes import Block, Case, FlowBlock, Level, Map, Node, StepS
 from callsheet.flow.teams import Member
 from callsheet.flow.template import ExpressionError, Template
 from callsheet.flow.values import Json, Violation, decode, encode
+from callsheet.paths import COMPENSATE
+from callsheet.states import CREATED
 
 # How a node is run, as opposed to what it gives. A change to these spoils no result.
 _POLICY = frozenset(

@@ -8,11 +8,11 @@ from __future__ import annotations
 
 from typing import Final
 
-from callsheet.core.paths import COMPENSATE
-from callsheet.core.states import BLOCKED, RUNNING
 from callsheet.core.task import Task
 from callsheet.flow.nodes import Map
 from callsheet.flow.values import digest
+from callsheet.paths import COMPENSATE
+from callsheet.states import BLOCKED, RUNNING
 
 TIMERS: Final = "due"  # every task with a time to wake stands here too
 SLEEPERS: Final = "timer"

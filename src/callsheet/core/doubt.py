@@ -6,16 +6,17 @@ from collections.abc import Iterator
 from itertools import pairwise
 from typing import TYPE_CHECKING, Final
 
-from callsheet.core import compensation, paths, policy, writes
+from callsheet import paths
+from callsheet.core import compensation, policy, writes
 from callsheet.core.commands import Outcome
-from callsheet.core.paths import ATTACHMENTS, COMPENSATE
 from callsheet.core.run import Run
-from callsheet.core.states import BLOCKED, CREATED, OPEN, READY
 from callsheet.core.structure import may_compensate
 from callsheet.core.task import Task
 from callsheet.flow.cycles import reachable
 from callsheet.flow.nodes import Block, Call, Loop, Map, Node, Race
 from callsheet.flow.teams import Team
+from callsheet.paths import ATTACHMENTS, COMPENSATE
+from callsheet.states import BLOCKED, CREATED, OPEN, READY
 
 if TYPE_CHECKING:
     from callsheet.core.decision import Decision

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Final
+from typing import TYPE_CHECKING
 
 from callsheet.core import compensation, doubt, keys, policy, writes
-from callsheet.core.paths import COMPENSATE, FALLBACK
-from callsheet.core.states import BLOCKED, READY, RUNNING
 from callsheet.core.task import Task
 from callsheet.flow.values import JsonObject
+from callsheet.paths import COMPENSATE, FALLBACK
+from callsheet.states import BLOCKED, PARTLY_DONE, READY, RUNNING
 
 if TYPE_CHECKING:
     from callsheet.core.decision import Decision
-
-PARTLY_DONE: Final = "partly_done"
 
 
 def describe(d: Decision, task: Task, error: Exception) -> str:

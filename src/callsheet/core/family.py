@@ -9,15 +9,16 @@ from typing import TYPE_CHECKING, Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from callsheet.core import paths, writes
+from callsheet import paths
+from callsheet.core import writes
 from callsheet.core.approvals import added_signers
 from callsheet.core.run import Run
-from callsheet.core.states import FAILED, OPEN, SKIPPED
 from callsheet.core.structure import child_node
 from callsheet.core.task import Task
 from callsheet.errors import WouldRepeat
 from callsheet.flow.nodes import Approval, Block, Node
 from callsheet.flow.values import JsonObject
+from callsheet.states import FAILED, OPEN, SKIPPED
 
 if TYPE_CHECKING:
     from callsheet.core.decision import Decision

@@ -8,19 +8,20 @@ from functools import cache
 from itertools import filterfalse, pairwise
 from typing import TYPE_CHECKING
 
-from callsheet.core import differences, doubt, family, keys, paths, rerun, writes
+from callsheet import paths
+from callsheet.core import differences, doubt, family, keys, rerun, writes
 from callsheet.core.approvals import added_signers, records
 from callsheet.core.approvals.spent import followers, spent_approvals
 from callsheet.core.commands import request_id
 from callsheet.core.compensation import is_owed
 from callsheet.core.inputs import Heirloom
-from callsheet.core.paths import COMPENSATE, FALLBACK
 from callsheet.core.run import Run
-from callsheet.core.states import CREATED, OPEN, PASSED, SKIPPED, SUCCEEDED
 from callsheet.core.task import Task
 from callsheet.errors import Refused
 from callsheet.flow.nodes import Approval, FlowBlock, Map, Node
 from callsheet.flow.values import Json
+from callsheet.paths import COMPENSATE, FALLBACK
+from callsheet.states import CREATED, OPEN, PASSED, SKIPPED, SUCCEEDED
 
 if TYPE_CHECKING:
     from callsheet.core.decision import Decision

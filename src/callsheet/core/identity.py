@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Final
 from callsheet.core import doubt, failure, family, keys, writes
 from callsheet.core.approvals import asking_again
 from callsheet.core.commands import BARRED, Outcome
-from callsheet.core.paths import COMPENSATE
 from callsheet.core.run import Loan, Run
-from callsheet.core.states import READY, SUCCEEDED
 from callsheet.core.task import Task
 from callsheet.flow.nodes import Work
+from callsheet.paths import COMPENSATE
+from callsheet.states import READY, SUCCEEDED
 
 if TYPE_CHECKING:
     from callsheet.core.decision import Decision

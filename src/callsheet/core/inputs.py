@@ -10,8 +10,8 @@ from msgspec import Struct
 from callsheet.core.commands import Outcome
 from callsheet.core.family import Write
 from callsheet.flow.values import Json, JsonObject
+from callsheet.states import Resolution
 
-Resolution: TypeAlias = Literal["retry", "skip", "fail", "output"]
 Action: TypeAlias = Literal[
     "approve", "reject", "send_back", "jump", "transfer", "delegate", "add_signer", "reassign", "nudge"
 ]

@@ -6,12 +6,13 @@ from collections.abc import Iterator
 from itertools import pairwise
 from typing import Literal, TypeAlias
 
-from callsheet.core import paths, policy, writes
-from callsheet.core.paths import COMPENSATE, FALLBACK, REVIEW
+from callsheet import paths
+from callsheet.core import policy, writes
 from callsheet.core.run import Run
-from callsheet.core.states import BLOCKED, CANCELLED, CREATED, OPEN
 from callsheet.core.task import Task
 from callsheet.flow.nodes import Call, Node
+from callsheet.paths import COMPENSATE, FALLBACK, REVIEW
+from callsheet.states import BLOCKED, CANCELLED, CREATED, OPEN
 
 Standing: TypeAlias = Literal["done", "pending", "blocked", "doubtful", "done_otherwise", "erased", "unowned", "free"]
 KEY_BLOCKED = "KeyBlocked"  # the type of error with which an attempt is put off until a person has acted

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 
 from callsheet.core.commands import Outcome
 from callsheet.core.run import Run
-from callsheet.core.states import BLOCKED, READY
 from callsheet.core.task import Task
 from callsheet.flow.nodes import Work
+from callsheet.states import BLOCKED, READY
 
 if TYPE_CHECKING:
     from callsheet.core.decision import Decision

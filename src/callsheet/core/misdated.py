@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Final
 from callsheet.core import inputs
 from callsheet.core.approvals.ballot import Ballot
 from callsheet.core.run import Run
-from callsheet.core.states import FINISHED
 from callsheet.core.task import Task
 from callsheet.flow.nodes import Approval, Node
 from callsheet.flow.values import JsonObject
+from callsheet.states import FINISHED
 
 if TYPE_CHECKING:
     from callsheet.core.decision import Decision

@@ -12,8 +12,7 @@ from functools import partial
 from itertools import count, pairwise, takewhile
 from typing import NamedTuple, TypeAlias
 
-from callsheet.core import paths
-from callsheet.core.paths import ATTACHMENTS, COMPENSATE, FALLBACK, REVIEW, Key
+from callsheet import paths
 from callsheet.core.run import Run
 from callsheet.core.task import Task
 from callsheet.flow.approval_order import parts
@@ -22,6 +21,7 @@ from callsheet.flow.nodes import Block, Branch, FlowBlock, Loop, Map, Node, Race
 from callsheet.flow.teams import ARGS, Gate, Team
 from callsheet.flow.template import Template
 from callsheet.flow.values import Json
+from callsheet.paths import ATTACHMENTS, COMPENSATE, FALLBACK, REVIEW, Key
 
 # The keys that are taken from a value, in turn. None at all means that it is passed on whole.
 Fields: TypeAlias = tuple[object, ...]

@@ -9,9 +9,7 @@ from typing import TYPE_CHECKING
 
 from callsheet.core import family, keys, writes
 from callsheet.core.approvals import added_signers
-from callsheet.core.paths import ATTACHMENTS, COMPENSATE, FALLBACK, REVIEW
 from callsheet.core.run import Run
-from callsheet.core.states import CANCELLED, CREATED, OPEN, PASSED, SKIPPED, SUCCEEDED
 from callsheet.core.structure import walk
 from callsheet.core.task import Task
 from callsheet.core.teams import rounds
@@ -20,6 +18,8 @@ from callsheet.flow.cycles import reachable
 from callsheet.flow.nodes import Block, Loop, Map, Work
 from callsheet.flow.teams import Team
 from callsheet.flow.values import JsonObject
+from callsheet.paths import ATTACHMENTS, COMPENSATE, FALLBACK, REVIEW
+from callsheet.states import CANCELLED, CREATED, OPEN, PASSED, SKIPPED, SUCCEEDED
 
 if TYPE_CHECKING:
     from callsheet.core.decision import Decision

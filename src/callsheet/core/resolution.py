@@ -7,13 +7,12 @@ from callsheet.core.approvals import asking_again, choices
 from callsheet.core.decision import Decision
 from callsheet.core.demands import takes_turns
 from callsheet.core.inputs import Resolve
-from callsheet.core.states import READY
 from callsheet.core.structure import output_contract
 from callsheet.core.task import Task
 from callsheet.errors import Refused, WouldRepeat
 from callsheet.flow.values import Violation
+from callsheet.states import PARTLY_DONE, READY, RESOLVABLE
 
-RESOLVABLE = ("unknown", "human", failure.PARTLY_DONE, "crashed", "missing_step", "changed_step")
 _HINTS = {"approval": " Approve or reject it.", "event": " Send it a signal.", "budget": " Raise its budget."}
 
 
@@ -28,9 +27,7 @@ def resolve(d: Decision, task: Task, given: Resolve) -> None:
         identity.name(d, task)
         return
     # What failed before any attempt may be the task's `when`, which a retry must ask again.
-    if given.action == "retry" and (
-        task.phase or (task.reason in ("human", failure.PARTLY_DONE) and not task.attempts)
-    ):
+    if given.action == "retry" and (task.phase or (task.reason in ("human", PARTLY_DONE) and not task.attempts)):
         try:
             rerun.revive(d, task, [task.path])
         except WouldRepeat as repeat:
@@ -73,11 +70,11 @@ def resolve(d: Decision, task: Task, given: Resolve) -> None:
         error = task.error or failure.keep_error(d, task, {"type": "Resolved", "message": "a person gave up on it"})
         if given.action == "skip":
             # One who skips what is partly done has been told that the next round follows.
-            if reason != failure.PARTLY_DONE and (loop := policy.trying_again(task)) and writes.standing(d.run, task):
+            if reason != PARTLY_DONE and (loop := policy.trying_again(task)) and writes.standing(d.run, task):
                 why = f"'{task.path}' was skipped, and may have had its effect"
                 writes.bar(d, [writes.Bar(loop.path, action, why) for action in writes.possible(task.node)])
             failure.excuse(d, task, error)
-        elif reason == failure.PARTLY_DONE and policy.has_fallback_left(task):
+        elif reason == PARTLY_DONE and policy.has_fallback_left(task):
             failure.fall_back(d, task, error)
         elif reason == "unknown":
             # The person vouches that nothing happened, so the node's own policy for a failure applies.

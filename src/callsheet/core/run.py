@@ -8,11 +8,10 @@ from typing import NamedTuple, Protocol, TypeAlias
 
 from msgspec import Struct, field
 
-from callsheet.core import dormancy, paths
+from callsheet import paths
+from callsheet.core import dormancy
 from callsheet.core.events import Entry
-from callsheet.core.paths import COMPENSATE, Key
 from callsheet.core.remembered import Remembered
-from callsheet.core.states import BLOCKED, CREATED, FINISHED, OPEN, READY, RUNNING
 from callsheet.core.structure import child_node, holds_map
 from callsheet.core.task import UNREAD, Task
 from callsheet.errors import NotFound
@@ -20,6 +19,8 @@ from callsheet.flow import unset
 from callsheet.flow.approval_order import asks_anywhere
 from callsheet.flow.nodes import FlowBlock, Map, Node
 from callsheet.flow.values import Json, JsonObject, decode, digest, encode
+from callsheet.paths import COMPENSATE, Key
+from callsheet.states import BLOCKED, CREATED, FINISHED, OPEN, READY, RUNNING
 
 SMALL_PAYLOAD = 128
 _KEPT = {"map": 0, "loop": 1}  # how many of the latest finished items or rounds are still read

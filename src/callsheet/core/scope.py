@@ -9,7 +9,6 @@ from pydantic_core import to_json
 
 from callsheet.core.dormancy import is_in_a_map
 from callsheet.core.inputs import Validated
-from callsheet.core.paths import ATTACHMENTS, FALLBACK, Key
 from callsheet.core.run import Run
 from callsheet.core.structure import holds_map, may_wait
 from callsheet.core.task import Task
@@ -20,6 +19,7 @@ from callsheet.flow.teams import ARGS, BRIEFING, Gate, Team
 from callsheet.flow.template import ExpressionError, Template
 from callsheet.flow.unset import with_marks
 from callsheet.flow.values import Json, JsonObject, Violation, digest
+from callsheet.paths import ATTACHMENTS, FALLBACK, Key
 
 ITEMS_PER_PAGE = 32
 

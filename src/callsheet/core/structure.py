@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from callsheet.core.paths import COMPENSATE, FALLBACK, REVIEW, Key
 from callsheet.flow.approval_order import parts
 from callsheet.flow.compiler import output_contract as output_contract
 from callsheet.flow.derived import per_node
 from callsheet.flow.nodes import Approval, Block, Loop, Map, Node, Sleep, Wait, Work
 from callsheet.flow.teams import Team
+from callsheet.paths import COMPENSATE, FALLBACK, REVIEW, Key
 
 
 def child_node(node: Node, key: Key) -> Node | None:

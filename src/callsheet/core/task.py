@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, Final
 
-from callsheet.core.paths import ATTACHMENTS, COMPENSATE, Key
-from callsheet.core.states import CANCELLED, CREATED, FAILED, SKIPPED
 from callsheet.flow.nodes import Loop, Node, Work
 from callsheet.flow.values import Json, JsonObject
+from callsheet.paths import ATTACHMENTS, COMPENSATE, Key
+from callsheet.states import CANCELLED, CREATED, FAILED, SKIPPED
 
 UNREAD: Final[Any] = object()
 

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, NamedTuple
 from callsheet.core import inputs, scope
 from callsheet.core.approvals import guards
 from callsheet.core.run import Run
-from callsheet.core.states import PASSED
 from callsheet.core.task import Task
 from callsheet.flow.nodes import FlowBlock
 from callsheet.flow.template import ExpressionError
 from callsheet.flow.values import Json, Violation, digest
+from callsheet.states import PASSED
 
 if TYPE_CHECKING:
     from callsheet.core.decision import Decision

@@ -5,9 +5,9 @@ from __future__ import annotations
 import asyncio
 import logging
 import zlib
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal
 
+from msgspec import structs
 from pydantic import BaseModel, Field
 
 import callsheet as cs
@@ -16,7 +16,7 @@ from callsheet.demo import FLOW_FILE, SAMPLE_TICKET, support
 from callsheet.runnable import load
 
 if TYPE_CHECKING:
-    from callsheet.engine.engine import Engine
+    from callsheet.engine import Engine
     from callsheet.flow.definition import Definition
 
 log = logging.getLogger("bank")
@@ -133,7 +133,7 @@ def config() -> Config:
     printer = {"concurrency": 4, "breaker": {"reset": "manual", "min_calls": 2}}
     monthly = {"flow": "statements", "cron": "0 6 1 * *", "input": {"branch": "Leeds", "accounts": ["LEE-0001"]}}
     own = Config.parse({"resources": {"print-shop": printer}, "schedules": {"month-end": monthly}})
-    return replace(own, models=Config.load().models)
+    return structs.replace(own, models=Config.load().models)
 
 
 async def populate(engine: Engine) -> None:

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from callsheet.executors.blocking import off_loop_for_step
 from callsheet.executors.threads import ThreadPool
-from callsheet.process import keep_until_death
+from callsheet.process.forking import keep_until_death
 
 T = TypeVar("T")
 

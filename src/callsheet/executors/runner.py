@@ -23,7 +23,7 @@ from callsheet.executors.memory_reads import Reads
 from callsheet.executors.own_tasks import shared_loops
 from callsheet.executors.services import Services
 from callsheet.executors.threads import Threads
-from callsheet.process import end_forked_child
+from callsheet.process.forking import end_forked_child
 
 
 class Executor(Protocol):

@@ -19,7 +19,7 @@ from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
-from callsheet.process import end_forked_child, in_forked_child
+from callsheet.process.forking import end_forked_child, in_forked_child
 
 log = logging.getLogger("callsheet")
 

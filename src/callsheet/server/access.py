@@ -1,33 +1,14 @@
-"""Who is calling, and what they may do. Every route takes exactly one of the rules at the end of this file."""
+"""What a route needs of its caller. Every route takes exactly one of the rules at the end of this file."""
 
 from __future__ import annotations
 
-from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import Depends, HTTPException, Request
 
-# Each role, with the roles that include it.
-HOLDERS = {
-    "viewer": frozenset({"viewer", "operator", "admin"}),
-    "approver": frozenset({"approver", "operator", "admin"}),
-    "operator": frozenset({"operator", "admin"}),
-    "admin": frozenset({"admin"}),
-}
-
-
-@dataclass(frozen=True, slots=True)
-class Principal:
-    """`via` is token, session or host (the application's own login). `credential` is a token's or session's id."""
-
-    name: str
-    roles: Collection[str] = ()
-    via: str = "host"
-    credential: str | None = None
-
-    def has(self, role: str) -> bool:
-        return not HOLDERS[role].isdisjoint(self.roles)
+from callsheet.operations.access import Principal as Principal
+from callsheet.operations.definition import definition_of
 
 
 @dataclass(frozen=True)
@@ -46,9 +27,15 @@ class Rule:
                 "Sign in, or send the header 'Authorization: Bearer TOKEN'. To make one: callsheet token add USER",
                 {"WWW-Authenticate": "Bearer"},
             )
-        if self.needs != "user" and not principal.has(self.needs):
-            raise HTTPException(403, f"This needs the role '{self.needs}', which '{principal.name}' does not have.")
+        principal.require(self.needs)
         return principal
+
+
+def allowed(operation: object) -> Any:
+    """On a route: `dependencies=[allowed(RunHandle.fork)]` refuses its caller before the body is read."""
+    definition = definition_of(operation)
+    assert definition is not None
+    return Depends(Rule(definition.needs))
 
 
 # As a parameter: `async def route(who: Operator)`.
@@ -56,7 +43,6 @@ User = Annotated[Principal, Depends(Rule("user"))]
 Viewer = Annotated[Principal, Depends(Rule("viewer"))]
 Approver = Annotated[Principal, Depends(Rule("approver"))]
 Operator = Annotated[Principal, Depends(Rule("operator"))]
-Admin = Annotated[Principal, Depends(Rule("admin"))]
 
 # On a route or router: `dependencies=[SIGNED]`.
 SIGNED = Depends(Rule("signature"))

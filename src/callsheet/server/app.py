@@ -13,15 +13,16 @@ from fastapi import FastAPI
 from fastapi.routing import iter_route_contexts
 
 from callsheet.config import Config, ConfigError
-from callsheet.engine.engine import Engine
-from callsheet.engine.reading.feeds import Feeds
+from callsheet.operations.entry import Operations
+from callsheet.operations.following import Feeds
 from callsheet.server import metrics
-from callsheet.server.api import approvals, events, flows, keeping, operations, people, runs, sessions, steering
+from callsheet.server.api import administering, events, generated, probes, runs, sessions
 from callsheet.server.channels import callbacks, links
 from callsheet.server.console import routes as console
 from callsheet.server.door import Door, Identify
 from callsheet.server.guard import MAX_BODY_BYTES, Guard
 from callsheet.server.refusals import answer_errors
+from callsheet.server.spec import add_replies
 from callsheet.server.triggers import api as triggers
 from callsheet.server.triggers import webhooks
 from callsheet.server.wire import Reply, rules_of
@@ -29,16 +30,12 @@ from callsheet.server.wire import Reply, rules_of
 # Everything that is served. They are tried in order, so the busiest come first.
 ROUTERS = [
     runs.router,
-    steering.router,
-    approvals.router,
+    generated.router,
     events.router,
-    flows.router,
+    administering.router,
     triggers.router,
     webhooks.router,
-    people.router,
-    keeping.router,
-    operations.router,
-    operations.probes,
+    probes.router,
     metrics.router,
     sessions.router,
     sessions.pages,
@@ -50,17 +47,19 @@ ROUTERS = [
 
 class App(FastAPI):
     def openapi(self) -> dict[str, Any]:
-        spec = super().openapi()
+        if self.openapi_schema:
+            return self.openapi_schema
+        add_replies(self, spec := super().openapi())
         spec["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
         for method, path, needs in access_table(self):
             if operation := spec["paths"].get(path, {}).get(method.lower()):
-                operation["x-needs"] = needs
+                operation["x-needs"], operation["tags"] = needs, [path.removeprefix("/api").split("/")[1]]
                 operation["security"] = [] if needs in ("nothing", "signature") else [{"token": []}]
         return spec
 
 
 def create_app(
-    engine: Engine,
+    engine: Operations,
     *,
     identify: Identify | None = None,
     hosts: Collection[str] | None = None,
@@ -76,10 +75,10 @@ def create_app(
         # A request's URL can hold a login code, so none is recorded.
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
-    app.state.engine, app.state.door, app.state.feeds = engine, Door(engine, identify), Feeds(engine)
+    app.state.engine, app.state.door, app.state.feeds = engine, Door(engine, identify), Feeds(engine.runtime)
     app.state.webhooks = webhooks.endpoints(engine)
     app.state.scraping = asyncio.Lock()
-    engine.telemetry.enable_metrics()
+    engine.runtime.telemetry.enable_metrics()
     for router in ROUTERS:
         app.include_router(router)
     answer_errors(app)

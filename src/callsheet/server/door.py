@@ -12,10 +12,10 @@ from typing import Any, TypeAlias, TypeVar
 
 from fastapi import HTTPException, Request
 
-from callsheet.engine.engine import Engine
-from callsheet.engine.names import check_name
 from callsheet.errors import NotFound
 from callsheet.executors.blocking import off_loop
+from callsheet.flow.names import check_name
+from callsheet.operations.entry import Operations
 from callsheet.server.access import Principal
 
 T = TypeVar("T")
@@ -27,7 +27,7 @@ _READS = ("GET", "HEAD", "OPTIONS")
 
 
 class Door:
-    def __init__(self, engine: Engine, identify: Identify | None) -> None:
+    def __init__(self, engine: Operations, identify: Identify | None) -> None:
         self._engine = engine
         self._identify = identify
         self._cache: dict[tuple[str, str], asyncio.Future[Any]] = {}

@@ -56,7 +56,7 @@ class Guard:
 
         await (self._refusal(scope) or self._app)(_with_whole_segments(scope), receive_within_limit, send_with_headers)
 
-    def _refusal(self, scope: Scope) -> Reply | None:
+    def _refusal(self, scope: Scope) -> Reply[dict[str, str]] | None:
         headers = dict(scope["headers"])
         if self._hosts is not None and not _is_served(headers.get(b"host", b""), self._hosts):
             return Reply({"detail": "This server does not answer to that host name. Add it with --allow-host."}, 421)

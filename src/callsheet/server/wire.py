@@ -2,26 +2,30 @@
 
 from __future__ import annotations
 
-import asyncio
 import inspect
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
+from collections.abc import Callable, Coroutine, Iterator
 from datetime import UTC, datetime
-from typing import Annotated, Any
+from typing import Annotated, Any, Generic, TypeVar
 from urllib.parse import unquote
 
 from fastapi import APIRouter, Depends, HTTPException, Request, Response
 from fastapi.dependencies.models import Dependant
-from fastapi.responses import JSONResponse, StreamingResponse
+from fastapi.responses import JSONResponse
 from fastapi.routing import APIRoute
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict
 from pydantic_core import to_json
 
-from callsheet.engine.engine import Engine
 from callsheet.errors import did_you_mean
 from callsheet.flow.decimals import decode_exactly
+from callsheet.flow.names import check_name
+from callsheet.operations.access import Caller, Principal
+from callsheet.operations.entry import Operations
+from callsheet.reading.views import as_json
 from callsheet.server.access import Rule
 
-LARGEST = 2**31
+T = TypeVar("T")
+
+NOBODY = Principal("")
 Segment = Annotated[str, AfterValidator(lambda text: unquote(text))]
 
 
@@ -33,21 +37,17 @@ class Problem(BaseModel):
     detail: str
 
 
-class Reply(JSONResponse):
+class Reply(JSONResponse, Generic[T]):
+    """A route's return annotation, such as `Reply[RunView]`, is its type in the OpenAPI document. Bytes are JSON."""
+
+    def __init__(self, content: T | bytes, status_code: int = 200, headers: dict[str, str] | None = None) -> None:
+        super().__init__(content, status_code, headers)
+
+    def __class_getitem__(cls, holds: object) -> type:
+        return type(cls.__name__, (cls,), {"holds": holds})  # FastAPI takes only a class for a response
+
     def render(self, content: Any) -> bytes:
-        return to_json(content)
-
-
-def reply_in_pieces(pieces: list[bytes]) -> Response:
-    """Of JSON. Other requests are served between them."""
-
-    async def one_by_one() -> AsyncIterator[bytes]:
-        for piece in pieces:
-            yield piece
-            await asyncio.sleep(0)
-
-    length = {"Content-Length": str(sum(map(len, pieces)))}
-    return StreamingResponse(one_by_one(), headers=length, media_type="application/json")
+        return content if isinstance(content, bytes) else to_json(as_json(content))
 
 
 class _ExactRequest(Request):
@@ -89,9 +89,9 @@ def _check_query(request: Request, known: list[str]) -> None:
             raise HTTPException(422, f"The query parameter '{name}' takes one value. Give it once.")
 
 
-def api_router(tag: str) -> APIRouter:
+def api_router() -> APIRouter:
     refusals: dict[int | str, dict[str, Any]] = {"4XX": {"model": Problem, "description": "Refused: nothing changed."}}
-    return APIRouter(prefix="/api", tags=[tag], route_class=GuardedRoute, responses=refusals)
+    return APIRouter(prefix="/api", route_class=GuardedRoute, responses=refusals)
 
 
 def rules_of(dependant: Dependant) -> Iterator[Rule]:
@@ -104,9 +104,30 @@ def _with_dependencies(dependant: Dependant) -> Iterator[Dependant]:
         yield from _with_dependencies(each)
 
 
-def engine_of(request: Request) -> Engine:
-    engine: Engine = request.app.state.engine
+def engine_of(request: Request) -> Operations:
+    """Acting for the request's caller, who has no role unless the route's rule has asked who it is."""
+    who = request.scope.get("callsheet.principal") or NOBODY
+    return unrestricted(request).acting_for(Caller(who, request.app.state.door.knows_everyone))
+
+
+def unrestricted(request: Request) -> Operations:
+    """For a route that checks a proof of its own."""
+    engine: Operations = request.app.state.engine
     return engine
+
+
+def name_of(request: Request) -> str:
+    return str(request.scope["callsheet.principal"].name)
+
+
+def idempotency_key(request: Request) -> str | None:
+    key = request.headers.get("idempotency-key")
+    return None if key is None else check_name(key, "An Idempotency-Key")
+
+
+def header_docs(*names: str) -> dict[str, Any]:
+    """Declared for the spec only: FastAPI's header parameters are slow for the busiest routes."""
+    return {"parameters": [{"name": name, "in": "header", "schema": {"type": "string"}} for name in names]}
 
 
 Moment = Annotated[datetime, BeforeValidator(datetime.fromisoformat)]  # Pydantic would take 20270105 for seconds

@@ -13,7 +13,7 @@ import msgspec.json
 from pydantic_core import from_json, to_json
 
 from callsheet.core.events import Entry
-from callsheet.core.states import BLOCKED, CANCELLED, CREATED, FAILED, READY, RUNNING, SKIPPED, SUCCEEDED
+from callsheet.states import BLOCKED, CANCELLED, CREATED, FAILED, READY, RUNNING, SKIPPED, SUCCEEDED
 from callsheet.store.dialect import Dialect, Row
 
 EVENTS_PER_ROW = 256

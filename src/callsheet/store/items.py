@@ -13,11 +13,13 @@ from itertools import filterfalse, islice
 
 from pydantic_core import from_json
 
-from callsheet.core import paths, writes
-from callsheet.core.states import BLOCKED, CREATED, FAILED, OPEN, READY, RUNNING, SUCCEEDED, TRANSITIONS
+from callsheet import paths
+from callsheet.core import writes
 from callsheet.core.task import Task
+from callsheet.core.transitions import TRANSITIONS
 from callsheet.flow.nodes import Approval, Loop, Map, Node, Set, Sleep, Wait, Work
 from callsheet.flow.values import JsonObject
+from callsheet.states import BLOCKED, CREATED, FAILED, OPEN, READY, RUNNING, SUCCEEDED
 from callsheet.store.dialect import Dialect, Row
 from callsheet.store.schema import IS_OPEN
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from callsheet.core.run import RunHead
-from callsheet.core.states import SUCCEEDED
+from callsheet.states import SUCCEEDED
 from callsheet.store.dialect import Dialect, Row
 from callsheet.store.runs import HEAD
 

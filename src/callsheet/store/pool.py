@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from callsheet.errors import StoreError
-from callsheet.process import refuse_in_forked_child
+from callsheet.process.forking import refuse_in_forked_child
 from callsheet.store.dialect import Dialect
 
 SIZE = 4

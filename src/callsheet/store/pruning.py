@@ -6,7 +6,7 @@ import re
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from callsheet.core.states import CANCELLED, FAILED, SUCCEEDED
+from callsheet.states import CANCELLED, FAILED, SUCCEEDED
 from callsheet.store.dialect import Dialect, Row, Table
 from callsheet.store.references import MARK
 

@@ -8,12 +8,13 @@ from operator import attrgetter
 
 from pydantic_core import from_json, to_json
 
-from callsheet.core import dormancy, paths
+from callsheet import paths
+from callsheet.core import dormancy
 from callsheet.core.events import Event
 from callsheet.core.remembered import Remembered
 from callsheet.core.run import Loan, Run, RunHead, TaskRow
-from callsheet.core.states import BLOCKED, RUNNING
 from callsheet.flow.values import JsonObject
+from callsheet.states import BLOCKED, RUNNING
 from callsheet.store import people
 from callsheet.store.approvals import AUDIT, NOTICES, place_in_inbox
 from callsheet.store.dialect import Batches, Dialect, Row, Table

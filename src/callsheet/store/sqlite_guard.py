@@ -26,7 +26,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from callsheet.errors import Refused, StoreError
-from callsheet.process import in_forked_child, keep_until_death
+from callsheet.process.forking import in_forked_child, keep_until_death
 
 # A start and a length. See https://sqlite.org/walformat.html#locks, and the lock-byte page in fileformat2.html.
 SHARED = (2**30 + 2, 510)

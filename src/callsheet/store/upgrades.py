@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from pydantic_core import from_json, to_json
 
-from callsheet.core.states import CREATED
+from callsheet.states import CREATED
 from callsheet.store.approvals import place_in_inbox
 from callsheet.store.dialect import Dialect
 from callsheet.store.feed import HALTS, STATE_BITS

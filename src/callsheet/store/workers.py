@@ -13,6 +13,7 @@ from pydantic_core import from_json, to_json
 
 from callsheet.store.dialect import Dialect
 
+LEASE = 10.0
 FORGET_AFTER = 7 * 86400.0
 _ORPHANS = "select id from runs where owner is not null and owner not in (select id from workers where gone = 0)"
 

@@ -37,7 +37,7 @@ def crash_at_every_commit(
 
     def attempt(commit: int | None, landed: bool) -> Trial[T] | None:
         with Harness(deps=deps() if deps else None, config=config) as harness:
-            harness.engine.crash = None if commit is None else (commit, landed)
+            harness.runtime.crash = None if commit is None else (commit, landed)
             try:
                 result = scenario(harness)
                 if isinstance(result, Coroutine):
@@ -48,7 +48,7 @@ def crash_at_every_commit(
                 if commit is not None:
                     error.add_note(f"The worker crashed just {'after' if landed else 'before'} commit {commit}.")
                 raise
-            if harness.engine.commits < (commit or 0):
+            if harness.runtime.commits < (commit or 0):
                 return None
             return Trial(commit, landed, result, harness.effects, harness.calls, harness.resolved)
 

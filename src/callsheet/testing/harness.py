@@ -20,8 +20,9 @@ from callsheet.flow.definition import Definition
 from callsheet.flow.durations import seconds
 from callsheet.flow.steps import Step
 from callsheet.flow.values import Json
-from callsheet.testing.engine import SteppedEngine
+from callsheet.operations.entry import Operations
 from callsheet.testing.runs import HarnessRun
+from callsheet.testing.runtime import SteppedRuntime
 from callsheet.testing.stubs import Call, Stub
 
 T = TypeVar("T")
@@ -41,13 +42,14 @@ class Harness:
             stack.callback(self._loop.close)
             folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="callsheet-"))
             began = time.time() if now is None else now
-            self.engine = SteppedEngine(Path(folder, "test.db"), config or Config(), deps, self._loop, began)
+            self.runtime = SteppedRuntime(Path(folder, "test.db"), config or Config(), deps, self._loop, began)
+            self.engine = Operations(self.runtime)
             # A loop of its own, so that sync and async tests use the harness alike.
             thread = threading.Thread(target=self._loop.run_forever, name="callsheet-harness", daemon=True)
             thread.start()
             stack.callback(thread.join, 5.0)
             stack.callback(self._loop.call_soon_threadsafe, self._loop.stop)
-            stack.callback(lambda: self.wait_for(self.engine.close()))
+            stack.callback(lambda: self.wait_for(self.runtime.close()))
             self._resources = stack.pop_all()
 
     def __enter__(self) -> Self:
@@ -58,12 +60,12 @@ class Harness:
 
     @property
     def now(self) -> float:
-        return self.engine.now
+        return self.runtime.now
 
     @property
     def calls(self) -> list[Call]:
         """Of real and stubbed steps, models and resources alike, in order. Checks are left out."""
-        return list(self.engine.catalog.calls)
+        return list(self.runtime.catalog.calls)
 
     @property
     def effects(self) -> Counter[str]:
@@ -77,23 +79,23 @@ class Harness:
         """
         if isinstance(step, str):
             self._stubbed_by_name.add(step)
-        self.engine.catalog.stubs[step if isinstance(step, str) else step.name] = Stub(answers, check)
+        self.runtime.catalog.stubs[step if isinstance(step, str) else step.name] = Stub(answers, check)
         self._refuse_unknown_stubs()
 
     def stub_model(self, *answers: Any, model: str = "default") -> None:
         """Each answer is a value, an exception, or a function of the `Call`."""
-        self.engine.catalog.stubs[f"model:{model}"] = Stub(answers)
+        self.runtime.catalog.stubs[f"model:{model}"] = Stub(answers)
 
     def stub_http(self, resource: str, *answers: Any) -> None:
         """Each answer is a parsed body, an exception, or a function of the `Call`."""
-        self.engine.catalog.stubs[f"http:{resource}"] = Stub(answers)
+        self.runtime.catalog.stubs[f"http:{resource}"] = Stub(answers)
 
     def start(
         self, flow: Definition, input: Json = None, *, id: str | None = None, priority: int = 0, user: str | None = None
     ) -> HarnessRun:
         if not isinstance(flow, Definition):
             raise Refused(f"{flow!r} is not a flow. Use cs.load(path) or @cs.flow.")
-        self.engine.catalog.add(flow)
+        self.runtime.catalog.add(flow)
         self._refuse_unknown_stubs()
         return HarnessRun(self, self.perform(self.engine.start(flow, input, id=id, priority=priority, user=user)))
 
@@ -106,14 +108,14 @@ class Harness:
         until = self.now + seconds(duration)
         while self.advance_to_next_timer(until):
             pass
-        self.engine.now = max(self.now, until)
+        self.runtime.now = max(self.now, until)
 
     def advance_to_next_timer(self, latest: float = math.inf) -> bool:
         """False, with the clock unmoved, if there is no timer up to `latest`."""
-        wake_at = self.engine.next_wake()
+        wake_at = self.runtime.next_wake()
         if wake_at > latest or wake_at == math.inf:
             return False
-        self.engine.now = max(self.now, wake_at)
+        self.runtime.now = max(self.now, wake_at)
         self._work()
         return True
 
@@ -129,7 +131,7 @@ class Harness:
 
     def _refuse_unknown_stubs(self) -> None:
         """A misspelt name would leave the real step to run."""
-        flows = self.engine.catalog.flows.values()
+        flows = self.runtime.catalog.flows.values()
         steps = {name for flow in flows for name in flow.steps}
         if flows and (unknown := self._stubbed_by_name - steps):
             name = min(unknown)
@@ -137,9 +139,9 @@ class Harness:
             raise Refused(f"There is a stub for '{name}', but no flow started here has such a step.{hint}")
 
     def _work(self) -> None:
-        self.engine.run_until_idle()
-        while self.engine.cut_off:
-            self._settle_truthfully(self.engine.cut_off.pop())
+        self.runtime.run_until_idle()
+        while self.runtime.cut_off:
+            self._settle_truthfully(self.runtime.cut_off.pop())
 
     def _settle_truthfully(self, command: Command) -> None:
         """Lets the step's check decide. Failing that, does what a person who looked at the outside world would."""
@@ -152,7 +154,7 @@ class Harness:
             if wait.until is None or not self.advance_to_next_timer(wait.until):
                 break
         self.resolved.append(command.task)
-        effect = self.engine.catalog.effect(command.request_id)
+        effect = self.runtime.catalog.effect(command.request_id)
         if effect is None:
             self.perform(run.resolve(command.task, "retry"))
         else:

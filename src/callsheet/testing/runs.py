@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Coroutine
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 
-from callsheet.core.states import BLOCKED, RUNNING, SUCCEEDED
-from callsheet.engine.handle import RunHandle
-from callsheet.engine.views import RunView
 from callsheet.errors import RunBlocked, RunFailed
 from callsheet.flow.values import Json
+from callsheet.operations.handle import RunHandle
+from callsheet.reading.views import RunView
+from callsheet.states import BLOCKED, RUNNING, SUCCEEDED
 
 if TYPE_CHECKING:
     from callsheet.testing.harness import Harness
@@ -57,7 +57,7 @@ class HarnessRun:
 
     @property
     def state(self) -> str:
-        return self.harness.engine.store.heads([self.id])[self.id].state
+        return self.harness.runtime.store.heads([self.id])[self.id].state
 
     def settled(self) -> RunView:
         """Moves the clock through sleeps and back-offs until the run ends or is BLOCKED."""
@@ -78,7 +78,7 @@ class HarnessRun:
         raise failed
 
     def _advance_while(self, *states: str) -> None:
-        store = self.harness.engine.store
+        store = self.harness.runtime.store
         while (head := store.heads([self.id])[self.id]).state in states:
             # Other runs' timers are not used up on one that waits only for a person.
             is_stuck = head.state == BLOCKED and (head.wake_at is None or self._only_reminds())

@@ -5,15 +5,15 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from callsheet.catalog.versions import Catalog
 from callsheet.core import inputs
-from callsheet.engine.catalog import Catalog
-from callsheet.engine.requests import Request
-from callsheet.engine.scheduling.batch import Batch
-from callsheet.engine.scheduling.committer import Committer
-from callsheet.engine.scheduling.placement import Placement
-from callsheet.engine.scheduling.run_cache import RunCache
 from callsheet.errors import StoreError
 from callsheet.executors.validating import verdict_on
+from callsheet.runtime.requests import Request
+from callsheet.runtime.scheduling.batch import Batch
+from callsheet.runtime.scheduling.committer import Committer
+from callsheet.runtime.scheduling.placement import Placement
+from callsheet.runtime.scheduling.run_cache import RunCache
 from callsheet.store.runs import RunStore
 from callsheet.store.workers import WorkerStore
 

@@ -9,10 +9,10 @@ from dataclasses import dataclass, replace
 from itertools import chain, repeat
 from typing import Any
 
+from callsheet.catalog.versions import Binding, Catalog, Unbound
 from callsheet.config import Config
 from callsheet.core.commands import Command, Outcome
 from callsheet.core.run import RunHead
-from callsheet.engine.catalog import Binding, Catalog, Unbound
 from callsheet.errors import Refused
 from callsheet.executors.context import Context, context
 from callsheet.executors.function import FunctionExecutor

@@ -11,8 +11,6 @@ from datetime import datetime
 
 from callsheet.config import Config
 from callsheet.core.commands import Command, Outcome
-from callsheet.engine.starts import as_json
-from callsheet.engine.views import View
 from callsheet.errors import Refused
 from callsheet.executors.agents import AgentExecutor
 from callsheet.executors.context import Context
@@ -20,6 +18,8 @@ from callsheet.executors.failures import outcome_of
 from callsheet.flow.definition import Definition
 from callsheet.flow.schema_parts import record
 from callsheet.flow.values import Json, JsonObject, Violation, decode, encode
+from callsheet.reading.views import View
+from callsheet.runtime.starts import as_json
 from callsheet.triggers.form import Form
 
 MAX_CHARACTERS = 20_000

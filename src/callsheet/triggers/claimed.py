@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from callsheet.engine.engine import Engine
-from callsheet.engine.requests import Request
+from callsheet.runtime.requests import Request
+from callsheet.runtime.runtime import Runtime
 from callsheet.store.dialect import Dialect
 
 
-async def start_if_claimed(engine: Engine, request: Request, claim: Callable[[Dialect], bool]) -> bool:
+async def start_if_claimed(runtime: Runtime, request: Request, claim: Callable[[Dialect], bool]) -> bool:
     """Whether this call created the run.
 
     The id alone would stop a second start only until the run is pruned. A claim in a transaction of its own would
@@ -23,5 +23,5 @@ async def start_if_claimed(engine: Engine, request: Request, claim: Callable[[Di
         return won
 
     request.claim = noting
-    await engine.submit(request)
+    await runtime.submit(request)
     return won

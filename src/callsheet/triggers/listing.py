@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from callsheet.config import Config
-from callsheet.engine.engine import Engine
-from callsheet.engine.views import View
+from callsheet.operations.entry import Operations
+from callsheet.reading.views import View
 from callsheet.store import schedules as store
 from callsheet.triggers.schedule import Schedule
 
@@ -29,9 +29,9 @@ class ScheduleView(View):
     problem: str | None
 
 
-async def list_schedules(engine: Engine) -> list[ScheduleView]:
+async def list_schedules(engine: Operations) -> list[ScheduleView]:
     """Those in the engine's configuration, by name."""
-    return describe(engine.config, await engine.transact(store.progress, write=False), engine.clock())
+    return describe(engine.config, await engine.runtime.transact(store.progress, write=False), engine.clock())
 
 
 def describe(config: Config, progress: Mapping[str, store.Progress], now: float) -> list[ScheduleView]:

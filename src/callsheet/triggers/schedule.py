@@ -13,11 +13,11 @@ from cronsim import CronSim, CronSimError
 
 from callsheet.config import ConfigError
 from callsheet.config.triggers import ScheduleConfig
-from callsheet.engine.requests import Request
-from callsheet.engine.starts import start_request
 from callsheet.errors import Refused, did_you_mean
 from callsheet.flow.definition import Definition
 from callsheet.flow.values import digest
+from callsheet.runtime.requests import Request
+from callsheet.runtime.starts import start_request
 from callsheet.triggers.templates import TriggerTemplate
 
 _FIELDS = 'five fields: minute, hour, day of month, month and day of week, such as "0 9 * * MON-FRI"'

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from callsheet.config import ConfigError
-from callsheet.engine.starts import as_json
 from callsheet.errors import Refused, did_you_mean
 from callsheet.flow.inference import Findings, infer, typed
 from callsheet.flow.template import ExpressionError, Template
 from callsheet.flow.values import Json, JsonObject
+from callsheet.runtime.starts import as_json
 
 
 class TriggerTemplate:

@@ -8,9 +8,9 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
 
-from callsheet.engine.background import in_background
-from callsheet.engine.engine import Engine
 from callsheet.errors import Refused, StoreError, did_you_mean
+from callsheet.operations.entry import Operations
+from callsheet.process.background import in_background
 from callsheet.store import schedules as store
 from callsheet.store.dialect import Dialect
 from callsheet.triggers.claimed import start_if_claimed
@@ -25,7 +25,7 @@ NAP_SECONDS = 1.0
 class Timetable:
     """Raises ConfigError if a schedule is wrong, or does not fit its flow."""
 
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: Operations) -> None:
         self._engine = engine
         now, flows = engine.clock(), engine.publications.current()
         self._schedules = [Schedule(config, now) for config in engine.config.schedules.values()]
@@ -42,9 +42,9 @@ class Timetable:
         """Records the schedules whose flow this engine has, or has gained."""
         engine = self._engine
         for schedule in self._schedules:
-            if schedule.name not in self._next and schedule.config.flow in engine.catalog.names:
+            if schedule.name not in self._next and schedule.config.flow in engine.runtime.catalog.names:
                 record = partial(_take_up, schedule=schedule, now=engine.clock())
-                settled = await engine.transact(record, write=True)
+                settled = await engine.runtime.transact(record, write=True)
                 self._next[schedule.name] = schedule.next_after(min(settled, engine.clock()))
 
     async def tick(self) -> None:
@@ -56,7 +56,7 @@ class Timetable:
         for schedule in self._schedules:
             now = self._engine.clock()
             if schedule.name in self._next and self._next[schedule.name] <= now:
-                settled = await self._engine.transact(partial(_settled, schedule=schedule, now=now), write=True)
+                settled = await self._engine.runtime.transact(partial(_settled, schedule=schedule, now=now), write=True)
                 for time in schedule.due(settled, now):  # in order, since a claim settles every earlier time
                     await self._start(schedule, time)
                 self._next[schedule.name] = schedule.next_after(now)
@@ -78,14 +78,14 @@ class Timetable:
         try:
             request = schedule.start(engine.publications.named(schedule.config.flow), time, engine.clock())
             claim = partial(store.claim_time_if_unsettled, name=name, time=time, run=request.run)
-            if not await start_if_claimed(engine, request, claim):
-                await engine.transact(claim, write=True)  # in case a person started this very run by its id
+            if not await start_if_claimed(engine.runtime, request, claim):
+                await engine.runtime.transact(claim, write=True)  # in case a person started this very run by its id
         except Refused as refusal:
             # The time stays unsettled: another worker may have a version of the flow that takes it.
             problem = engine.config.redact(f"{schedule.local(time)} was not started. {refusal}")
             log.error("Schedule '%s': %s", name, problem)
             note = partial(store.note_problem_if_unsettled, name=name, time=time, problem=problem)
-            await engine.transact(note, write=True)
+            await engine.runtime.transact(note, write=True)
 
 
 def _take_up(db: Dialect, schedule: Schedule, now: float) -> float:
@@ -106,7 +106,7 @@ def _settled(db: Dialect, schedule: Schedule, now: float) -> float:
 
 
 @asynccontextmanager
-async def running(engine: Engine) -> AsyncIterator[None]:
+async def running(engine: Operations) -> AsyncIterator[None]:
     """An engine enters this by itself, if it is a worker for all runs of its flows."""
     timetable = Timetable(engine)
     await timetable.take_up()

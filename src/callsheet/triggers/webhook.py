@@ -9,14 +9,14 @@ from typing import Literal
 
 from callsheet.config import ConfigError
 from callsheet.config.triggers import WebhookConfig
-from callsheet.engine.engine import Engine
-from callsheet.engine.names import check_name
-from callsheet.engine.starts import start_request
-from callsheet.engine.views import View
 from callsheet.errors import Refused
 from callsheet.flow.assignable import mismatch
 from callsheet.flow.inference import infer
+from callsheet.flow.names import check_name
 from callsheet.flow.values import Json, JsonObject, digest
+from callsheet.operations.entry import Operations
+from callsheet.reading.views import View
+from callsheet.runtime.starts import start_request
 from callsheet.store import schedules as store
 from callsheet.triggers.claimed import start_if_claimed
 from callsheet.triggers.templates import TriggerTemplate
@@ -35,7 +35,7 @@ class Delivery(View):
 class Webhook:
     """Raises ConfigError if the table is wrong, or its input could never fit the flow."""
 
-    def __init__(self, engine: Engine, config: WebhookConfig) -> None:
+    def __init__(self, engine: Operations, config: WebhookConfig) -> None:
         self._engine, self.config = engine, config
         self._user = f"webhook:{config.name}"
         self._value = TriggerTemplate(config.value, f"{config.where}.{'input' if config.flow else 'data'}", _NAMES)
@@ -52,7 +52,7 @@ class Webhook:
         engine, scope = self._engine, {"body": body, "message_id": check_name(id, "A message id")}
         await self._forget_old_messages()
         earlier = partial(store.run_of_message, webhook=self.config.name, id=id)
-        if run := await engine.transact(earlier, write=False):
+        if run := await engine.runtime.transact(earlier, write=False):
             return Delivery("duplicate", run)
         wanted = self._when.fill(scope)
         if not isinstance(wanted, bool):
@@ -65,14 +65,14 @@ class Webhook:
             # The run keeps a receipt along with the signal, which covers a crash before the claim.
             receipt = f"{self._user}:{digest(id.encode())}"
             await engine.run(run).signal(self.config.signal, self._value.fill(scope), id=receipt, user=self._user)
-            return Delivery("signalled" if await engine.transact(claim, write=True) else "duplicate", run)
+            return Delivery("signalled" if await engine.runtime.transact(claim, write=True) else "duplicate", run)
         await engine.publications.refresh()
         flow = engine.publications.named(self.config.flow or "")
         request = start_request(flow, self._value.fill(scope), run, 0, None, self._user, engine.clock())
-        if await start_if_claimed(engine, request, claim):
+        if await start_if_claimed(engine.runtime, request, claim):
             return Delivery("started", run)
-        await engine.transact(claim, write=True)  # another message may have started the same run
-        return Delivery("duplicate", await engine.transact(earlier, write=False))
+        await engine.runtime.transact(claim, write=True)  # another message may have started the same run
+        return Delivery("duplicate", await engine.runtime.transact(earlier, write=False))
 
     def _run_id(self, id: str, scope: JsonObject) -> str:
         if self.config.run is None:
@@ -84,4 +84,6 @@ class Webhook:
         now = self._engine.clock()
         if now - self._forgot_at >= FORGET_EVERY_SECONDS:
             self._forgot_at = now
-            await self._engine.transact(partial(store.forget_messages, before=now - REMEMBERED_SECONDS), write=True)
+            await self._engine.runtime.transact(
+                partial(store.forget_messages, before=now - REMEMBERED_SECONDS), write=True
+            )

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Final
 from callsheet.core import rerun, turns
 from callsheet.core.approvals import added_signers, guards, levels
 from callsheet.core.run import Run
-from callsheet.core.states import SUCCEEDED
 from callsheet.core.task import Task
 from callsheet.flow.nodes import Approval
 from callsheet.flow.values import JsonObject
+from callsheet.states import SUCCEEDED
 
 if TYPE_CHECKING:
     from callsheet.core.decision import Decision

@@ -9,12 +9,12 @@ from callsheet.core.approvals import cosigners, numbers, readers
 from callsheet.core.approvals.reliance import Edit, repeats, shown_by
 from callsheet.core.provenance import Condition, Fields, Place, Source, name_of
 from callsheet.core.run import Run
-from callsheet.core.states import CREATED, SKIPPED, SUCCEEDED
 from callsheet.core.task import Task
 from callsheet.flow.approval_order import is_opaque
 from callsheet.flow.cycles import reachable
 from callsheet.flow.nodes import Approval, Block, Branch, Loop, Sleep, Wait, Work
 from callsheet.flow.teams import Gate, Supervisor, Team
+from callsheet.states import CREATED, SKIPPED, SUCCEEDED
 
 
 def objection(edit: Edit) -> str | None:

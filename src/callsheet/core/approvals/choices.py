@@ -8,7 +8,6 @@ from itertools import pairwise, takewhile
 
 from callsheet.core import writes
 from callsheet.core.approvals import readers
-from callsheet.core.paths import ATTACHMENTS, FALLBACK
 from callsheet.core.policy import is_entrant
 from callsheet.core.provenance import (
     ITEM,
@@ -24,11 +23,12 @@ from callsheet.core.provenance import (
     within,
 )
 from callsheet.core.run import Run
-from callsheet.core.states import OPEN, SUCCEEDED
 from callsheet.core.task import Task
 from callsheet.flow.approval_order import holds_approval
 from callsheet.flow.nodes import Approval, Loop, Map, Race, Work
 from callsheet.flow.teams import Team
+from callsheet.paths import ATTACHMENTS, FALLBACK
+from callsheet.states import OPEN, SUCCEEDED
 
 
 def has_chosen(run: Run, task: Task, guard: Task, *, is_rejected: bool) -> bool:

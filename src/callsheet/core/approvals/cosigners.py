@@ -6,7 +6,8 @@ import sys
 from collections.abc import Iterator
 from itertools import pairwise
 
-from callsheet.core import paths, provenance, scope, writes
+from callsheet import paths
+from callsheet.core import provenance, scope, writes
 from callsheet.core.approvals import choices, guards
 from callsheet.core.approvals.changes import likeness, pieces
 from callsheet.core.approvals.reliance import Edit

@@ -12,7 +12,6 @@ from callsheet.core.approvals import bypasses, choices, grounds, numbers, reader
 from callsheet.core.approvals.ballot import Ballot
 from callsheet.core.approvals.changes import changed, is_number_changed, is_same, part_at, replaced
 from callsheet.core.approvals.reliance import Edit
-from callsheet.core.paths import REVIEW
 from callsheet.core.provenance import Condition, Fields
 from callsheet.core.run import Run
 from callsheet.core.task import Task
@@ -23,6 +22,7 @@ from callsheet.flow.faults import Where
 from callsheet.flow.nodes import Approval, FlowBlock, Level
 from callsheet.flow.template import SPREAD, ExpressionError, Template
 from callsheet.flow.values import Json, Violation
+from callsheet.paths import REVIEW
 
 UNCHANGED: Final[Any] = object()
 _ABSENT: Final[Any] = object()

@@ -8,10 +8,8 @@ from typing import TYPE_CHECKING
 
 from callsheet.core import failure, provenance, writes
 from callsheet.core.approvals.reliance import shown_by
-from callsheet.core.paths import REVIEW
 from callsheet.core.provenance import NULL_TESTED, Condition, Place, Source
 from callsheet.core.run import Run
-from callsheet.core.states import OPEN, SKIPPED, SUCCEEDED
 from callsheet.core.task import Task
 from callsheet.core.teams import rounds
 from callsheet.flow.approval_order import holds_approval
@@ -19,6 +17,8 @@ from callsheet.flow.nodes import Approval, Branch, Loop, Node, Race
 from callsheet.flow.teams import Team
 from callsheet.flow.template import Template
 from callsheet.flow.values import Json, Violation
+from callsheet.paths import REVIEW
+from callsheet.states import OPEN, SKIPPED, SUCCEEDED
 
 if TYPE_CHECKING:
     from callsheet.core.decision import Decision

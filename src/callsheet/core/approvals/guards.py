@@ -7,11 +7,10 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from callsheet.core import paths, scope
+from callsheet import paths
+from callsheet.core import scope
 from callsheet.core.approvals import choices
-from callsheet.core.paths import COMPENSATE, FALLBACK, REVIEW
 from callsheet.core.run import Run
-from callsheet.core.states import CREATED, PASSED, SKIPPED, SUCCEEDED
 from callsheet.core.structure import holds_map
 from callsheet.core.task import Task
 from callsheet.core.teams import rounds
@@ -28,6 +27,8 @@ from callsheet.flow.nodes import Approval, Block, Branch, Loop, Map, Race
 from callsheet.flow.teams import Supervisor
 from callsheet.flow.template import ExpressionError
 from callsheet.flow.values import JsonObject, Violation
+from callsheet.paths import COMPENSATE, FALLBACK, REVIEW
+from callsheet.states import CREATED, PASSED, SKIPPED, SUCCEEDED
 
 if TYPE_CHECKING:
     from callsheet.core.decision import Decision

@@ -12,7 +12,6 @@ from functools import lru_cache
 from itertools import pairwise
 from typing import Final
 
-from callsheet.core.paths import ATTACHMENTS, REVIEW, Key
 from callsheet.core.structure import attachments
 from callsheet.core.task import Task
 from callsheet.flow.checker.paths import paths_read
@@ -22,6 +21,7 @@ from callsheet.flow.nodes import Block, Case, Escalation, FlowBlock, Level, Loop
 from callsheet.flow.teams import Gate, Member, Team
 from callsheet.flow.template import Template
 from callsheet.flow.values import Json
+from callsheet.paths import ATTACHMENTS, REVIEW, Key
 
 _ANY_ITEM: Final = -1
 

@@ -22,16 +22,16 @@ from callsheet.core.approvals.changes import (
     pieces,
     replaced,
 )
-from callsheet.core.paths import FALLBACK, REVIEW
 from callsheet.core.provenance import LENGTH, TESTED, Condition, Fields, Place, Source
 from callsheet.core.run import Run
-from callsheet.core.states import CREATED
 from callsheet.core.task import Task
 from callsheet.flow.faults import Where
 from callsheet.flow.nodes import Approval, Branch, Loop, Map, Race, Work
 from callsheet.flow.teams import Team
 from callsheet.flow.template import ExpressionError
 from callsheet.flow.values import Json, JsonObject, Violation
+from callsheet.paths import FALLBACK, REVIEW
+from callsheet.states import CREATED
 
 _MOST_TRIED = 200  # parts of a value, or ways to combine them. Past that, a condition counts as one that could turn
 

@@ -6,16 +6,17 @@ from collections.abc import Callable, Iterator
 from functools import cache, lru_cache
 from itertools import pairwise
 
-from callsheet.core import paths, writes
-from callsheet.core.paths import ATTACHMENTS, REVIEW, Key
+from callsheet import paths
+from callsheet.core import writes
 from callsheet.core.rerun import Plan
 from callsheet.core.run import Run
-from callsheet.core.states import SUCCEEDED
 from callsheet.core.structure import child_node, walk
 from callsheet.core.task import Task
 from callsheet.flow.cycles import reachable
 from callsheet.flow.nodes import Approval, Block, Loop, Node, Work
 from callsheet.flow.teams import Gate, Team
+from callsheet.paths import ATTACHMENTS, REVIEW, Key
+from callsheet.states import SUCCEEDED
 
 
 def spent_approvals(run: Run, plan: Plan, flow: Node, *, is_edited: bool) -> list[tuple[Task, list[str]]]:

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING
 from callsheet.core.approvals import added_signers, edits, levels, records, routes, staleness
 from callsheet.core.approvals.ballot import Ballot
 from callsheet.core.inputs import Vote
-from callsheet.core.paths import REVIEW
 from callsheet.core.task import Task
 from callsheet.errors import Refused
 from callsheet.flow.nodes import Approval
 from callsheet.flow.template import ExpressionError
 from callsheet.flow.values import Violation
+from callsheet.paths import REVIEW
 
 if TYPE_CHECKING:
     from callsheet.core.decision import Decision

@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from callsheet.core import scope, validation
-from callsheet.core.states import PASSED
 from callsheet.core.task import Task
 from callsheet.flow.nodes import Block, FlowBlock
+from callsheet.states import PASSED
 
 if TYPE_CHECKING:
     from callsheet.core.decision import Decision

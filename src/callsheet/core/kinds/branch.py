@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING
 
 from callsheet.core import scope
 from callsheet.core.approvals import grounds
-from callsheet.core.states import PASSED
 from callsheet.core.task import Task
 from callsheet.flow.approval_order import holds_approval
 from callsheet.flow.nodes import Branch
 from callsheet.flow.template import ExpressionError
 from callsheet.flow.values import Violation
+from callsheet.states import PASSED
 
 if TYPE_CHECKING:
     from callsheet.core.decision import Decision

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING
 
 from callsheet.core import failure, scope
 from callsheet.core.approvals import grounds
-from callsheet.core.states import PASSED
 from callsheet.core.task import Task
 from callsheet.flow.nodes import Loop
 from callsheet.flow.template import ExpressionError
 from callsheet.flow.values import Violation
+from callsheet.states import PASSED
 
 if TYPE_CHECKING:
     from callsheet.core.decision import Decision

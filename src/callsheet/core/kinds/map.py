@@ -5,11 +5,11 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from callsheet.core import failure, scope
-from callsheet.core.states import CREATED, PASSED, SKIPPED
 from callsheet.core.structure import may_wait
 from callsheet.core.task import UNREAD, Task
 from callsheet.flow.nodes import Map
 from callsheet.flow.values import MAX_VALUE_BYTES, Json, TooLarge, Violation, encode
+from callsheet.states import CREATED, PASSED, SKIPPED
 
 if TYPE_CHECKING:
     from callsheet.core.decision import Decision

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 from callsheet.core import doubt, failure, keys, writes
 from callsheet.core.run import Run
-from callsheet.core.states import CANCELLED, SUCCEEDED
 from callsheet.core.task import Task
 from callsheet.flow.nodes import Approval, Race, Sleep, Wait
+from callsheet.states import CANCELLED, SUCCEEDED
 
 if TYPE_CHECKING:
     from callsheet.core.decision import Decision

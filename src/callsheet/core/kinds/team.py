@@ -6,11 +6,11 @@ from itertools import count
 from typing import TYPE_CHECKING
 
 from callsheet.core import failure
-from callsheet.core.states import PASSED
 from callsheet.core.task import Task
 from callsheet.core.teams.record import Verdict
 from callsheet.core.teams.rounds import Schedule, assignment_at, judged, team_memo
 from callsheet.flow.teams import Team
+from callsheet.states import PASSED
 
 if TYPE_CHECKING:
     from callsheet.core.decision import Decision

@@ -9,7 +9,6 @@ from contextlib import suppress
 from itertools import pairwise
 
 from callsheet.config.credentials import HIDDEN, hide_recognised, spellings
-from callsheet.core.paths import FALLBACK
 from callsheet.core.run import Run
 from callsheet.core.task import Task
 from callsheet.flow.expression_syntax import Expression, part_of_text, split
@@ -17,6 +16,7 @@ from callsheet.flow.nodes import FlowBlock, Http, Work
 from callsheet.flow.teams import ARGS, Team
 from callsheet.flow.template import SPREAD, ExpressionError, Template
 from callsheet.flow.values import Json, JsonObject, Violation, encode
+from callsheet.paths import FALLBACK
 
 MOST_FIXED_BYTES = 20_000  # searching an error for more would hold up the scheduler
 EXCERPT = 12  # characters in a row that give part of a value away

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from callsheet.core import writes
-from callsheet.core.states import SKIPPED
 from callsheet.core.task import Task
 from callsheet.core.teams.record import Assignment, Record, Verdict
 from callsheet.flow.teams import Gate
+from callsheet.states import SKIPPED
 
 
 def left_standing(record: Record, assignment: Assignment) -> list[Task]:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from callsheet.core.states import SKIPPED
 from callsheet.core.teams import partial
 from callsheet.core.teams.arguments import arguments
 from callsheet.core.teams.fixed import error_for_decider
 from callsheet.core.teams.record import Assignment, Record
 from callsheet.flow.teams import Gate
 from callsheet.flow.values import Json, JsonObject
+from callsheet.states import SKIPPED
 
 _MAY_HAVE_HAPPENED = "A person chose to go on without this call. It may have had its effect, so do not repeat it."
 _PARTLY_DONE = "This call failed after some of its work had taken effect. Do not call it again, or redo that work."

@@ -6,7 +6,6 @@ from collections import deque
 from dataclasses import dataclass, field
 
 from callsheet.core.run import Run
-from callsheet.core.states import PASSED
 from callsheet.core.task import Task
 from callsheet.core.teams import partial
 from callsheet.core.teams.plans import judge_plan
@@ -17,6 +16,7 @@ from callsheet.flow.nodes import Call
 from callsheet.flow.teams import Planner, Team, ToolAgent
 from callsheet.flow.template import ExpressionError
 from callsheet.flow.values import Json, JsonObject, encode
+from callsheet.states import PASSED
 
 _LONGEST_REFUSED_PLAN = 20_000  # bytes that are shown to the model again
 

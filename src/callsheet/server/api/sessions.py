@@ -2,20 +2,26 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, TypedDict
 
 from fastapi import APIRouter, HTTPException, Request, Response
 from fastapi.responses import PlainTextResponse, RedirectResponse
 
-from callsheet.engine.operations.people import SESSION_SECONDS, NewToken
+from callsheet.operations.people import SESSION_SECONDS, NewToken
 from callsheet.server.access import PUBLIC, User
 from callsheet.server.door import bearer, cookie_name
-from callsheet.server.wire import Reply, api_router, engine_of
+from callsheet.server.wire import Reply, api_router, engine_of, unrestricted
 
-router = api_router("sessions")
+router = api_router()
 pages = APIRouter(include_in_schema=False)
 
 _SPENT = "This login link has been used or has expired. Make another with: callsheet login USER\n"
+
+
+class Me(TypedDict):
+    name: str
+    roles: list[str]
+    via: str
 
 
 @pages.get("/login", dependencies=[PUBLIC])
@@ -28,7 +34,7 @@ async def log_in(request: Request, code: str = "") -> Response:
 
 
 @router.get("/me")
-async def me(who: User) -> Reply:
+async def me(who: User) -> Reply[Me]:
     """Who the credential says you are."""
     return Reply({"name": who.name, "roles": sorted(who.roles), "via": who.via})
 
@@ -45,7 +51,7 @@ async def open_session(request: Request, who: User) -> Response:
 async def close_session(request: Request, who: User) -> Response:
     """Signs out."""
     if who.via == "session" and who.credential is not None:
-        await engine_of(request).people.revoke(who.credential)
+        await unrestricted(request).people.revoke(who.credential)
     response = Response(status_code=204)
     response.delete_cookie(cookie_name(request), **_cookie(request))
     return response

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from callsheet.channels.tickets import Forged, callback_purpose
 from callsheet.config.channels import ChannelConfig
-from callsheet.engine.engine import Engine
 from callsheet.errors import Refused
-from callsheet.server.channels.answers import holder_of
+from callsheet.operations.entry import Operations
+from callsheet.operations.tickets import holder_of
 
 
 async def press(
-    engine: Engine, config: ChannelConfig, token: str, action: str, member: str, comment: str | None = None
+    engine: Operations, config: ChannelConfig, token: str, action: str, member: str, comment: str | None = None
 ) -> str:
     """The words to put on the card. A late press is answered like any other, or the platform would send it again."""
     if action not in ("approve", "reject"):

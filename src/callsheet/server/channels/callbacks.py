@@ -10,7 +10,7 @@ from fastapi import APIRouter, HTTPException, Request, Response
 from callsheet.channels.tickets import Forged
 from callsheet.config import ConfigError
 from callsheet.server.access import SIGNED
-from callsheet.server.wire import engine_of
+from callsheet.server.wire import unrestricted
 
 log = logging.getLogger("callsheet")
 router = APIRouter(include_in_schema=False, dependencies=[SIGNED])
@@ -18,7 +18,7 @@ router = APIRouter(include_in_schema=False, dependencies=[SIGNED])
 
 @router.api_route("/channels/{name}", methods=["GET", "POST"])
 async def channel_callback(request: Request, name: str) -> Response:
-    config = engine_of(request).config.channels.get(name)
+    config = unrestricted(request).config.channels.get(name)
     try:
         if config is None or not config.takes_callbacks:
             raise HTTPException(404, "No channel of that name takes callbacks.")

@@ -9,11 +9,11 @@ from pydantic import BaseModel, Field, Json, ValidationError
 
 from callsheet.channels.dingtalk import signature
 from callsheet.config.channels import ChannelConfig
-from callsheet.engine.operations.deciding import MAX_COMMENT
 from callsheet.errors import Refused
+from callsheet.operations.handle import MAX_COMMENT
 from callsheet.server.channels.bodies import require_fresh, require_signature, small_body
 from callsheet.server.channels.buttons import press
-from callsheet.server.wire import Reply, engine_of
+from callsheet.server.wire import Reply, unrestricted
 
 
 class _Params(BaseModel):
@@ -44,6 +44,8 @@ async def receive(request: Request, config: ChannelConfig) -> Response:
     except ValidationError:
         raise Refused("This is not a press on a button that sends the parameter 'action'.") from None
     params = given.content.button.params
-    result = await press(engine_of(request), config, given.token, params.action, given.member, params.comment or None)
+    result = await press(
+        unrestricted(request), config, given.token, params.action, given.member, params.comment or None
+    )
     update: dict[str, Any] = {"cardParamMap": {"status": result}}
     return Reply({"cardUpdateOptions": {"updateCardDataByKey": True}, "cardData": update})

@@ -8,11 +8,11 @@ from fastapi import APIRouter, Request, Response
 
 from callsheet.channels.tickets import LINK, Forged
 from callsheet.errors import Refused
+from callsheet.operations.tickets import Stale, holder_of
 from callsheet.server.access import SIGNED
-from callsheet.server.channels.answers import Stale, holder_of
 from callsheet.server.channels.bodies import small_body
 from callsheet.server.channels.page import approval_page, choices, message_page
-from callsheet.server.wire import engine_of
+from callsheet.server.wire import unrestricted
 
 router = APIRouter(include_in_schema=False, dependencies=[SIGNED])
 
@@ -20,7 +20,7 @@ router = APIRouter(include_in_schema=False, dependencies=[SIGNED])
 @router.api_route("/decide/{token}", methods=["GET", "POST"])
 async def personal_link(request: Request, token: str) -> Response:
     try:
-        holder = await holder_of(engine_of(request), token, LINK)
+        holder = await holder_of(unrestricted(request), token, LINK)
         if holder.done is not None:
             return message_page(f"This link has been used. {holder.done}.")
         approval = holder.open_approval()

@@ -8,8 +8,8 @@ from itertools import islice
 from fastapi.responses import HTMLResponse
 
 from callsheet.channels.text import fields, printable
-from callsheet.engine.operations.approvals import OpenApproval
-from callsheet.engine.operations.deciding import MAX_COMMENT
+from callsheet.operations.handle import MAX_COMMENT
+from callsheet.reading.approvals import OpenApproval
 
 MOST_FIELDS = 2000
 

@@ -12,9 +12,9 @@ from callsheet.channels.tickets import Forged, callback_purpose
 from callsheet.channels.webhook import signer
 from callsheet.config.channels import ChannelConfig
 from callsheet.errors import Refused
-from callsheet.server.channels.answers import holder_of
+from callsheet.operations.tickets import holder_of
 from callsheet.server.channels.bodies import small_body
-from callsheet.server.wire import Body, Reply, engine_of
+from callsheet.server.wire import Body, Reply, unrestricted
 
 
 class _Decision(Body):
@@ -40,7 +40,7 @@ async def receive(request: Request, config: ChannelConfig) -> Response:
     given = _read(body)
     details = given.model_dump(include={"comment", "to", "value"}, exclude_unset=True)
     try:
-        holder = await holder_of(engine_of(request), given.token, callback_purpose(config.name), user=given.user)
+        holder = await holder_of(unrestricted(request), given.token, callback_purpose(config.name), user=given.user)
         repeat = holder.done is not None
         result = await holder.decide(given.action, channel=config.name, **details)
     except Refused as refusal:

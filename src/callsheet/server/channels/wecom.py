@@ -16,7 +16,7 @@ from callsheet.errors import Refused
 from callsheet.server.channels.bodies import require_fresh, small_body
 from callsheet.server.channels.buttons import press
 from callsheet.server.channels.wecom_cipher import Envelope
-from callsheet.server.wire import engine_of
+from callsheet.server.wire import unrestricted
 
 # Not an XML parser, since nothing has been verified yet.
 _SEALED = re.compile(rb"<Encrypt>(?:<!\[CDATA\[)?([A-Za-z0-9+/=]+)")
@@ -44,7 +44,7 @@ async def receive(request: Request, config: ChannelConfig) -> Response:
         return Response()  # an app is told of everything that members do in it
     action, _, token = event.get("EventKey", "").partition(":")
     member = event.get("FromUserName", "")
-    result = await press(engine_of(request), config, token, action, member)
+    result = await press(unrestricted(request), config, token, action, member)
     return _reply(envelope, member, config["corp_id"], result)
 
 

@@ -7,23 +7,22 @@ from typing import Any
 
 from fastapi import HTTPException, Request, Response
 
-from callsheet.core.resolution import RESOLVABLE
-from callsheet.engine.operations.approvals import OpenApproval
-from callsheet.engine.reading.involvement import is_involved
 from callsheet.errors import NotFound, Refused
+from callsheet.operations.handle import RunHandle
+from callsheet.operations.overview import Overview, PutApproval
+from callsheet.reading.approvals import OpenApproval
 from callsheet.server.access import Approver, Principal, User
-from callsheet.server.api.approvals import ACTIONS, decide
+from callsheet.server.api.generated import arguments
 from callsheet.server.console.forms import Form, form_for, typed
 from callsheet.server.console.history import comparisons, content_id, history_of, voided
 from callsheet.server.console.language import Objection, language_of
 from callsheet.server.console.pages import page_router, posted, redirect, render
-from callsheet.server.console.reading import is_asked_again
 from callsheet.server.wire import engine_of
-from callsheet.store.blocked import BlockedStore
 
 router = page_router()
 
 MOST_LISTED = 50
+ACTIONS = ("approve", "reject", "send_back", "jump", "transfer", "delegate", "add_signer", "nudge")
 
 
 @router.get("/inbox")
@@ -32,7 +31,7 @@ async def inbox_page(request: Request, who: User) -> Response:
     if not who.has("approver") and not who.has("viewer"):
         raise HTTPException(403, language_of(request).text("You have no role yet. Ask an admin for one."))
     mine = await engine.inbox(who.name, MOST_LISTED + 1) if who.has("approver") else []
-    others, blocked, counts = [], [], []
+    others, blocked, groups = [], [], Counter[tuple[str, str]]()
     if who.has("viewer"):
         taken = {(each.run, each.task) for each in mine}
         everyone = await engine.inbox(None, MOST_LISTED + 1 + len(mine))
@@ -40,32 +39,32 @@ async def inbox_page(request: Request, who: User) -> Response:
             everyone = [each for each in everyone if each.approvers and who.name not in each.approvers]
         others = [each for each in everyone if (each.run, each.task) not in taken]
         blocked = await engine.blocked(limit=MOST_LISTED)
-        counts = await engine.read(lambda store: BlockedStore(store.db).counts(RESOLVABLE))
-    groups = Counter({(flow, reason): count for flow, reason, count in counts})
+        groups = await Overview(engine).blocked_counts()
     return render(request, "inbox.html", mine=mine, others=others, blocked=blocked, groups=groups, most=MOST_LISTED)
 
 
 @router.get("/approval")
 async def approval_page(request: Request, who: User, run: str, task: str) -> Response:
-    return await _page(request, who, await _open(request, who, run, task), {})
+    return _page(request, await _open(request, who, run, task), {})
 
 
 @router.post("/approval")
 async def answer(request: Request, who: Approver, run: str, task: str) -> Response:
-    form, approval = dict(await posted(request)), await _open(request, who, run, task)
-    action = form.get("action", "")
+    form, put = dict(await posted(request)), await _open(request, who, run, task)
+    action, approval = form.get("action", ""), put.approval
     if action == "undo":
         kept = {name: text for name, text in form.items() if name not in typed(form)}
-        return await _page(request, who, approval, kept, _staleness(approval, form))
+        return _page(request, put, kept, _staleness(approval, form))
     try:
         if action not in ACTIONS:
             raise Refused(f"An answer is one of {', '.join(ACTIONS)}.")
         if action != "nudge" and (staleness := _staleness(approval, form)):
             raise staleness
         body = _body(approval, form, is_editor_closed="closed" in request.query_params)
-        await decide(request, who, run, action, ACTIONS[action][0].model_validate(body, strict=False))
+        act = getattr(RunHandle, action)
+        await act(engine_of(request).run(run), **arguments(act, body))
     except Refused as refusal:
-        return await _page(request, who, await _open(request, who, run, task), form, refusal)
+        return _page(request, await _open(request, who, run, task), form, refusal)
     return redirect("inbox", done="advise" if approval.advises and action != "nudge" else action)
 
 
@@ -111,21 +110,14 @@ def _body(approval: OpenApproval, form: dict[str, str], *, is_editor_closed: boo
     return body
 
 
-async def _open(request: Request, who: Principal, run: str, task: str) -> OpenApproval:
-    if not who.has("viewer") and not await _has_turn(request, who, run, task):
+async def _open(request: Request, who: Principal, run: str, task: str) -> PutApproval:
+    if (put := await Overview(engine_of(request)).put_approval(run, task, user=who.name)) is None:
         raise NotFound(language_of(request).text("This approval is not waiting for you. It may have been decided."))
-    return await engine_of(request).run(run).approval(task, who.name)
+    return put
 
 
-async def _has_turn(request: Request, who: Principal, run: str, task: str) -> bool:
-    return who.has("approver") and await is_involved(engine_of(request), run, task, who.name, now=True)
-
-
-async def _page(
-    request: Request, who: Principal, approval: OpenApproval, form: dict[str, str], refusal: Refused | None = None
-) -> Response:
-    history = await history_of(engine_of(request), approval)
-    has_turn = await _has_turn(request, who, approval.run, approval.task)
+def _page(request: Request, put: PutApproval, form: dict[str, str], refusal: Refused | None = None) -> Response:
+    approval, history, has_turn = put.approval, history_of(put.records), put.has_turn
     editor = _editor(approval, has_turn=has_turn)
     filled = editor.filled(form)
     return render(
@@ -138,7 +130,7 @@ async def _page(
         voided=voided(approval, history),
         comparisons=comparisons(approval, history, form.get("content")),
         has_turn=has_turn,
-        is_asked_again=await is_asked_again(engine_of(request), approval.run, approval.task),
+        is_asked_again=put.is_asked_again,
         editor=filled,
         is_edited=filled != editor,
         unplaced=editor.unplaced(form),

@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 
-from callsheet.engine.engine import Engine
-from callsheet.engine.operations.approvals import AuditRecord, OpenApproval, audit
 from callsheet.flow.values import Json, digest, encode
+from callsheet.reading.approvals import AuditRecord, OpenApproval
 from callsheet.server.console.changes import Change, changes
-from callsheet.server.wire import LARGEST
 
 
 @dataclass(slots=True)
@@ -21,10 +18,8 @@ class Entry:
     is_void: bool = False
 
 
-async def history_of(engine: Engine, approval: OpenApproval) -> list[Entry]:
-    """All of it, however long the run's audit is. In the run's own order, since workers' clocks differ."""
-    wanted = {"run": approval.run, "task": approval.task}
-    records = await engine.read(lambda store: audit(store, wanted, 0.0, math.inf, None, LARGEST))
+def history_of(records: list[AuditRecord]) -> list[Entry]:
+    """In the run's own order, since workers' clocks differ."""
     entries: list[Entry] = []
     standing: dict[tuple[int, str | None], list[Entry]] = {}
     for record in sorted(records, key=lambda record: record.seq):

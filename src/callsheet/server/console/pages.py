@@ -15,6 +15,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from pydantic import ValidationError
 
 from callsheet.errors import NotFound, Refused, StoreError
+from callsheet.operations.access import Forbidden
 from callsheet.server.access import Principal
 from callsheet.server.console import values
 from callsheet.server.console.assets import asset_url
@@ -44,9 +45,8 @@ class _PageRoute(APIRoute):
                     return redirect("signin", back=_here(request) if request.method == "GET" else None)
                 return _refusal(request, error.status_code, error.detail)
             except Refused as error:
-                return _refusal(
-                    request, 404 if isinstance(error, NotFound) else 422, language_of(request).explain(error)
-                )
+                status = 404 if isinstance(error, NotFound) else 403 if isinstance(error, Forbidden) else 422
+                return _refusal(request, status, language_of(request).explain(error))
             except (RequestValidationError, ValidationError) as error:
                 fault = error.errors()[0]
                 return _refusal(request, 422, f"{fault['loc'][-1]}: {fault['msg']}.")

@@ -7,20 +7,20 @@ from typing import Annotated, Any, Literal
 
 from fastapi import Query, Request, Response
 
-from callsheet.core.resolution import RESOLVABLE
-from callsheet.core.states import FINISHED
-from callsheet.engine.engine import Engine
-from callsheet.engine.reading.node_names import node_at
-from callsheet.engine.views import RunView
 from callsheet.flow.nodes import FlowBlock
+from callsheet.operations.definition import LARGEST
+from callsheet.operations.entry import Operations
+from callsheet.operations.overview import Overview
+from callsheet.reading.node_names import node_at
+from callsheet.reading.views import RunView
 from callsheet.server.access import Viewer
-from callsheet.server.console import reading
 from callsheet.server.console.inspector import inspect
 from callsheet.server.console.layout import lay_out
 from callsheet.server.console.pages import link, page_router, render
 from callsheet.server.console.tally import node_of, tally
 from callsheet.server.console.waterfall import waterfall
-from callsheet.server.wire import LARGEST, engine_of, from_url
+from callsheet.server.wire import engine_of, from_url
+from callsheet.states import FINISHED, RESOLVABLE
 
 router = page_router()
 
@@ -50,7 +50,7 @@ async def run_page(
     request: Request, who: Viewer, place: Annotated[Place, from_url(Place)], whole: bool = False
 ) -> Response:
     engine = engine_of(request)
-    head, flow = await reading.head_and_flow(engine, place.id)
+    head, flow = await Overview(engine).head_and_flow(place.id)
     if request.headers.get("callsheet-seq") == str(head.seq):
         return Response(status_code=204)
     at = place.at if place.at is not None and place.at < head.seq else None
@@ -63,22 +63,22 @@ async def run_page(
         run=run,
         place=place,
         seq=max(head.seq, run.seq),
-        events=await engine.read(lambda store: store.events(run.id, first, run.seq)),
+        events=await Overview(engine).log(run.id, first, run.seq),
         label=lambda path: node_of(flow, path).label or path,
         place_of=lambda path: node_at(flow, path)[0],
         inspected=await inspect(engine, run, flow, place.task, at, place.state, place.offset) if place.task else None,
         has_ended=run.state in FINISHED,
         resolvable=RESOLVABLE,
         waits_shown=WAITS_SHOWN,
-        no_worker=at is None and run.state not in FINISHED and await reading.has_no_worker(engine, run.flow),
+        no_worker=at is None and run.state not in FINISHED and await Overview(engine).has_no_worker(run.flow),
         **await _view(engine, run, flow, place, whole),
     )
 
 
-async def _view(engine: Engine, run: RunView, flow: FlowBlock, place: Place, whole: bool) -> dict[str, Any]:
+async def _view(engine: Operations, run: RunView, flow: FlowBlock, place: Place, whole: bool) -> dict[str, Any]:
     if place.view == "timeline":
         return {"waterfall": await waterfall(engine, run, place.at)}
     if place.view == "events":
         return {}
-    groups, uncounted = await reading.task_groups(engine, run, flow, place.at, whole=whole)
+    groups, uncounted = await Overview(engine).task_groups(run, flow, place.at, whole=whole)
     return {"picture": lay_out(flow), "tallies": tally(flow, groups), "uncounted": tuple(uncounted)}

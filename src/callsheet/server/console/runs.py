@@ -4,20 +4,19 @@ from __future__ import annotations
 
 import asyncio
 from dataclasses import asdict, dataclass
-from functools import partial
 from typing import Annotated, Literal
 
 from fastapi import Query, Request, Response
 
-from callsheet.core.states import BLOCKED, CANCELLED, FAILED, RUN_STATES, RUNNING
-from callsheet.engine.engine import Engine
-from callsheet.engine.reading.listing import RunPage, page_of_runs
 from callsheet.errors import Refused
+from callsheet.operations.entry import Operations
+from callsheet.operations.overview import Overview
+from callsheet.operations.pages import Pages
+from callsheet.reading.listing import RunPage
 from callsheet.server.access import Operator, Viewer
-from callsheet.server.console import reading
 from callsheet.server.console.pages import page_router, posted, redirect, render
 from callsheet.server.wire import engine_of, from_url
-from callsheet.store import overview
+from callsheet.states import BLOCKED, CANCELLED, FAILED, RUN_STATES, RUNNING
 
 router = page_router()
 
@@ -47,20 +46,17 @@ class Filters:
     def given(self) -> dict[str, str]:
         return {name: value for name, value in asdict(self).items() if value}
 
-    def since(self, engine: Engine) -> float | None:
+    def since(self, engine: Operations) -> float | None:
         return engine.clock() - PERIODS[self.period] if self.period else None
 
-    async def page(self, engine: Engine, limit: int, *, state: str = "", cursor: str | None = None) -> RunPage:
-        return await engine.read(
-            partial(
-                page_of_runs,
-                flow=self.flow or None,
-                state=state or self.state or None,
-                id=self.q.strip() or None,
-                since=self.since(engine),
-                cursor=cursor,
-                limit=limit,
-            )
+    async def page(self, engine: Operations, limit: int, *, state: str = "", cursor: str | None = None) -> RunPage:
+        return await Pages(engine).runs(
+            flow=self.flow or None,
+            state=state or self.state or None,
+            id=self.q.strip() or None,
+            since=self.since(engine),
+            cursor=cursor,
+            limit=limit,
         )
 
 
@@ -74,13 +70,7 @@ async def runs_page(request: Request, who: Viewer, filters: Filtered, cursor: st
     if filters.q and len(page.runs) == 1:
         return redirect("run", id=page.runs[0].id)
     flow, since, ids = filters.flow or None, filters.since(engine), [run.id for run in page.runs]
-    counts, inputs, flows = await engine.read(
-        lambda store: (
-            {} if filters.q else overview.unsuccessful_counts(store.db, flow, since),
-            overview.input_openings(store.db, ids),
-            overview.flow_names(store.db),
-        )
-    )
+    counts, inputs, flows = await Overview(engine).beside_runs(ids, flow, since, counted=not filters.q)
     return render(
         request,
         "runs.html",
@@ -89,11 +79,11 @@ async def runs_page(request: Request, who: Viewer, filters: Filtered, cursor: st
         is_first=cursor is None,
         counts=counts,
         inputs=inputs,
-        flows=sorted({*flows, *engine.catalog.names, *filter(None, [flow])}),
+        flows=sorted({*flows, *filter(None, [flow])}),
         states=RUN_STATES,
         periods=PERIODS,
         commands=[name for name, states in APPLIES_TO.items() if filters.state.upper() in ("", *states)],
-        no_worker=await reading.has_no_worker(engine),
+        no_worker=await Overview(engine).has_no_worker(),
     )
 
 
@@ -108,7 +98,7 @@ async def bulk_page(
     """With no run ticked, it takes all that match the filters."""
     engine, states = engine_of(request), APPLIES_TO[command]
     if run:
-        pages = [await engine.read(partial(page_of_runs, id=id, limit=1)) for id in list(dict.fromkeys(run))[:PAGE]]
+        pages = [await Pages(engine).runs(id=id, limit=1) for id in list(dict.fromkeys(run))[:PAGE]]
     else:
         wanted = [state for state in states if filters.state.upper() in ("", state)]
         pages = [await filters.page(engine, MOST_AT_ONCE + 1, state=state) for state in wanted]
@@ -132,7 +122,7 @@ async def bulk(request: Request, who: Operator, filters: Filtered, command: Comm
 
     async def refusal(id: str) -> str | None:
         try:
-            await getattr(engine.run(id), command)(user=who.name)
+            await getattr(engine.run(id), command)()
         except Refused as refused:
             return str(refused)
         return None

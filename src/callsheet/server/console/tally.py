@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
-from callsheet.core.states import BLOCKED, CANCELLED, CREATED, FAILED, READY, RUNNING, SKIPPED, SUCCEEDED
-from callsheet.engine.reading.node_names import node_at
 from callsheet.flow.nodes import FlowBlock, Node
-from callsheet.store.dialect import Row
+from callsheet.reading.node_names import node_at
+from callsheet.states import BLOCKED, CANCELLED, CREATED, FAILED, READY, RUNNING, SKIPPED, SUCCEEDED
 
 BY_URGENCY = (FAILED, BLOCKED, RUNNING, READY, SUCCEEDED, CANCELLED, SKIPPED, CREATED)
 
@@ -34,7 +34,7 @@ class Tally:
         return [(state, self.counts[state]) for state in BY_URGENCY if state in self.counts]
 
 
-def tally(flow: FlowBlock, groups: Iterable[Row]) -> dict[str, Tally]:
+def tally(flow: FlowBlock, groups: Iterable[Sequence[Any]]) -> dict[str, Tally]:
     """Each group is a path, a state, and how many tasks of that node are in it."""
     tallies: dict[str, Tally] = {}
     items_of: dict[str, str] = {}  # a map's items share a place, which is slow to work out for each

@@ -6,14 +6,14 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from callsheet.core import paths
-from callsheet.engine.engine import Engine
-from callsheet.engine.handle import RunHandle
-from callsheet.engine.reading.inspection import head_of
-from callsheet.engine.reading.intervals import PEOPLE, WAIT
-from callsheet.engine.reading.timeline import Interval, Timeline, intervals_of, summarise
-from callsheet.engine.views import RunView, TaskView
+from callsheet import paths
 from callsheet.flow.teams import ROSTERS
+from callsheet.operations.entry import Operations
+from callsheet.operations.handle import RunHandle
+from callsheet.operations.overview import Overview
+from callsheet.reading.intervals import PEOPLE, WAIT
+from callsheet.reading.timeline import Interval, Timeline, intervals_of
+from callsheet.reading.views import RunView, TaskView
 
 MOST_ROWS = 200
 MOST_BARS = 60  # in one row
@@ -84,11 +84,9 @@ class Axis:
         return time - self.start - sum(cuts)
 
 
-async def waterfall(engine: Engine, run: RunView, at: int | None) -> Waterfall:
+async def waterfall(engine: Operations, run: RunView, at: int | None) -> Waterfall:
     handle, is_past = engine.run(run.id), at is not None
-    timeline, stretches = await engine.read_at_length(
-        lambda store: summarise(store, head_of(store, run.id), engine.clock()), run.id
-    )
+    timeline, stretches = await Overview(engine).stretches(run.id)
     seconds = max(run.updated - run.created if is_past else timeline.seconds, 0.001)
     axis = _axis(timeline, seconds)
     critical = {interval.task for interval in timeline.critical_path}

@@ -8,12 +8,12 @@ import standardwebhooks
 from fastapi import APIRouter, HTTPException, Request
 
 from callsheet.config import ConfigError
-from callsheet.engine.engine import Engine
 from callsheet.flow.decimals import decode_exactly
+from callsheet.operations.entry import Operations
 from callsheet.server.access import SIGNED
 from callsheet.server.bodies import body_within
 from callsheet.server.wire import Problem, Reply
-from callsheet.triggers.webhook import Webhook
+from callsheet.triggers.webhook import Delivery, Webhook
 
 SHORTEST_KEY_BYTES = 24  # the standard's own minimum
 
@@ -26,7 +26,7 @@ class Endpoint:
     verifier: standardwebhooks.Webhook
 
 
-def endpoints(engine: Engine) -> dict[str, Endpoint]:
+def endpoints(engine: Operations) -> dict[str, Endpoint]:
     """Raises ConfigError, so that a server with a bad webhook does not start."""
     found: dict[str, Endpoint] = {}
     owners: dict[bytes, str] = {}
@@ -42,7 +42,7 @@ def endpoints(engine: Engine) -> dict[str, Endpoint]:
 
 
 @router.post("/webhooks/{name}", dependencies=[SIGNED])
-async def receive_webhook(request: Request, name: str) -> Reply:
+async def receive_webhook(request: Request, name: str) -> Reply[Delivery]:
     """Starts or signals a run, as `[webhooks.NAME]` says. A repeat of a `webhook-id` changes nothing."""
     endpoint: Endpoint | None = request.app.state.webhooks.get(name)
     if endpoint is None:
@@ -57,4 +57,4 @@ async def receive_webhook(request: Request, name: str) -> Reply:
         message = decode_exactly(body)
     except ValueError as error:
         raise HTTPException(400, f"The body is not valid JSON, or is nested too deeply: {error}.") from None
-    return Reply((await endpoint.webhook.deliver(headers["webhook-id"], message)).to_json())
+    return Reply(await endpoint.webhook.deliver(headers["webhook-id"], message))

@@ -1,1 +1,0 @@
-"""The scheduler, and the handles through which callers reach it."""

@@ -1,1 +1,0 @@
-"""Runs as callers see them. Nothing here writes."""

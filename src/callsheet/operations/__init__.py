@@ -1,0 +1,1 @@
+"""Each command and query, once, with who may use it."""

@@ -1,0 +1,1 @@
+"""What all engines in one process share: forks, the garbage collector and the GIL."""

@@ -1,0 +1,1 @@
+"""The threads and connections that drive runs."""
