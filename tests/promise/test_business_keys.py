@@ -7,7 +7,7 @@ import pytest
 
 import callsheet as cs
 from callsheet.flow.values import digest
-from tests.promise.bank import NO, approve, ask, failing, outcome, settled
+from tests.promise.bank import NO, approve, ask, failing, outcome, settled, would_repeat
 from tests.support.flows import Gate, call, flow, reasons, safe, scripted, until
 
 NOON = datetime(2027, 1, 2, 12, tzinfo=UTC)
@@ -35,6 +35,7 @@ async def test_a_steps_name_does_not_run_into_its_key(engine):
         (Decimal("7.50"), Decimal("7.5"), 1),
         (NOON, NOON.astimezone(timezone(timedelta(hours=8))), 1),
         ({8, 0}, {0, 8}, 1),
+        ({Decimal("7.50"): 1}, {Decimal("7.5"): 1}, 1),
         (Decimal("70"), Decimal("7"), 2),
         ("7", 7, 2),
     ],
@@ -292,3 +293,96 @@ async def test_a_keyed_undoing_waits_if_its_subject_was_given_its_output_without
     assert (await outcome(run), refund.calls) == ({"p/compensate": "unknown"}, [])
     await run.resolve("p/compensate", "retry")
     assert (await outcome(run), len(refund.calls)) == ("FAILED", 1)
+
+
+@pytest.mark.parametrize("first", ["compensation", "node", "deleted"])
+async def test_an_undoing_from_before_a_write_does_not_undo_it(engine, first):
+    charge, refund = scripted("charge"), keyed("refund")
+    sale = flow(p=call(charge, 7, compensate=call(refund, 7)), x=failing(times=2, after=["p"]))
+    earlier = await settled(engine, flow(name="g", r=call(refund, 7)) if first == "node" else sale)
+    if first == "deleted":
+        await engine.delete(earlier.id)
+    run = await settled(engine, sale)
+    assert (await outcome(run), len(refund.calls)) == ({"p/compensate": "unknown"}, 1)
+    await run.resolve("p/compensate", "retry")
+    assert (await outcome(run), len({seen.request_id for seen in refund.calls})) == ("FAILED", 2)
+
+
+async def test_work_whose_undoing_a_person_has_skipped_is_not_done_again(engine):
+    charge, refund = scripted("charge"), keyed("refund")
+    await settled(engine, flow(name="g", r=call(refund, 7)))
+    run = await settled(engine, flow(p=call(charge, 7, compensate=call(refund, 7)), x=failing(after=["p"])))
+    await run.resolve("p/compensate", "skip")
+    assert "p" in [note.task for note in (await run.settled()).standing]
+    assert (await would_repeat(run.retry()), len(charge.calls)) == (["p/compensate"], 1)
+
+
+@pytest.mark.parametrize("step", [keyed, scripted])
+@pytest.mark.parametrize("on_the_block", [True, False])
+async def test_each_round_of_a_loop_is_undone_anew(engine, step, on_the_block):
+    charge, undo = step("charge"), {"compensate": call(refund := keyed("refund"), 7)}
+    pay = {"nodes": {"p": call(charge, 7)}, **undo} if on_the_block else call(charge, 7, **undo)
+    attempt = {"nodes": {"pay": pay, "x": failing(times=3, after=["pay"])}, "on_failure": "skip"}
+    assert await outcome(await settled(engine, flow(rounds={"loop": {"max": 3}, "do": attempt}))) == "SUCCEEDED"
+    assert len(charge.calls) == len({seen.request_id for seen in refund.calls}) == 3
+
+
+async def test_a_keyed_effect_that_another_run_makes_anew_is_undone_anew_by_a_container(engine):
+    charge, refund = keyed("charge"), keyed("refund")
+    pay = {"nodes": {"p": call(charge, 7)}, "compensate": call(refund, 7)}
+    sale = flow(pay=pay, x=failing(times=2, after=["pay"]))
+    await engine.delete((await settled(engine, sale)).id)
+    assert await outcome(await settled(engine, sale)) == "FAILED"
+    assert len(charge.calls) == len({seen.request_id for seen in refund.calls}) == 2
+
+
+async def test_one_keyed_undoing_covers_all_the_work_before_it(engine):
+    reserve, release = scripted("reserve"), keyed("release")
+    each = {"map": [1, 2, 3], "do": call(reserve, "${item}", compensate=call(release, 7))}
+    run = await settled(engine, flow(each=each, x=failing(after=["each"])))
+    assert (await outcome(run), len(release.calls), (await run.show()).standing) == ("FAILED", 1, [])
+
+
+@pytest.mark.parametrize("first", ["sale", "complaint"])
+async def test_a_key_that_undoes_work_made_anew_holds_in_every_role(engine, first):
+    charge, refund = keyed("charge"), keyed("refund")
+    complaint, sale = flow(name="g", r=call(refund, 7)), await settled(engine, charged_then(charge, refund))
+    await sale.cancel()
+    await sale.wait()
+    await sale.retry()
+    await sale.wait()
+    if first == "complaint":
+        await settled(engine, complaint)
+    await sale.cancel()
+    assert await outcome(sale) == "CANCELLED"
+    await settled(engine, complaint)
+    assert len(charge.calls) == len(refund.calls) == len({seen.request_id for seen in refund.calls}) == 2
+
+
+async def test_a_key_that_changes_between_attempts_leaves_the_request_id_as_it_was(engine):
+    spellings = iter(["old", "new"])
+    pay = safe("pay", TimeoutError(), key=lambda value: next(spellings))
+    assert await outcome(await settled(engine, flow(p=call(pay, 7, retry={"max": 1, "delay": "1ms"})))) == "SUCCEEDED"
+    assert len(pay.calls) == 2 and pay.calls[0].request_id == pay.calls[1].request_id
+
+
+async def test_a_key_that_was_undone_is_not_free_once_a_fallback_has_done_its_job(engine):
+    pay, steps = keyed("pay"), {"x": failing(after=["p"])}
+    block = {"nodes": {"p": call(pay, 7, compensate=call(scripted("refund"))), **steps}}
+    await settled(engine, flow(b=block | {"fallback": call(scripted("wire"))}))
+    assert (await outcome(await settled(engine, flow(name="g", p=call(pay, 7)))), len(pay.calls)) == (
+        {"p": "unknown"},
+        1,
+    )
+
+
+@pytest.mark.parametrize(("writes", "second"), [(True, {"p": "unknown"}), (False, "SUCCEEDED")])
+async def test_a_key_that_lost_a_race_is_not_free_if_the_winner_wrote(engine, writes, second):
+    pay = safe("pay", NO, key=lambda value: value)
+    rival = {"nodes": {"go": {"wait": "go"}, "wire": call(safe("wire", writes=writes), after=["go"])}}
+    first = await settled(engine, flow(r={"race": [call(pay, 7), rival]}))
+    waiting = await engine.start(flow(name="g", p=call(pay, 7)))
+    await until(waiting, lambda view: reasons(view) == {"p": "key"})
+    await first.signal("go")
+    await until(waiting, lambda view: reasons(view) != {"p": "key"} and view.state != "RUNNING")
+    assert await outcome(waiting) == second

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from itertools import pairwise
 from typing import Literal, TypeAlias
@@ -10,16 +11,19 @@ from callsheet import paths
 from callsheet.core import policy, writes
 from callsheet.core.run import Run
 from callsheet.core.task import Task
-from callsheet.flow.nodes import Call, Node
+from callsheet.flow.approval_order import parts
+from callsheet.flow.nodes import Call, Node, Race
 from callsheet.paths import COMPENSATE, FALLBACK, REVIEW
 from callsheet.states import BLOCKED, CANCELLED, CREATED, OPEN
 
-Standing: TypeAlias = Literal["done", "pending", "blocked", "doubtful", "done_otherwise", "erased", "unowned", "free"]
+Standing: TypeAlias = Literal[
+    "done", "pending", "blocked", "doubtful", "done_otherwise", "erased", "unowned", "undid_other", "free"
+]
 KEY_BLOCKED = "KeyBlocked"  # the type of error with which an attempt is put off until a person has acted
 KEY_PENDING = "Waiting"  # and until the key's holder has settled
 LONGEST_WAIT = 60.0
 UNSETTLED = ("pending", "blocked")
-NEEDS_A_PERSON = ("done_otherwise", "erased", "unowned")  # the key's request id may stop no repeat
+NEEDS_A_PERSON = ("done_otherwise", "erased", "unowned", "undid_other")  # the key's request id may stop no repeat
 
 
 def standing(
@@ -30,7 +34,7 @@ def standing(
     `asker` is the path of the task that asks, if it is in the same run.
     """
     if _is_undone(holder):
-        return "free"
+        return _without_result(run, holder, asker) or "free"
     if holder.round_of_work != claimed_in_round:
         if not holder.stood:  # the claiming round failed, or was undone
             return _without_result(run, holder, asker) or "free"
@@ -48,6 +52,19 @@ def standing(
         if any(undoer.in_doubt for undoer in undoers):
             return "doubtful"
     return "done"
+
+
+def undid(holder: Task | None, write: Task, *, in_one_run: bool) -> Standing:
+    """Whether the effect of a compensation's key, which `holder` has had, came after this write, and so undid it.
+
+    If it came first, the key is free for a new effect. Only the order of one run's events proves that, and no clock.
+    """
+    if holder is None or holder.started is None or holder.completed is None or write.completed is None:
+        return "undid_other"
+    if in_one_run and holder.completed < (write.ticket or 0):
+        return "free"
+    is_later = (holder.ticket or 0) > write.completed if in_one_run else holder.started > (write.ended or math.inf)
+    return "done" if is_later else "undid_other"
 
 
 def still_undoes(run: Run, holder: Task, claimed_in_round: int) -> bool:
@@ -83,25 +100,34 @@ def undos(holder: Task) -> int:
 
 
 def _without_result(run: Run, holder: Task, asker: str | None) -> Standing | None:
-    """Its job may be done by hand or by a fallback, and so not under its request id."""
+    """Its job may be done by hand, by a fallback or by a rival in a race, and so not under its request id."""
     line = list(_up_to_undoing(holder))
     # A fallback that holds the step does not stand in for it.
     own_work = (holder, *(above for below, above in pairwise(line) if below.key != FALLBACK))
     replaced = [each for each in own_work if each.fell_back]
-    if any(each.supplied for each in line) or any(writes.perhaps_standing(run, each) for each in replaced):
+    races = {above: below for below, above in pairwise(line) if policy.is_entrant(below)}
+    rivals = [each for race, own in races.items() for each in _entrants(run, race) if each is not own]
+    is_supplied = any(each.supplied and not each.is_undone for each in line)
+    if is_supplied or any(writes.perhaps_standing(run, each) for each in (*replaced, *rivals)):
         return "done_otherwise"
     for each in line:
-        is_undecided = each.state in OPEN and (each in replaced or each.state == BLOCKED or _is_to_be_replaced(each))
+        is_replaced = each in replaced or each in races or _is_to_be_replaced(each)
+        is_undecided = each.state in OPEN and (is_replaced or each.state == BLOCKED)
         if is_undecided and (asker is None or not paths.is_below(asker, each.path)):  # or it would wait for itself
             return _unsettled(run, each)
     return None
 
 
+def _entrants(run: Run, race: Task) -> list[Task]:
+    return run.children(race, range(len(parts(race.node))))
+
+
 def _unsettled(run: Run, task: Task) -> Standing:
     is_held = task.state == BLOCKED or task.phase == REVIEW
+    is_another_way = task.fell_back or isinstance(task.node, Race)
     return (
         "blocked"
-        if is_held or (task.fell_back and any(each.state == BLOCKED for each in run.below(task)))
+        if is_held or (is_another_way and any(each.state == BLOCKED for each in run.below(task)))
         else "pending"
     )
 

@@ -35,7 +35,7 @@ def _plain(value: object) -> Json:
     if isinstance(value, datetime) and value.tzinfo is not None:
         return value.astimezone(UTC)
     if isinstance(value, Mapping):
-        return {name: _plain(item) for name, item in value.items()}
+        return {_plain(name): _plain(item) for name, item in value.items()}
     if isinstance(value, set | frozenset):
         return sorted(map(_plain, value), key=encode)
     if isinstance(value, list | tuple):

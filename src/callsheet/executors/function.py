@@ -40,8 +40,9 @@ class Unfinished:
 
 
 _NOT_REPEATABLE = {
-    "done_otherwise": "has the same key, and a fallback or a person may have done its job",
+    "done_otherwise": "has the same key, and a fallback, a race's other entrant or a person may have done its job",
     "erased": "has the same key and had its effect, but its result has been erased",
+    "undid_other": "has the same key and had its effect, but perhaps before the work that this is to undo",
     "unowned": "was given its output by a person and does not hold its key, so another task may undo that effect too",
 }
 

@@ -13,6 +13,7 @@ class Claim:
     """`generation` counts the times that the key's effect was undone. `undos` is the holder's own count then.
 
     `standing` and `output` are the holder's last word, set when its run is deleted.
+    `undid` is JSON: the generation of each key whose effect this one's has undone.
     """
 
     key: str
@@ -23,6 +24,7 @@ class Claim:
     generation: int
     standing: str | None = None
     output: bytes | None = None
+    undid: str | None = None
 
 
 class KeyStore:
@@ -33,7 +35,7 @@ class KeyStore:
 
     def claim_if_free(self, claim: Claim) -> Claim:
         """Gives the claim that holds the key now, locked."""
-        sql = "insert into business_keys values (?, ?, ?, ?, ?, ?, ?, ?) on conflict do nothing"
+        sql = "insert into business_keys values (?, ?, ?, ?, ?, ?, ?, ?, ?) on conflict do nothing"
         self.db.query(sql, *astuple(claim))
         return Claim(*self.db.query(f"select * from business_keys where key = ? {self.db.for_update}", claim.key)[0])
 
@@ -43,18 +45,20 @@ class KeyStore:
         sql = f"select * from business_keys where key {db.among} order by key {db.for_update}"
         return [Claim(*row) for row in db.query(sql, db.listed(keys))]
 
-    def generation_of(self, run: str, task: str) -> int | None:
-        """Of the key that a task holds, if it has one."""
-        sql = "select max(generation) from business_keys where run = ? and task = ?"
-        generation: int | None = self.db.query(sql, run, task)[0][0]
-        return generation
+    def of_tasks(self, run: str, tasks: Collection[str]) -> list[Claim]:
+        """A task's latest comes last."""
+        sql = f"select * from business_keys where run = ? and task {self.db.among} order by round, key"
+        return [Claim(*row) for row in self.db.query(sql, run, self.db.listed(tasks))]
 
     def replace(self, claim: Claim) -> None:
         self.db.query(
             "update business_keys set run = ?, task = ?, round = ?, undos = ?, generation = ?, standing = ?, "
-            "output = ? where key = ?",
+            "output = ?, undid = ? where key = ?",
             *(*astuple(claim)[1:], claim.key),
         )
+
+    def set_undid(self, key: str, undid: str | None) -> None:
+        self.db.query("update business_keys set undid = ? where key = ?", undid, key)
 
     def held_by(self, runs: Collection[str]) -> list[Claim]:
         """Locked. Keys are always locked before runs."""

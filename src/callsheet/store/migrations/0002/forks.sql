@@ -19,3 +19,5 @@ create table loans (
 ) {clustered};
 drop index business_keys_run;
 create index business_keys_run on business_keys (run, task);
+-- The keyed effects that this key's effect has undone.
+alter table business_keys add column undid {text};
