@@ -79,7 +79,7 @@ async def test_a_login_link_works_once(any_server):
 async def test_credentials_expire(server):
     login = await server.engine.people.add_login("viewer")
     token = await server.engine.people.add_token("viewer", lifetime=600)
-    server.engine.clock = lambda: time.time() + 901
+    server.engine.runtime.clock = lambda: time.time() + 901
     assert (await server.http.get(login.link(server.url))).status_code == await status_as(server, token.token) == 401
 
 

@@ -47,7 +47,7 @@ class Operations:
     def __init__(self, runtime: Runtime) -> None:
         self.runtime = runtime
         self.caller: Caller | None = None
-        self.config, self.db, self.clock = runtime.config, runtime.db, runtime.clock
+        self.config, self.db = runtime.config, runtime.db
         self.publications = Publications(runtime)
         self.feeds = Feeds(runtime)
         self._people = People(runtime)
@@ -58,6 +58,10 @@ class Operations:
         acting = Operations.__new__(Operations)
         vars(acting).update(vars(self), caller=caller)
         return acting
+
+    @property
+    def clock(self) -> Callable[[], float]:
+        return self.runtime.clock
 
     @property
     def people(self) -> People:
