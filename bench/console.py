@@ -11,7 +11,7 @@ from bench.compare import arguments, report
 from bench.compare.stores import open_store
 from bench.verdicts import Verdict, show
 from callsheet.config import Config
-from callsheet.flow.definition import define
+from callsheet.flow.define import define
 from callsheet.server.serving import listen, serving, url_of
 
 TARGET_MS = 300

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import callsheet as cs
 from callsheet.errors import StoreError
-from callsheet.flow.definition import define
+from callsheet.flow.define import define
 
 QUEUE = "heavy"
 

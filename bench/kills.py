@@ -17,7 +17,7 @@ from collections import Counter
 from pathlib import Path
 
 import callsheet as cs
-from callsheet.flow.definition import define
+from callsheet.flow.define import define
 
 WORKERS = 2
 RUNS_AT_ONCE = 6

@@ -12,7 +12,7 @@ from bench.compare import arguments, report
 from bench.compare.stores import open_store
 from bench.compare.trial import check
 from bench.verdicts import Verdict, show
-from callsheet.flow.definition import define
+from callsheet.flow.define import define
 from callsheet.server.serving import listen, serving, url_of
 
 FEW = 100  # open waits

@@ -10,7 +10,7 @@ from bench.compare import arguments, report
 from bench.compare.stores import SqliteFiles
 from bench.compare.trial import check
 from bench.verdicts import Verdict, show
-from callsheet.flow.definition import define
+from callsheet.flow.define import define
 from callsheet.store.connect import connect
 from callsheet.store.schema import EVENTS, RUNS, TASKS
 

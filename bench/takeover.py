@@ -12,7 +12,7 @@ import psutil
 import callsheet as cs
 from bench.compare import arguments, report
 from bench.compare.stores import open_store
-from callsheet.flow.definition import define
+from callsheet.flow.define import define
 
 RUNS = 100
 LIMITS = {"killed": 2.0, "silent": 15.0}

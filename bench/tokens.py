@@ -14,7 +14,7 @@ from itertools import cycle, islice
 from pathlib import Path
 
 import callsheet as cs
-from callsheet.flow.definition import define
+from callsheet.flow.define import define
 from tests.support.model_server import ModelServer
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"), "callsheet-local-model")

@@ -1,7 +1,7 @@
 """An adapted agent as a tool of Callsheet's own."""
 
 import callsheet as cs
-from callsheet.flow.definition import define
+from callsheet.flow.define import define
 from tests.adapters.frameworks import outcome, pydantic_agent
 from tests.support.model_server import Answer
 

@@ -11,7 +11,7 @@ from pydantic import AfterValidator, BaseModel, Field, create_model, field_valid
 from typing_extensions import TypedDict
 
 import callsheet as cs
-from callsheet.flow.definition import define
+from callsheet.flow.define import define
 from tests.support.model_server import calls
 from tests.support.scripted_server import Reply, ScriptedServer
 

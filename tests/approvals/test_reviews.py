@@ -6,7 +6,7 @@ from pydantic import BaseModel
 from ruamel.yaml import YAML
 
 import callsheet as cs
-from callsheet.flow.definition import define
+from callsheet.flow.define import define
 from callsheet.flow.json_schema import flow_schema
 from tests.approvals.desk import ask, notices, refused, sign, turn, waiting
 from tests.support.flows import call, flow, safe, scripted, values

@@ -13,7 +13,7 @@ from pydantic import AfterValidator, BaseModel, Field, computed_field, field_val
 
 import callsheet as cs
 from callsheet.flow.decimals import decode_exactly
-from callsheet.flow.definition import define
+from callsheet.flow.define import define
 
 DIGITS = "1.000000000000000001"
 

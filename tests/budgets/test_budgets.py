@@ -8,7 +8,7 @@ import pytest
 import callsheet as cs
 from callsheet.adapters import Adapter, Pause
 from callsheet.cli import main
-from callsheet.flow.definition import define
+from callsheet.flow.define import define
 from callsheet.testing import crash_at_every_commit
 from tests.support.flows import assert_log_gives_snapshot, call, flow, reasons, safe, scripted, states, until
 from tests.support.model_server import Answer, calls

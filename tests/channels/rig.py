@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 
 import callsheet as cs
 from callsheet.config import Config
-from callsheet.flow.definition import define
+from callsheet.flow.define import define
 
 PUBLIC = "https://sheet.example.com"
 WEBHOOK_SECRET = "whsec_MfKQ9r8GKYqrTwjUPD8ILPZIo2LaLaSw"

@@ -60,7 +60,7 @@ def test_show_folds_a_long_input_and_advises_no_retry_of_a_map_that_is_too_large
 
 TROUBLED = """
 import callsheet as cs
-from callsheet.flow.definition import define
+from callsheet.flow.define import define
 
 @cs.step(idempotent=True)
 def refuse(n: int) -> int:

@@ -8,7 +8,7 @@ from fastapi import FastAPI
 
 import callsheet as cs
 from callsheet.demo import showcase
-from callsheet.flow.definition import define
+from callsheet.flow.define import define
 from callsheet.server.serving import listen, serving, url_of
 
 PREFIX = "/tools/callsheet"

@@ -1,7 +1,7 @@
 """A model's conversation, and a budget that is raised from the page."""
 
 import callsheet as cs
-from callsheet.flow.definition import define
+from callsheet.flow.define import define
 from tests.console.desk import Reader, open_desk, repeat
 from tests.support.model_server import ModelServer, calls
 

@@ -3,7 +3,7 @@
 import pytest
 from playwright.async_api import expect
 
-from callsheet.flow.definition import define
+from callsheet.flow.define import define
 from tests.console.desk import fill, leave_and_return, press
 from tests.promise.bank import failing
 from tests.support.flows import call, flow, scripted

@@ -3,7 +3,7 @@
 import pytest
 
 from callsheet.errors import Refused
-from callsheet.flow.definition import define
+from callsheet.flow.define import define
 from callsheet.flow.types import parse_type
 from callsheet.runtime.starts import read_input
 from callsheet.server.console.changes import changes

@@ -16,7 +16,7 @@ from pydantic_ai import Agent
 from pydantic_ai.models.test import TestModel
 
 import callsheet as cs
-from callsheet.flow.definition import define
+from callsheet.flow.define import define
 from callsheet.server.channels.webhook import _read as read_decision
 from callsheet.testing import Harness
 from tests.docs.state_diagram import diagram

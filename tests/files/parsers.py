@@ -7,7 +7,7 @@ from ruamel.yaml import YAML
 
 from callsheet.flow.checker.shape import COMMON, KINDS
 from callsheet.flow.contract import Contract
-from callsheet.flow.definition import define
+from callsheet.flow.define import define
 from callsheet.flow.documents import parse_document
 from callsheet.flow.expression_functions import FUNCTIONS
 from callsheet.flow.faults import FlowError, Source

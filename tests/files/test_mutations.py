@@ -8,7 +8,7 @@ import re
 import jsonschema_rs
 import pytest
 
-from callsheet.flow.definition import define
+from callsheet.flow.define import define
 from callsheet.flow.faults import FlowError
 from callsheet.flow.json_schema import flow_schema
 from tests.files.parsers import TARGETS, TYPE_TEXTS, WORDS, read_type

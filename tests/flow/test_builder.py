@@ -8,7 +8,7 @@ import pytest
 from pydantic import BaseModel, Field
 
 import callsheet as cs
-from callsheet.flow.definition import define
+from callsheet.flow.define import define
 from callsheet.flow.template import Template
 
 

@@ -2,7 +2,7 @@ import copy
 
 import pytest
 
-from callsheet.flow.definition import define
+from callsheet.flow.define import define
 from callsheet.flow.steps import step
 from tests.support.documents import STEPS, defined, faults, sends, shouts
 

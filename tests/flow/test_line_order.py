@@ -7,7 +7,7 @@ from ruamel.yaml import YAML
 
 import callsheet as cs
 from callsheet.flow.cycles import reachable
-from callsheet.flow.definition import define
+from callsheet.flow.define import define
 
 
 @cs.step(writes=False)

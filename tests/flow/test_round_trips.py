@@ -26,7 +26,7 @@ from typing_extensions import TypeAliasType
 import callsheet as cs
 from callsheet.flow.codec import Codec
 from callsheet.flow.contract import Contract
-from callsheet.flow.definition import define
+from callsheet.flow.define import define
 from callsheet.flow.values import Violation
 
 

@@ -3,7 +3,7 @@ from typing import Any
 import pytest
 
 import callsheet as cs
-from callsheet.flow.definition import define
+from callsheet.flow.define import define
 from callsheet.flow.documents import read_document
 from callsheet.flow.picture import mermaid
 from callsheet.testing import Harness

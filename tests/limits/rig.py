@@ -12,7 +12,7 @@ from callsheet.catalog.versions import Catalog
 from callsheet.core import inputs
 from callsheet.core.commands import Outcome
 from callsheet.executors.threads import Threads
-from callsheet.flow.definition import define
+from callsheet.flow.define import define
 from callsheet.flow.values import decode
 from callsheet.operations.breakers import close_breaker
 from callsheet.reading import inspection

@@ -8,7 +8,7 @@ import httpx
 
 import callsheet as cs
 from callsheet.config import Config
-from callsheet.flow.definition import define
+from callsheet.flow.define import define
 from callsheet.operations.access import ROLES
 from callsheet.server.serving import listen, serving, url_of
 from tests.server.spec import hold_to_spec

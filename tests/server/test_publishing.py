@@ -4,7 +4,8 @@ import pytest
 
 import callsheet as cs
 from callsheet.config import Config
-from callsheet.flow.definition import StoredDefinition, define
+from callsheet.flow.define import define
+from callsheet.flow.definition import StoredDefinition
 from callsheet.store import published
 from tests.behaviour.test_money_and_time import as_schema_1_stored_it
 from tests.server.rig import FLOWS, flow, served

@@ -5,7 +5,7 @@ from urllib.parse import quote
 
 import pytest
 
-from callsheet.flow.definition import define
+from callsheet.flow.define import define
 from callsheet.server.app import access_table
 from callsheet.store import listing
 from callsheet.store.connect import connect

@@ -3,7 +3,7 @@
 from itertools import pairwise
 from random import Random
 
-from callsheet.flow.definition import define
+from callsheet.flow.define import define
 from callsheet.flow.faults import FlowError
 from tests.simulation.shapes import KEYED, LARGE, TEAMS, UNSAFE, WORK, Level, Shape
 from tests.simulation.steps import STEPS

@@ -9,7 +9,7 @@ import pytest
 from pydantic import AfterValidator, BaseModel, Field
 
 import callsheet as cs
-from callsheet.flow.definition import define
+from callsheet.flow.define import define
 from tests.support.flows import assert_log_gives_snapshot, ended, states
 
 

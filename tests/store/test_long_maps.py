@@ -9,7 +9,7 @@ from bench import pages
 from callsheet.core import scope
 from callsheet.core.remembered import LARGE_VALUE, MOST_REMEMBERED, Remembered
 from callsheet.core.run import Run
-from callsheet.flow.definition import define
+from callsheet.flow.define import define
 from callsheet.reading.views import Usage
 from callsheet.store.items import ItemStore
 from callsheet.store.runs import RunStore

@@ -5,7 +5,7 @@ from typing import Any, Literal
 import pytest
 from pydantic import BaseModel
 
-from callsheet.flow.definition import define
+from callsheet.flow.define import define
 from callsheet.flow.faults import FlowError
 from callsheet.flow.steps import step
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import callsheet as cs
-from callsheet.flow.definition import define
+from callsheet.flow.define import define
 
 QUICK = {"max": 2, "delay": 0.001}
 

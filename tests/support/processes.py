@@ -14,7 +14,7 @@ from typing import Any
 import psutil
 
 import callsheet as cs
-from callsheet.flow.definition import define
+from callsheet.flow.define import define
 from callsheet.runtime.scheduling.committer import Committer
 from callsheet.store.runs import RunStore
 

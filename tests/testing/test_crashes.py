@@ -1,7 +1,7 @@
 import pytest
 
 import callsheet as cs
-from callsheet.flow.definition import define
+from callsheet.flow.define import define
 from callsheet.testing import crash_at_every_commit
 
 

@@ -8,7 +8,7 @@ import pytest
 from pydantic import BaseModel
 
 import callsheet as cs
-from callsheet.flow.definition import define
+from callsheet.flow.define import define
 from callsheet.testing import Harness
 
 DAY = 86400

@@ -7,7 +7,7 @@ import pytest
 from pydantic import BaseModel
 
 import callsheet as cs
-from callsheet.flow.definition import define
+from callsheet.flow.define import define
 from callsheet.server.access import Principal
 from callsheet.triggers.asking import MAX_CHARACTERS, Proposal
 from tests.cli.conftest import cli  # noqa: F401

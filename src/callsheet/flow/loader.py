@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from callsheet.flow.definition import Definition, define
+from callsheet.flow.define import define
+from callsheet.flow.definition import Definition
 from callsheet.flow.documents import SUFFIXES, read_document
 from callsheet.flow.faults import FlowError, Malformed
 from callsheet.flow.modules import import_modules

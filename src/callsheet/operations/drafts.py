@@ -11,7 +11,8 @@ from callsheet.catalog.resources import missing_resources
 from callsheet.config import Config
 from callsheet.core.structure import walk
 from callsheet.errors import Refused, did_you_mean
-from callsheet.flow.definition import Definition, define
+from callsheet.flow.define import define
+from callsheet.flow.definition import Definition
 from callsheet.flow.documents import MAX_FILE_BYTES, parse_document
 from callsheet.flow.faults import Fault, FlowError, Source
 from callsheet.flow.names import check_name

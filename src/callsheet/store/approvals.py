@@ -6,20 +6,15 @@ import math
 from collections.abc import Iterator
 
 from callsheet.flow.values import JsonObject
-from callsheet.store.dialect import Dialect, Row, Table
-from callsheet.store.schema import columns
+from callsheet.store.dialect import Dialect, Row
+from callsheet.store.schema import rows_for
 
-AUDIT = Table(
+AUDIT = rows_for(
     "audit",
-    columns(
-        "id run seq:int time:real flow task round:int level:int action actor channel target side comment shown "
-        "fingerprint edited"
-    ),
+    "id run seq time flow task round level action actor channel target side comment shown fingerprint edited",
 )
 # `due` is null once a notice has been sent or given up on.
-NOTICES = Table(
-    "notices", columns("id run flow task round:int kind channel person created:real due:real attempts:int error")
-)
+NOTICES = rows_for("notices", "id run flow task round kind channel person created due attempts error")
 
 MOST_INDEXED = 1500  # bytes of run, path and turn. An entry of an index is limited, so a longer turn names nobody
 

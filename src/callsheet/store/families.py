@@ -10,10 +10,10 @@ import msgspec.json
 from callsheet.core.family import Record
 from callsheet.core.run import Loan
 from callsheet.flow.values import digest, encode
-from callsheet.store.dialect import Dialect, Table
-from callsheet.store.schema import columns
+from callsheet.store.dialect import Dialect
+from callsheet.store.schema import rows_for
 
-LOANS = Table("loans", columns("run task round:int borrower borrowing_task hash"), "on conflict do nothing")
+LOANS = rows_for("loans", "run task round borrower borrowing_task hash", "on conflict do nothing")
 
 
 class FamilyStore:

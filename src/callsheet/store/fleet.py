@@ -11,12 +11,12 @@ from dataclasses import dataclass
 from callsheet.core.run import RunHead
 from callsheet.flow.nodes import Call, Work
 from callsheet.flow.values import digest
-from callsheet.store.dialect import Dialect, Table
-from callsheet.store.schema import columns
+from callsheet.store.dialect import Dialect
+from callsheet.store.schema import rows_for
 from callsheet.store.workers import WorkerRow
 
-POINTERS = Table("pointers", columns("id run queue step flow need rank:real published:real taken:real"))
-CLAIMS = Table("remote_claims", columns("run worker"), "on conflict do nothing")
+POINTERS = rows_for("pointers", "id run queue step flow need rank published taken")
+CLAIMS = rows_for("remote_claims", "run worker", "on conflict do nothing")
 _POINTER = "id, run, queue, step, flow, need"
 _GONE = "worker not in (select id from workers where gone = 0)"
 

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from callsheet.store.dialect import Dialect, Row, Table
+from callsheet.store.dialect import Dialect, Row
+from callsheet.store.schema import rows_for
 
-LOGS = Table(
-    "logs", {"run": "text", "task": "text", "ticket": "int", "number": "int", "entry": "blob"}, "on conflict do nothing"
-)
+LOGS = rows_for("logs", "run task ticket number entry", "on conflict do nothing")
 
 
 class LogStore:

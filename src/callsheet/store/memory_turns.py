@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
-from callsheet.store.dialect import Dialect, Table
-from callsheet.store.schema import columns
+from callsheet.store.dialect import Dialect
+from callsheet.store.schema import rows_for
 
-TURNS = Table("memory_turns", columns("entry holder since:real expires:real"))
+TURNS = rows_for("memory_turns", "entry holder since expires")
 
 
 class Turn(NamedTuple):

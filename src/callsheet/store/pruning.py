@@ -7,8 +7,9 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from callsheet.states import CANCELLED, FAILED, SUCCEEDED
-from callsheet.store.dialect import Dialect, Row, Table
+from callsheet.store.dialect import Dialect, Row
 from callsheet.store.references import MARK
+from callsheet.store.schema import rows_for
 
 ENDED = (SUCCEEDED, FAILED, CANCELLED)
 LARGE = 2000  # events, from which a run is swept in pieces
@@ -27,7 +28,7 @@ LARGE_TABLES = {
     "signals": "number",
 }
 
-DELETED_RUNS = Table("deleted_runs", {"id": "text", "swept": "int", "lent_until": "real"})
+DELETED_RUNS = rows_for("deleted_runs", "id swept lent_until")
 _GENERATED_ID = re.compile(r"[0-9a-f]{11}-[0-9a-f]{12}")
 
 

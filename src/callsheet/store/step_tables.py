@@ -1,22 +1,22 @@
 """The tables that steps write to. Their rows commit with the step's result."""
 
 from callsheet.store.dialect import Table
-from callsheet.store.schema import columns
+from callsheet.store.schema import rows_for
 
 
 def _upserted(name: str, written: str) -> Table:
     """The first column is the key."""
-    key, *others = kinds = columns(written)
+    key, *others = written.split()
     changes = ", ".join(f"{column} = excluded.{column}" for column in others)
-    return Table(name, kinds, f"on conflict ({key}) do update set {changes}")
+    return rows_for(name, written, f"on conflict ({key}) do update set {changes}")
 
 
 # A null value is a deleted entry. Each write is a new version, whose terms are new rows, so writers share no term row.
-MEMORIES = _upserted("memories", "id namespace key version untidy:int run updated:real value:blob")
-MEMORY_TERMS = Table("memory_terms", columns("term:int weight:int version"), "on conflict do nothing")
+MEMORIES = _upserted("memories", "id namespace key version untidy run updated value")
+MEMORY_TERMS = rows_for("memory_terms", "term weight version", "on conflict do nothing")
 # `hash` is null until the data is whole, and `round` until the task's result is accepted.
-ARTIFACTS = _upserted("artifacts", "id run task round:int name media_type size:int hash place updated:real")
-ARTIFACT_CHUNKS = Table("artifact_chunks", columns("artifact number:int body:blob"))
-CACHED_RESULTS = _upserted("cached_results", "key run expires:real output:blob")
+ARTIFACTS = _upserted("artifacts", "id run task round name media_type size hash place updated")
+ARTIFACT_CHUNKS = rows_for("artifact_chunks", "artifact number body")
+CACHED_RESULTS = _upserted("cached_results", "key run expires output")
 
 STEP_TABLES = {table.name: table for table in (MEMORIES, MEMORY_TERMS, ARTIFACTS, CACHED_RESULTS)}

@@ -18,7 +18,8 @@ from callsheet.flow.builder.watch import Watch
 from callsheet.flow.builder.written_types import written_schema
 from callsheet.flow.checker import Catalog
 from callsheet.flow.component import tracer
-from callsheet.flow.definition import Definition, define
+from callsheet.flow.define import define
+from callsheet.flow.definition import Definition
 from callsheet.flow.faults import Fault, FlowError, Source, Where
 from callsheet.flow.signatures import BadDefinition, Signature
 from callsheet.flow.values import Json, JsonObject

@@ -4,17 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
+from callsheet.flow.definition import Definition
 from callsheet.flow.expression_syntax import Operands
 from callsheet.flow.faults import Source, Where
 from callsheet.flow.rules import Rules
 from callsheet.flow.steps import Step
 from callsheet.flow.teams import ARGS, ROSTERS
 from callsheet.flow.values import JsonObject
-
-if TYPE_CHECKING:
-    from callsheet.flow.definition import Definition
 
 UNREADABLE = "_unreadable_"
 """A name of type Any that stands in for an expression whose fault is already reported."""
