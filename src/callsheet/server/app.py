@@ -30,7 +30,7 @@ from callsheet.server.wire import Reply, rules_of
 # Everything that is served. They are tried in order, so the busiest come first.
 ROUTERS = [
     runs.router,
-    generated.router,
+    *generated.ROUTERS,
     events.router,
     administering.router,
     triggers.router,

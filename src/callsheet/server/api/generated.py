@@ -6,7 +6,7 @@ import inspect
 from collections.abc import Callable, Collection, Iterator
 from typing import Annotated, Any, TypedDict, get_args, get_origin, get_type_hints
 
-from fastapi import Query, Request, Response
+from fastapi import APIRouter, Query, Request, Response
 from msgspec import Meta, defstruct
 from pydantic import AfterValidator, Field, create_model
 
@@ -30,16 +30,8 @@ from callsheet.server.wire import (
     idempotency_key,
 )
 
-router = api_router()
+Reach = Callable[[Operations], object] | None  # None for a run's operations, which its id leads to
 
-# Each class that has operations, and how a request reaches one. A run's are reached by its id.
-OWNERS: dict[type, Callable[[Operations], object] | None] = {
-    RunHandle: None,
-    Pages: Pages,
-    Flows: Flows,
-    People: lambda engine: engine.people,
-    Operations: lambda engine: engine,
-}
 _BODIES: dict[object, type[Body]] = {}
 _FACETS = ("ge", "gt", "le", "description")
 
@@ -51,21 +43,29 @@ class Answered(TypedDict):
     by: str
 
 
-def add_route(owner: type, method: Callable[..., Any], definition: Definition) -> None:
+def routes_of(owner: type, reach: Reach) -> APIRouter:
+    router = api_router()
+    for method in vars(owner).values():
+        if (definition := definition_of(method)) and definition.route:
+            _add_route(router, reach, method, definition)
+    return router
+
+
+def _add_route(router: APIRouter, reach: Reach, method: Callable[..., Any], definition: Definition) -> None:
     verb, path = (definition.route or "").split()
     name, given = method.__name__, dict(_parameters(method))
     is_answer = "channel" in given
-    takes_key = owner is RunHandle and "id" in given
+    takes_key = reach is None and "id" in given
     # The caller's credential and headers say these, and never a body.
     for unsent in (*["user"] * definition.takes_actor, *["id"] * takes_key, "channel"):
         given.pop(unsent, None)
     in_path = [each.strip("{}") for each in path.split("/") if each.startswith("{")]
     sent = {key: field for key, field in given.items() if key not in in_path}
     result: Any = get_type_hints(method)["return"]
-    gives_run = owner is RunHandle and result is type(None) and not is_answer
+    gives_run = reach is None and result is type(None) and not is_answer
 
     async def answer(request: Request, body: Body | None = None, **arguments: Any) -> Response:
-        engine, reach = engine_of(request), OWNERS[owner]
+        engine = engine_of(request)
         subject: Any = reach(engine) if reach else await engine.find(arguments.pop("run"))
         arguments |= _given(body) if body else {}
         arguments |= {"id": idempotency_key(request)} if takes_key else {}
@@ -140,7 +140,10 @@ def _declared(annotation: Any, declare: Callable[..., Any]) -> Any:
     return Annotated[lists.get(type, type), declare(**{facet: getattr(meta, facet) for facet in _FACETS})]
 
 
-for _owner in OWNERS:
-    for _method in vars(_owner).values():
-        if (_definition := definition_of(_method)) and _definition.route:
-            add_route(_owner, _method, _definition)
+ROUTERS = [
+    routes_of(RunHandle, None),
+    routes_of(Pages, Pages),
+    routes_of(Flows, Flows),
+    routes_of(People, lambda engine: engine.people),
+    routes_of(Operations, lambda engine: engine),
+]
