@@ -272,3 +272,31 @@ async def test_a_decision_does_not_hide_the_call_from_the_next_level(mode, serve
             for user, edit in (("ann", {"value": (waiting.show if is_beside else {}) | decision}), ("cfo", {})):
                 await run.approve(waiting.task, user=user, seen=(await run.approval(waiting.task, user)).seen, **edit)
         assert ((await run.settled()).state, shop.effects) == ("SUCCEEDED", [30])
+
+
+class Item(BaseModel):
+    units: int
+    currency: str = "USD"
+    tags: list[str] = Field(default_factory=list)
+
+    @field_validator("units")
+    @classmethod
+    def in_packs(cls, units):
+        return -(-units // 12) * 12
+
+
+@pytest.mark.parametrize("asker", ["pydantic", *MODES])
+@pytest.mark.parametrize(
+    "edit",
+    [{"units": 25, "currency": "JPY", "tags": ["a"]}, {"units": 12, "tags": ["a"]}, {"units": 12, "currency": "JPY"}],
+)
+async def test_an_edit_does_not_run_as_a_validator_or_a_default_leaves_it(asker, edit, server, shop, sqlite_url):
+    def pay(items: list[Item]) -> str:
+        shop.effects.append(items)
+        return "paid"
+
+    server.then(calls(("pay", {"items": [{"units": 24, "currency": "JPY", "tags": ["a"]}]})), "Done.")
+    [waiting] = (await outcome(sqlite_url, flow := asking(asker, shop, pay), {})).waiting
+    arguments(waiting.show)["items"] = [edit]
+    view = await decide(sqlite_url, flow, "approve", waiting.task, value=waiting.show)
+    assert (reasons(view), shop.effects) == (["approval"], [])

@@ -224,7 +224,7 @@ async def test_validators_meet_only_the_fields_that_were_given(sqlite_url):
         await run.wait()
         with pytest.raises(cs.Refused, match="give one field"):
             await approve(run, value=whole | {"email": "c"})
-        await approve(run, value=whole | {"name": "c "})
+        await approve(run, value=whole | {"name": "c"})
         changes = [{"name": "a"}, {"email": "b"}, {"name": "c"}, {"name": "a"}]
         assert await run.result() == [[{"name": "a"}, whole], *([each, None] for each in changes)]
         await run.plan_fork("echo")

@@ -189,7 +189,7 @@ class Team(BaseModel):
         (Team, {"members": [{"name": "A"}, {"name": "B", "share": 0.5}]}, None),
         (Team, {"members": [{"name": "A"}, {"name": "b"}]}, "value.members"),
         (Team, {"members": [{"name": "A"}], "lead": "a"}, "value.lead"),
-        (dict[Upper, int], {"a": 1}, "value.a"),
+        (dict[Upper, int], {"a": 1}, "value"),
         (Annotated[str, StringConstraints(strip_whitespace=True)], " a", "value"),
         (list[Lowered], [{"name": "a"}, {"name": "B"}], "value[1].name"),
         (Stamped, {"who": "ann", "ref": None}, "value.ref"),

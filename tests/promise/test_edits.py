@@ -374,7 +374,7 @@ async def test_an_edit_may_not_drop_a_whole_record_to_its_default(engine):
 
     run = await settled(engine, capped, {"what": {"amount": 1, "limits": {"cap": 1}}})
     [task] = await outcome(run)
-    with pytest.raises(cs.Refused, match=r"leaves out 'limits\.cap'"):
+    with pytest.raises(cs.Refused, match="leaves out 'limits'"):
         await approve(run, task, value={"amount": 2})
 
 

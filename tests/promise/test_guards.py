@@ -463,3 +463,78 @@ async def test_a_fork_remembers_that_a_check_was_jumped_over(engine):
     await run.reject("ok", user="cfo")
     await run.settled()
     assert await outcome(await run.fork("ok")) == {"ok": "approval"}
+
+
+@pytest.mark.parametrize(
+    ("items", "when", "state"),
+    [
+        ("r or []", "sum(m) > 50", {"ok": "approval"}),
+        ("[1] if r else []", "len(m) > 0", {"ok": "approval"}),
+        ("present(r)", "sum(m) > 50", "SUCCEEDED"),
+        ("r or []", "r is not None and sum(m) > 50", "SUCCEEDED"),
+    ],
+)
+async def test_a_failed_check_is_followed_through_a_map(engine, items, when, state):
+    scores = {"map": f"${{{items}}}", "do": call(safe("score", writes=False), "${item}")}
+    run = await settled(engine, flow(r=failing(**SKIP), m=scores, ok=ask() | {"when": f"${{{when}}}"}))
+    assert await outcome(run) == state
+
+
+async def test_a_failed_check_is_followed_through_the_end_of_a_loop(engine):
+    rounds = {"loop": {"max": 3, "until": "${r != 'high'}"}, "do": {"set": "${index}"}}
+    run = await settled(engine, flow(r=failing(**SKIP), l=rounds, ok=ask() | {"when": "${l > 0}"}))
+    assert await outcome(run) == {"ok": "approval"}
+
+
+@pytest.mark.parametrize(("items", "paid"), [("r or []", 0), ("present(r)", 1)])
+async def test_a_map_that_a_failed_check_leaves_empty_passes_its_approvals_over(engine, items, paid):
+    pay, each = scripted("pay"), {"map": f"${{{items}}}", "do": ask("${item}")}
+    run = await settled(engine, flow(r=failing(**SKIP), ok=each, p=call(pay, after=["ok"])))
+    assert (await outcome(run), len(pay.calls)) == ("SUCCEEDED" if paid else "FAILED", paid)
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "paid"),
+    [
+        ("r == 'high'", None, 0),
+        ("r == 'high'", "r != 'high'", 0),
+        ("r == 'high'", "r is None", 1),
+        ("r is not None and r == 'high'", None, 1),
+    ],
+)
+async def test_a_failed_check_does_not_choose_a_write_over_an_approval(engine, first, second, paid):
+    pay = scripted("pay")
+    other = {"do": {"nodes": {"p": call(pay, **SKIP)}}} | ({"when": f"${{{second}}}"} if second else {})
+    run = await settled(engine, flow(r=failing(**SKIP), b={"branch": [{"when": f"${{{first}}}", "do": ask()}, other]}))
+    assert (await outcome(run), len(pay.calls)) == ("SUCCEEDED" if paid else "FAILED", paid)
+
+
+@pytest.mark.parametrize("where", ["inside", "before", "unasked"])
+async def test_a_supplied_output_does_not_change_what_an_approval_has_shown(engine, where):
+    pay, gate = scripted("pay"), ask("${d}") | ({"when": "${d.sum > 100}"} if where == "unasked" else {})
+    asking, work = {"d": {"set": {"sum": 5}}, "ok": gate}, {"z": failing(after=["ok"])}
+    block = {"nodes": work if where == "before" else asking | work, "on_failure": "human"}
+    block["output"] = {"sum": "${d.sum}", "note": "${z}"}
+    run = await settled(engine, flow(**asking if where == "before" else {}, b=block, p=call(pay, "${b}")))
+    if where != "unasked":
+        await approve(run, "ok" if where == "before" else "b.ok")
+    with pytest.raises(cs.Refused, match=r"changes data that the approval '(b\.)?ok' has shown"):
+        await run.resolve("b", "output", output={"sum": 900, "note": "by hand"})
+    await run.resolve("b", "output", output={"sum": 5, "note": "by hand"})
+    assert (await outcome(run), values(pay)) == ("SUCCEEDED", [{"sum": 5, "note": "by hand"}])
+
+
+async def test_a_last_round_that_needs_no_approval_counts_after_a_rejected_one(engine):
+    pay, body = scripted("pay"), LENIENT | {"when": "${index == 0}"}
+    rounds = {"loop": {"max": 2, "until": "${result.approved}"}, "do": body}
+    run = await settled(engine, flow(ok=rounds, p=call(pay, "${ok.value}")))
+    await run.reject("ok[0]", user="cfo")
+    assert (await outcome(run), values(pay)) == ("SUCCEEDED", [5])
+
+
+async def test_a_write_in_doubt_that_a_person_repeats_is_not_approved_again(engine):
+    pay = scripted("pay", KeyError("id"))
+    run = await settled(engine, flow(ok=ask(), p=call(pay, after=["ok"])))
+    assert await approve(run) == "FAILED"
+    await run.retry(repeat=["p"])
+    assert (await outcome(run), len(pay.calls)) == ("SUCCEEDED", 2)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from callsheet.core import attempts, failure, identity, policy, rerun, writes
-from callsheet.core.approvals import asking_again, choices
+from callsheet.core.approvals import asking_again, choices, supplying
 from callsheet.core.decision import Decision
 from callsheet.core.demands import takes_turns
 from callsheet.core.inputs import Resolve
@@ -44,6 +44,11 @@ def resolve(d: Decision, task: Task, given: Resolve) -> None:
             output = output_contract(task.node).admit(given.output, "output")
         except Violation as violation:
             raise Refused(f"The output does not fit task '{task.path}': {violation}") from None
+        if approval := supplying.changed_approval(d.run, task, output):
+            raise Refused(
+                f"This output changes data that the approval '{approval.path}' has shown, and a write would take it. "
+                f"Give that data as it was shown, or retry '{task.path}'."
+            )
     if task.silent:
         d.note(task, "resolve", silent=[], late_output=None)
     reason = "unknown" if being_checked else task.reason

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from functools import cached_property, lru_cache
 from typing import Any, Literal
@@ -22,7 +22,8 @@ from pydantic_core import (
 from callsheet.flow import unset
 from callsheet.flow.aliases import fields_of, parts_of, stored_key
 from callsheet.flow.contract import Contract
-from callsheet.flow.readings import Alterations, filled, overlaid, with_made_up, without_added
+from callsheet.flow.faults import spelt
+from callsheet.flow.readings import Alteration, Alterations, filled, overlaid, with_made_up, without_added
 from callsheet.flow.round_trip import is_equal, refuse_losses, unfaithful_fields
 from callsheet.flow.schema_refs import TypeSpellingError
 from callsheet.flow.stored_form import (
@@ -240,15 +241,18 @@ class Codec:
 
     def first_altered(self, data: bytes) -> str | None:
         """The first field that the validators change, beyond respelling it or filling in its default."""
+        return next((spelt((self._name, *place)).removeprefix(".") for place, _ in self.alterations(data)), None)
+
+    def alterations(self, data: bytes, *, computed: bool = True) -> Iterator[Alteration]:
+        """All such places. Without `computed`, a computed field is not one, whatever was given for it."""
         if not self.runs_code:
-            return None
+            return
         try:
             value = self.parse(data)
         except Violation:
-            return None
-        plain = self._plain(value)
-        found = Alterations(self._keys, _spells).find(decode(data), decode(self.write(value)), plain, self._name)
-        return next((path.removeprefix(".") for path in found), None)
+            return
+        written = decode(self.write(value, computed=computed))
+        yield from Alterations(self._keys, _spells).find(decode(data), written, self._plain(value), ())
 
     @cached_property
     def may_differ(self) -> bool:

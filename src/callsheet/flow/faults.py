@@ -19,6 +19,11 @@ _PLAIN = dict(zip("：，；＝（）［］｛｝＂“”‘’\xa0\u3000", ':,
 _LOOKALIKE = re.compile(f"[{''.join(_PLAIN)}]")
 
 
+def spelt(place: Where) -> str:
+    """Such as `lines[0].cents`."""
+    return "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in place).removeprefix(".")
+
+
 @dataclass(frozen=True, slots=True)
 class Fault:
     file: str | None

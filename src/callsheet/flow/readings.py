@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
+from callsheet.flow.faults import Where
 from callsheet.flow.unset import by_key
 from callsheet.flow.values import Json, JsonObject
+
+Alteration: TypeAlias = tuple[Where, Json]  # a place in what was given, and what it becomes
 
 
 def filled(given: Json, read: Json) -> Json:
@@ -74,7 +77,7 @@ class Alterations:
     keys: Mapping[str, str]
     spells: Callable[[Json, Any], bool]
 
-    def find(self, given: Json, written: Json, value: Any, path: str) -> Iterator[str]:
+    def find(self, given: Json, written: Json, value: Any, path: Where) -> Iterator[Alteration]:
         """The places where `value`, whose JSON is `written`, does not mean `given`."""
         if given == written:
             return
@@ -83,32 +86,35 @@ class Alterations:
             yield from self._in_object(given, written, value, path)
         elif isinstance(given, list) and isinstance(value, set | frozenset):
             if not self._is_same_set(given, written, value):
-                yield path
+                yield path, written
         elif isinstance(given, list) and isinstance(written, list) and isinstance(value, Collection):
             if not len(given) == len(written) == len(value):
-                yield path
+                yield path, written
                 return
             for index, (one, two, three) in enumerate(zip(given, written, value, strict=True)):
-                yield from self.find(one, two, three, f"{path}[{index}]")
+                yield from self.find(one, two, three, (*path, index))
         elif not self.spells(given, value):
-            yield path
+            yield path, written
 
-    def _in_object(self, given: JsonObject, written: JsonObject, value: dict[Any, Any], path: str) -> Iterator[str]:
+    def _in_object(
+        self, given: JsonObject, written: JsonObject, value: dict[Any, Any], path: Where
+    ) -> Iterator[Alteration]:
         """A record may fill in defaults and ignore what it does not declare. A mapping keeps just its entries."""
         if any(key in written for key in self.keys.values()):
             parts = dict(zip(written, value.values(), strict=False))
             for name, item in given.items():
                 if (key := name if name in written else self.keys.get(name)) in parts:
-                    yield from self.find(item, written[key], parts[key], f"{path}.{name}")
+                    yield from self.find(item, written[key], parts[key], (*path, name))
         elif not len(given) == len(written) == len(value):
-            yield path
+            yield path, written
         else:
             for (name, item), (key, stored), (read_key, part) in zip(
                 given.items(), written.items(), value.items(), strict=True
             ):
                 if name != key and not self.spells(name, read_key):
-                    yield f"{path}.{name}"
-                yield from self.find(item, stored, part, f"{path}.{name}")
+                    yield path, written
+                    return
+                yield from self.find(item, stored, part, (*path, name))
 
     def _is_same_set(self, given: list[Json], written: list[Json], value: Collection[Any]) -> bool:
         meant, stored = {repr(item): item for item in given}, set(map(repr, written))
@@ -118,6 +124,6 @@ class Alterations:
     def _is_among(self, item: Json, written: list[Json], value: Collection[Any]) -> bool:
         """A record's own class would alter `item` again as it read it, so its fields are compared instead."""
         return any(
-            not any(self.find(item, stored, each, "it")) if isinstance(stored, dict) else self.spells(item, each)
+            not any(self.find(item, stored, each, ())) if isinstance(stored, dict) else self.spells(item, each)
             for stored, each in zip(written, value, strict=False)
         )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from copy import deepcopy
 from functools import cached_property, lru_cache, partial
@@ -11,7 +11,9 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from callsheet.errors import Refused
 from callsheet.flow import unset
 from callsheet.flow.contract import Contract
-from callsheet.flow.nodes import Call, FlowBlock
+from callsheet.flow.faults import Where
+from callsheet.flow.nodes import Call, FlowBlock, Node
+from callsheet.flow.readings import Alteration
 from callsheet.flow.schema_parts import describe, field_of
 from callsheet.flow.schema_refs import TypeSpellingError
 from callsheet.flow.steps import Step
@@ -79,6 +81,27 @@ class Rules:
         """The same for a value of any other type in the flow, whose computed fields follow from its others."""
         held = _hold(self._anywhere, contract, value, name)
         return _recomputed(computing, contract, held, name) if (computing := _computing(self._anywhere)) else held
+
+    def alterations(self, contract: Contract, value: Json) -> list[Alteration]:
+        """What the validators would change in the meaning of a value that `hold` accepts."""
+        return _alterations(self._anywhere, contract, value)
+
+    def input_alterations(self, contract: Contract, value: Json) -> list[Alteration]:
+        """The same for one that `hold_input` accepts."""
+        if self._input is not None:
+            return list(self._input_codec.alterations(unset.encode(value), computed=False))
+        return _alterations(self._in_input, contract, value)
+
+    def argument_alterations(self, node: Node, arguments: JsonObject) -> list[Alteration]:
+        """The same for a call of a step or a sub-flow. Raises Violation."""
+        if isinstance(node, FlowBlock) and node.is_validated and (called := self.flows.get(node.name)):
+            called.hold_input(node.input, arguments)
+            return called.input_alterations(node.input, arguments)
+        if isinstance(node, Call) and (step := self._steps.get(node.step.name)) and _hints(step).keys() - {"return"}:
+            codec = _arguments_type(step, frozenset())[0]
+            codec.settle(arguments, "value", read_once=True)
+            return list(codec.alterations(unset.encode(arguments), computed=False))
+        return []
 
     def computed_keys(self, contract: Contract, value: Json) -> list[str]:
         """The fields of `value` itself that `hold` works out."""
@@ -323,6 +346,34 @@ def _by_fields(hints: Iterable[Any]) -> _ByFields:
 def _fields(schema: JsonObject) -> frozenset[tuple[str, str]]:
     names = (name for name in schema.get("properties", ()) if name != CLASS_KEY)
     return frozenset((name, describe(field_of(schema, name) or {})) for name in names)
+
+
+def _alterations(classes: _ByFields, contract: Contract, value: Json) -> list[Alteration]:
+    """By the class that `_hold` takes each object for."""
+    from callsheet.flow.codec import codec_of
+
+    found: list[Alteration] = []
+    places = {id(part): place for place, part in _objects(value, ())}
+
+    def note(schema: JsonObject, part: JsonObject, path: str) -> Json:
+        for cls in classes.get(_fields(schema), ()):
+            if part.get(CLASS_KEY, cls.__name__) == cls.__name__:
+                with suppress(Violation):
+                    (codec := codec_of(cls)).settle(fields := _unnamed(part), path)
+                    altered = codec.alterations(unset.encode(fields), computed=False)
+                    found.extend(((*places[id(part)], *place), new) for place, new in altered)
+                    return part
+        return None
+
+    contract.with_objects(value, "value", note)
+    return found
+
+
+def _objects(value: Json, place: Where) -> Iterator[tuple[Where, JsonObject]]:
+    if isinstance(value, dict):
+        yield place, value
+    for key in unset.nested(value) if isinstance(value, dict | list) else ():
+        yield from _objects(value[key], (*place, key))
 
 
 def _hold(classes: _ByFields, contract: Contract, value: Json, name: str, *, fills: bool = False) -> Json:

@@ -100,9 +100,9 @@ def carries_reviewed(task: Task) -> bool:
 
 
 def takes_value(write: Task, approval: Task) -> bool:
-    """Whether its arguments may be made from what took the approval's place, even by way of steps and deciders."""
+    """Whether its arguments may be made from what took the approval's place."""
     replaced = (above for above in _ended_around(approval) if above.fell_back or isinstance(above.node, Race))
-    return any(_takes_value(place_of(write), place_of(above)) for above in replaced)
+    return any(is_made_from(place_of(write), place_of(above)) for above in replaced)
 
 
 def shows_decision(call: Task, approval: Task) -> bool:
@@ -124,14 +124,15 @@ def _ended_around(task: Task) -> Iterator[Task]:
 
 
 @lru_cache(maxsize=1024)
-def _takes_value(write: Place, replaced: Place) -> bool:
+def is_made_from(write: Place, source: Place) -> bool:
+    """Whether its arguments may be made from that output, even by way of steps and deciders."""
     steps = [write]
     for step in steps:
         read = {place for place, _ in origins(list(arguments(step)))}
         teams = {place for place in read if isinstance(place.node, Team)}
         teams |= {place.outer for place in read if place.outer and isinstance(place.outer.node, Team)}
         read |= {inner for team in teams for inner in within(team)}  # a plan may hand on any call's result
-        if replaced in read:
+        if source in read:
             return True
         steps += (place for place in read if isinstance(place.node, Work) and place not in steps)
     return False

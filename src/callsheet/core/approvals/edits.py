@@ -8,11 +8,11 @@ from functools import partial
 from typing import Any, Final
 
 from callsheet.core import provenance, scope
-from callsheet.core.approvals import bypasses, choices, grounds, numbers, readers
+from callsheet.core.approvals import bypasses, choices, grounds, numbers, omissions, readers
 from callsheet.core.approvals.ballot import Ballot
 from callsheet.core.approvals.changes import changed, is_number_changed, is_same, part_at, replaced
 from callsheet.core.approvals.reliance import Edit
-from callsheet.core.provenance import Condition, Fields
+from callsheet.core.provenance import Condition
 from callsheet.core.run import Run
 from callsheet.core.task import Task
 from callsheet.core.teams import gates
@@ -44,17 +44,11 @@ def admit(run: Run, task: Task, node: Approval, given: Json, computed: Sequence[
     if is_same(given, shown):
         return UNCHANGED
     try:
-        value = gates.admit_edit(run, task, node, given)
+        value = whole(run, task, node, given)
     except (ExpressionError, Violation) as violation:
         raise Refused(f"The edited value does not fit: {violation}") from None
-    with suppress(ExpressionError, Violation):  # so that a default which is filled in counts as nobody's change
-        shown = gates.admit_edit(run, task, node, shown)
-    if is_same(value, shown):
+    if is_same(value, shown := _with_defaults(run, task, node)):
         return UNCHANGED
-    for part in changed(shown, value, ()):
-        if _is_left_out(part, given) and not _is_left_out(part, value) and part[0] not in gates.fixed_fields(task):
-            name = ".".join(map(str, part))
-            raise Refused(f"The edited value leaves out '{name}', which would go back to its default. Give all of it.")
     if _reviews_a_decision(task):
         raise Refused(f"'{task.path}' takes no edit: it shows an approval's decision, which only its approvers give.")
     if not _is_value_used(task):
@@ -73,6 +67,21 @@ def admit(run: Run, task: Task, node: Approval, given: Json, computed: Sequence[
     _require_same_approvers(run, task, node, value)
     _require_decidable(run, task, node, value)
     return value
+
+
+def whole(run: Run, task: Task, node: Approval, given: Json) -> Json:
+    """An edit with all of its fields. Raises ExpressionError or Violation if it does not fit, or Refused."""
+    value, shown = gates.admit_edit(run, task, node, given), _with_defaults(run, task, node)
+    if is_same(value, shown):
+        return value
+    return gates.admit_edit(run, task, node, omissions.completed(task, node, shown, given))
+
+
+def _with_defaults(run: Run, task: Task, node: Approval) -> Json:
+    """What is shown, so that a default which is filled in counts as nobody's change."""
+    with suppress(ExpressionError, Violation):
+        return gates.admit_edit(run, task, node, run.read(task.shown))
+    return run.read(task.shown)
 
 
 def was_edited(run: Run, task: Task, node: Approval, ballot: Ballot) -> bool:
@@ -152,11 +161,6 @@ def _require_same_approvers(run: Run, task: Task, node: Approval, value: Json) -
                     f"'{task.path}' takes no such edit, since it would have been put to other approvers. "
                     "Approve what it shows, or reject it."
                 )
-
-
-def _is_left_out(part: Fields, value: Json) -> bool:
-    """Itself, or with a record that holds it."""
-    return any(isinstance(around := part_at(value, part[:n]), dict) and key not in around for n, key in enumerate(part))
 
 
 def _reviews_a_decision(task: Task) -> bool:

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
 from callsheet.core import failure, provenance, writes
-from callsheet.core.approvals.reliance import shown_by
-from callsheet.core.provenance import NULL_TESTED, Condition, Place, Source
+from callsheet.core.approvals.reliance import repeats, shown_by
+from callsheet.core.provenance import LENGTH, NULL_TESTED, Condition, Place, Source
 from callsheet.core.run import Run
 from callsheet.core.task import Task
 from callsheet.core.teams import rounds
 from callsheet.flow.approval_order import holds_approval
-from callsheet.flow.nodes import Approval, Branch, Loop, Node, Race
+from callsheet.flow.nodes import Approval, Branch, Loop, Map, Node, Race
 from callsheet.flow.teams import Team
 from callsheet.flow.template import Template
 from callsheet.flow.values import Json, Violation
@@ -43,19 +43,36 @@ def is_true(value: Json) -> bool:
     return bool(value)
 
 
-def are_lacking(run: Run, task: Task, condition: Template) -> bool:
+def is_in_an_approvals_place(run: Run, write: Task, case: Task) -> bool:
+    """Whether a failed check chose the case around `write` over an approval's, unless the write tests that for null."""
+    if not (branch := case.parent) or not (branch.unanswered and isinstance(branch.node, Branch)):
+        return False
+    if not isinstance(case.key, int):
+        return False
+    read = (each for condition in provenance.conditions(provenance.place_of(write)) for each in condition.origins())
+    tested = _null_tested(read)
+    asked = (each.when for each in branch.node.cases[: case.key + 1] if each.when)
+    lacking = [when for when in asked if are_lacking(run, branch, when)]  # none, if a condition gave null
+    return not lacking or any(are_lacking(run, branch, when, tested) for when in lacking)
+
+
+def are_lacking(run: Run, task: Task, condition: Template, tested: Collection[Place] = ()) -> bool:
     """Whether a condition of `task` rests on a node that failed or was jumped over, and does not test that for null.
 
-    It rests too on the conditions that left out, or chose between, the nodes that it reads.
+    It rests too on the expressions that left out, chose between or repeated the nodes that it reads. `tested` are the
+    nodes that something else has tested for null.
     """
     place = provenance.place_of(task)
     around, key = (place, REVIEW) if condition is task.node.review_if else (place.outer, place.key)
+    is_count = isinstance(task.node, Map) and condition is task.node.items
     views = [provenance.known_from(task)]
-    # Each with whether a test for null says what the flow means by a failure. Leaving a check out says nothing.
-    pending, seen = [(Condition(around, key, condition), True)], set[Place]()
-    for asked, may_handle in pending:
+    # Each with whether a test for null says what the flow means by a failure, and the nodes that have been so tested.
+    # Leaving a check out says nothing.
+    pending = [(Condition(around, key, condition, (LENGTH,) if is_count else ()), True, set(tested))]
+    seen = set[Place]()
+    for asked, may_handle, handled in pending:
         read = _with_what_was_shown(asked.origins())
-        handled = {each for each, fields in read if may_handle and fields == (NULL_TESTED,)}
+        handled = handled | _null_tested(read) if may_handle else handled
         sources = {each for each, _ in read if each.node is not provenance.GIVEN} - handled - seen
         seen |= sources
         if any(_gave_nothing(run, each) for each in _planned_from(run, task, sources)):
@@ -67,11 +84,16 @@ def are_lacking(run: Run, task: Task, condition: Template) -> bool:
             if any(_gave_nothing(run, each) for each in tasks):
                 return True
             if source.node.when and any(each.state == SKIPPED for each in tasks):
-                pending.append((Condition(source.outer, source.key, source.node.when), False))
+                pending.append((Condition(source.outer, source.key, source.node.when), False, set(tested)))
             if isinstance(source.node, Branch):
                 cases = (case.when for case in source.node.cases if case.when)
-                pending += ((Condition(source.outer, source.key, when), True) for when in cases)
+                pending += ((Condition(source.outer, source.key, when), True, set(tested)) for when in cases)
+            pending += ((each, may_handle, handled) for each in repeats(source))
     return False
+
+
+def _null_tested(read: Iterable[Source]) -> set[Place]:
+    return {place for place, fields in read if fields == (NULL_TESTED,)}
 
 
 def _gave_nothing(run: Run, task: Task) -> bool:

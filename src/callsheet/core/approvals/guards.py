@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from callsheet import paths
 from callsheet.core import scope
-from callsheet.core.approvals import choices
+from callsheet.core.approvals import choices, grounds
 from callsheet.core.run import Run
 from callsheet.core.structure import holds_map
 from callsheet.core.task import Task
@@ -63,6 +63,13 @@ class Guard(NamedTuple):
 
 def objection(d: Decision, task: Task) -> JsonObject | None:
     """The error with which work that may write must fail the run, if it may not start."""
+    for case in (task, *task.ancestors()):
+        if case.key == COMPENSATE:
+            break
+        if grounds.is_in_an_approvals_place(d.run, task, case):
+            why = f"a check that gave no answer chose '{case.path}' over a case with an approval"
+            fix = "To run it all the same, test that check for null. If it has no effect, say writes=False"
+            return {"type": "NotApproved", "message": f"{why}. {fix}"}
     withheld = (
         (path, standing)
         for each in _guards(d.run, task)

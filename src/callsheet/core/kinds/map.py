@@ -5,8 +5,10 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from callsheet.core import failure, scope
+from callsheet.core.approvals import grounds
 from callsheet.core.structure import may_wait
 from callsheet.core.task import UNREAD, Task
+from callsheet.flow.approval_order import holds_approval
 from callsheet.flow.nodes import Map
 from callsheet.flow.values import MAX_VALUE_BYTES, Json, TooLarge, Violation, encode
 from callsheet.states import CREATED, PASSED, SKIPPED
@@ -24,6 +26,8 @@ def enter(d: Decision, task: Task, node: Map) -> None:
     count = len(memo.items)
     if count > MAX_ITEMS:
         raise Violation(f"map has {count:,} items; the limit is {MAX_ITEMS:,}. Map over batches of them")
+    if not count and holds_approval(node.do) and grounds.are_lacking(d.run, task, node.items):
+        d.note(task, "unanswered", unanswered=True)
     if task.reentered:
         kept = [item for item in d.run.children(task, range(count)) if item.state in PASSED]
         excused = sum(item.state == SKIPPED and item.error is not None for item in kept)
