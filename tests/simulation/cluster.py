@@ -250,7 +250,7 @@ class Cluster:
         if batch.gates_changed and not self._strikes("lost hints"):
             for other in self.workers:
                 if other is not process:
-                    other.ledger.dispatcher.gates.look_again()
+                    other.committer.dispatcher.gates.look_again()
         process.unlaunched += batch.started
 
     def _launch(self, worker):
