@@ -83,3 +83,12 @@ def test_each_route_has_a_name_of_its_own_and_a_typed_reply():
         replies = [reply for status, reply in each["responses"].items() if status in ("200", "201")]
         assert replies or "204" in each["responses"]
         assert all("$ref" in it["schema"] for reply in replies for it in reply["content"].values()), each["operationId"]
+
+
+@pytest.mark.parametrize(("route", "name"), [("task", "path"), ("items", "path"), ("approval", "task")])
+async def test_a_parameter_with_no_default_is_required(server, route, name):
+    await server.settled("waits")
+    reply = await server.call("GET", f"/api/runs/r/{route}")
+    assert (reply.status_code, reply.json()) == (422, {"detail": f"query.{name}: Field required."})
+    described = server.app.openapi()["paths"][f"/api/runs/{{run}}/{route}"]["get"]["parameters"]
+    assert {each["name"] for each in described if each["required"]} == {"run", name}

@@ -92,7 +92,7 @@ def _add_route(router: APIRouter, reach: Reach, method: Callable[..., Any], defi
     holds: Any = RunView if gives_run else Answered if is_answer else result
     vars(answer)["__signature__"] = inspect.Signature(
         [
-            inspect.Parameter(key, inspect.Parameter.KEYWORD_ONLY, annotation=type, default=default)
+            inspect.Parameter(key, inspect.Parameter.KEYWORD_ONLY, annotation=type, default=_or_empty(default))
             for key, (type, default) in wire.items()
         ],
         return_annotation=Reply[holds],
@@ -112,6 +112,11 @@ def _add_route(router: APIRouter, reach: Reach, method: Callable[..., Any], defi
 def arguments(method: object, form: dict[str, Any]) -> dict[str, Any]:
     """An operation's, from a form's text, checked as its route's body is."""
     return _given(_BODIES[method].model_validate(form, strict=False))
+
+
+def _or_empty(default: object) -> object:
+    """FastAPI would pass on Pydantic's mark of a required field as a query parameter's value."""
+    return inspect.Parameter.empty if default is ... else default
 
 
 def _given(body: Body) -> dict[str, Any]:
