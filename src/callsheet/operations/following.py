@@ -12,8 +12,7 @@ from functools import partial
 from typing import NamedTuple
 
 from callsheet.core.run import RunHead
-from callsheet.errors import NotFound, StoreError
-from callsheet.operations.handle import RunHandle
+from callsheet.errors import StoreError
 from callsheet.reading.feed import Cursor, EventFilter
 from callsheet.reading.feed_events import event_views
 from callsheet.reading.views import EventView
@@ -40,16 +39,22 @@ class Feed:
     """`events` are the latest, up to the one numbered `seq`. `state` is None until it has first been read."""
 
     run: str
+    span_id: str  # tells it from a later run with the same id
     events: list[EventView] = field(default_factory=list)
     seq: int = 0
     state: str | None = None
     closed: bool = False  # also when its run has been deleted
+    fault: Exception | None = None
     followers: int = 0
     changed: asyncio.Event = field(default_factory=asyncio.Event)
 
     @property
     def has_ended(self) -> bool:
         return self.state in FINISHED
+
+    def head_among(self, heads: dict[str, RunHead]) -> RunHead | None:
+        head = heads.get(self.run)
+        return head if head and head.span_id == self.span_id else None
 
     def announce(self) -> None:
         self.changed.set()
@@ -59,36 +64,41 @@ class Feed:
 class Feeds:
     def __init__(self, runtime: Runtime) -> None:
         self.runtime = runtime
-        self._feeds: dict[str, Feed] = {}
+        self._feeds: dict[tuple[str, str], Feed] = {}
         self._poller: asyncio.Task[None] | None = None
         self._joined = asyncio.Event()
         self.closed = False
 
-    async def batches(self, run: str, after: int, until: float = math.inf) -> AsyncGenerator[Batch]:
+    async def batches(self, run: RunHead, after: int, until: float = math.inf) -> AsyncGenerator[Batch]:
         """A run's events from a seq on, until it has ended, `until` has passed or the feeds close. Some are empty."""
+        last: RunHead | None = None  # as first read after `until`, since a busy run is never caught up with
         async with self._sharing(run) as feed:
             while not feed.closed:
                 changed, left = feed.changed, until - self.runtime.clock()
                 events = await self._page(feed, after)
-                after += len(events)
+                after = events[-1].seq if events else after
                 yield Batch(events)
-                if events:
-                    continue
-                with suppress(StoreError):  # the feed may be behind
-                    heads = (
-                        await self.runtime.read(lambda store: store.heads([run])) if feed.has_ended or left < 0 else {}
-                    )
-                    if (head := heads.get(run)) and after >= head.seq and (head.state in FINISHED or left < 0):
-                        yield Batch([], head.state)
-                        return
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(min(max(left, FASTEST_POLL), LONGEST_SILENCE)):
-                        await changed.wait()
+                if left < 0:
+                    last = last or await self._head(feed)
+                    end = last
+                else:  # the feed may be behind a retry
+                    head = await self._head(feed) if feed.has_ended and not events else None
+                    end = head if head and head.state in FINISHED else None
+                if end and after >= end.seq:
+                    yield Batch([], end.state)
+                    return
+                if not events:
+                    with suppress(TimeoutError):
+                        async with asyncio.timeout(min(max(left, FASTEST_POLL), LONGEST_SILENCE)):
+                            await changed.wait()
+            if feed.fault:
+                raise feed.fault
 
     @asynccontextmanager
-    async def _sharing(self, run: str) -> AsyncIterator[Feed]:
+    async def _sharing(self, run: RunHead) -> AsyncIterator[Feed]:
         """The feed is shared, and may be a moment behind."""
-        feed = self._feeds.setdefault(run, Feed(run, closed=self.closed))
+        key = run.id, run.span_id
+        feed = self._feeds.setdefault(key, Feed(*key, closed=self.closed))
         feed.followers += 1
         self._joined.set()
         if self._poller is None or self._poller.done():
@@ -97,22 +107,38 @@ class Feeds:
             yield feed
         finally:
             feed.followers -= 1
-            if not feed.followers:
-                del self._feeds[run]
+            if not feed.followers and self._feeds.get(key) is feed:
+                del self._feeds[key]
+
+    async def _head(self, feed: Feed) -> RunHead | None:
+        with suppress(StoreError):
+            return await self.runtime.read(lambda store: feed.head_among(store.heads([feed.run])))
+        return None
 
     async def _page(self, feed: Feed, after: int) -> list[EventView]:
         """One who is behind what the feed keeps reads from the database, and gets nothing during an outage."""
         if (first := after - feed.seq + len(feed.events)) >= 0:
             return feed.events[first : first + EVENTS_PER_BATCH]
-        with suppress(StoreError, NotFound):
-            return await RunHandle(self.runtime, feed.run).events(after, EVENTS_PER_BATCH)
+
+        def read(store: RunStore) -> list[EventView]:
+            head = feed.head_among(store.heads([feed.run]))
+            return event_views(store, head, after, EVENTS_PER_BATCH) if head else []
+
+        with suppress(StoreError):
+            return await self.runtime.read(read)
         return []
 
     def close(self) -> None:
         self.closed = True
-        for feed in self._feeds.values():
-            feed.closed = True
-            feed.announce()
+        for feed in list(self._feeds.values()):
+            self._end(feed)
+
+    def _end(self, feed: Feed, fault: Exception | None = None) -> None:
+        """Whoever follows its run next gets a new feed."""
+        if self._feeds.get(key := (feed.run, feed.span_id)) is feed:
+            del self._feeds[key]
+        feed.closed, feed.fault = True, fault
+        feed.announce()
 
     async def _poll(self) -> None:
         pause = FASTEST_POLL
@@ -122,32 +148,38 @@ class Feeds:
                 return
             self._joined.clear()
             pause = min(pause * 1.5, SLOWEST_POLL)
-            with suppress(StoreError):  # followers wait out an outage
-                if await self._catch_up(dict(self._feeds)):
-                    pause = FASTEST_POLL
+            if await self._catch_up(list(self._feeds.values())):
+                pause = FASTEST_POLL
             with suppress(TimeoutError):
                 async with asyncio.timeout(pause):
                     await self._joined.wait()
 
-    async def _catch_up(self, feeds: dict[str, Feed]) -> bool:
-        def read(store: RunStore) -> dict[str, tuple[RunHead, list[EventView]] | None]:
-            heads = store.heads(feeds)
-            return dict.fromkeys(feeds.keys() - heads.keys()) | {
-                id: (head, event_views(store, head, max(feeds[id].seq, head.seq - EVENTS_KEPT)))
-                for id, head in heads.items()
-                if (head.seq, head.state) != (feeds[id].seq, feeds[id].state)
+    async def _catch_up(self, feeds: list[Feed]) -> bool:
+        def read(store: RunStore) -> dict[Feed, tuple[RunHead, list[EventView]] | None]:
+            heads = store.heads({feed.run for feed in feeds})
+            return {
+                feed: (head, event_views(store, head, max(feed.seq, head.seq - EVENTS_KEPT))) if head else None
+                for feed in feeds
+                if (head := feed.head_among(heads)) is None or (head.seq, head.state) != (feed.seq, feed.state)
             }
 
-        news = await self.runtime.read(read)
-        for id, found in news.items():
-            feed = feeds[id]
+        try:
+            news = await self.runtime.read(read)
+        except StoreError:  # followers wait out an outage
+            return False
+        except Exception as fault:
+            if len(feeds) > 1:  # only the followers of the run at fault are told
+                return any([await self._catch_up([feed]) for feed in feeds])
+            self._end(feeds[0], None if self.runtime.has_stopped else fault)
+            return False
+        for feed, found in news.items():
             if found is None:
-                feed.closed = True
+                self._end(feed)
             else:
                 head, events = found
                 feed.events = [*feed.events, *events][-EVENTS_KEPT:]
                 feed.seq, feed.state = max(feed.seq, head.seq), head.state
-            feed.announce()
+                feed.announce()
         return any(news.values())
 
 
@@ -160,13 +192,17 @@ async def follow(feeds: Feeds, wanted: EventFilter, last: int, after: int | None
     cursor = Cursor(wanted, runtime.clock())
     if after is None:
         yield await runtime.read(lambda store: cursor.begin(store, runtime.catalog, last))
-    if wanted.run is not None:
-        async with aclosing(feeds.batches(wanted.run, after or cursor.seen.get(wanted.run, 0), until)) as batches:
-            async for events, _ in batches:
-                if events and wanted.flow not in (None, events[0].flow):
+    if (run := wanted.run) is not None:
+        head = await runtime.read(lambda store: store.heads([run]).get(run))
+        if head is None or wanted.flow not in (None, head.flow):
+            return
+        async with aclosing(feeds.batches(head, max(after or 0, cursor.seen.get(run, 0)), until)) as batches:
+            async for events, last_state in batches:
+                if last_state:
                     return
                 if matching := wanted.among(events):
                     yield matching
+        runtime.open_readers()  # raises if the engine has closed, which must not pass for the run's end
         return
     while True:
         began, now = time.monotonic(), runtime.clock()

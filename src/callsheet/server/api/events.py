@@ -13,7 +13,7 @@ from sse_starlette import EventSourceResponse
 from callsheet.errors import Refused
 from callsheet.operations.definition import LARGEST
 from callsheet.operations.handle import RunHandle
-from callsheet.operations.overview import Overview
+from callsheet.operations.overview import Overview, RunHead
 from callsheet.reading.views import EventView
 from callsheet.server.access import allowed
 from callsheet.server.wire import Reply, Segment, api_router, engine_of
@@ -58,10 +58,10 @@ async def stream_events(
         raise Refused(f"Run {id} has only {head.seq} events, so a stream cannot resume after {after}.")
     if after == head.seq and head.state in FINISHED:
         return Response(status_code=204)  # which tells an EventSource not to reconnect
-    return EventSourceResponse(_frames(request, id, after), sep="\n", send_timeout=60)
+    return EventSourceResponse(_frames(request, head, after), sep="\n", send_timeout=60)
 
 
-async def _frames(request: Request, run: str, after: int) -> AsyncIterator[bytes]:
+async def _frames(request: Request, run: RunHead, after: int) -> AsyncIterator[bytes]:
     async with aclosing(request.app.state.feeds.batches(run, after)) as batches:
         async for events, last_state in batches:
             if not await _may_still_watch(request):
