@@ -8,6 +8,7 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage
 from langchain_core.outputs import ChatGeneration, ChatResult
 from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.types import interrupt
 from pydantic import BaseModel, Field
 
 import callsheet as cs
@@ -211,3 +212,52 @@ def test_middleware_that_is_only_sync_is_refused_before_anything_runs(hook, plac
         graph = StateGraph(MessagesState).add_node("inner", graph).add_edge(START, "inner")
     with pytest.raises(cs.Refused, match=f"'audit' has only a sync {hook}.*async def"):
         cs.adapt(graph, name="helper")
+
+
+@pytest.mark.parametrize(
+    ("command", "state"), [("sleep 5", "BLOCKED"), ("echo ann@example.com", "BLOCKED"), ("false", "SUCCEEDED")]
+)
+async def test_a_shell_command_whose_output_is_lost_is_in_doubt(command, state, sqlite_url, tmp_path):
+    policy = stock.HostExecutionPolicy(command_timeout=0.2 if "sleep" in command else 30, termination_timeout=0.1)
+    rules = [stock.RedactionRule("email", strategy="block")]
+    shell = stock.ShellToolMiddleware(tmp_path, execution_policy=policy, redaction_rules=rules)
+    rounds = [[("shell", {"command": f"echo paid >> ledger; {command}"})]] * 2
+    view = await outcome(sqlite_url, flow_of(agent([], [shell], rounds)))
+    assert (view.state, (tmp_path / "ledger").read_text().count("paid")) == (state, 1 if state == "BLOCKED" else 2)
+
+
+@pytest.mark.parametrize("mode", ["batched", "per_call"])
+async def test_a_rejection_that_a_review_does_not_allow_says_so(mode, sqlite_url):
+    graph = agent(paid := [], [review(mode, {"allowed_decisions": ["approve", "edit"]})], [refunds(30)])
+    [waiting] = (await outcome(sqlite_url, flow := flow_of(graph, on_reject="continue"))).waiting
+    view = await decide(sqlite_url, flow, "reject", waiting.task)
+    assert (view.state, paid) == ("FAILED", []) and "allowed_decisions of 'refund'" in view.error["message"]
+
+
+FILLED = {"action": "accept", "content": {"ok": True}}
+
+
+@pytest.mark.parametrize(
+    ("required", "verb", "given", "expected"),
+    [
+        ([], "approve", {}, {"action": "accept", "content": {}}),
+        (["ok"], "reject", {}, {"action": "decline"}),
+        (["ok"], "approve", {"value": {"responses": {"k": FILLED}}}, FILLED),
+        (["ok"], "approve", {}, "The MCP server asks for ok"),
+        (["ok"], "approve", {"value": {"ok": True}}, "needs a response to each request"),
+    ],
+)
+async def test_an_mcp_servers_question_is_an_approval(required, verb, given, expected, sqlite_url):
+    request = {"key": "k", "message": "Pay?", "mode": "form", "requested_schema": {"required": required}}
+    question, heard = {"type": "mcp_elicitation", "tool_name": "pay", "requests": [request]}, []
+
+    def pay(_):
+        heard.append(interrupt(question)["responses"]["k"])  # as langchain.mcp asks
+
+    graph = StateGraph(MessagesState).add_node(pay).add_edge(START, "pay").compile(name="helper")
+    [waiting] = (await outcome(sqlite_url, flow := flow_of(graph, on_reject="continue"))).waiting
+    view = await decide(sqlite_url, flow, verb, waiting.task, **given)
+    if isinstance(expected, str):
+        assert not heard and expected in str((view.error, view.waiting))
+    else:
+        assert (view.state, heard) == ("SUCCEEDED", [expected])

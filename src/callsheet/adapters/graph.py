@@ -73,6 +73,7 @@ class Graph(Framework):
         given = inputs if state is None else self._resumption(state["asked"], answers)
         questions = {id: answer["asked"] for id, answer in (answered or {}).items()}
         for id, answer in zip(state["asked"] if questions else (), answers, strict=False):
+            graph_interrupts.require_allowed(answer, resumed[id], state.get("schemas", {}).get(id))
             if answer.edited or not answer.approved:
                 calls.unread[id] = answer.asked
         keeping = graph_tools.keeping(None if answered is None else calls)

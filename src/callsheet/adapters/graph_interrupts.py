@@ -19,13 +19,14 @@ from langgraph._internal._constants import CONFIG_KEY_CHECKPOINT_NS, CONFIG_KEY_
 from langgraph.errors import GraphInterrupt
 
 from callsheet.adapters import graph_signed, graph_tools, graph_watch
-from callsheet.adapters.arguments import as_given
+from callsheet.adapters.arguments import as_given, schema_misfit
 from callsheet.adapters.interface import Answer
 from callsheet.adapters.turn import Turn, intercepts
 from callsheet.errors import Permanent
 from callsheet.flow.values import Json, comparable, encode
 
 _DECISIONS = ("approve", "edit", "reject", "respond")
+_RESPONSES = '{"responses": {KEY: {"action": "accept", "content": {...}}}}'
 
 _current: ContextVar[_Questions | None] = ContextVar("callsheet.questions", default=None)
 
@@ -46,7 +47,30 @@ def resume_value(answer: Answer) -> Any:
             return {"decisions": [_decision(answer, *each) for each in zip(asked, given, allowed, strict=True)]}
         case {"type": "tool_approval", "tool_call_id": _, "name": _, "args": _}, left:
             return _decision(answer, answer.asked, left)
+        case {"type": "mcp_elicitation", "requests": [*requests]}, left:
+            if not (answer.approved and answer.edited):
+                return {"responses": {each["key"]: _response(answer, each) for each in requests}}
+            given = left.get("responses") if isinstance(left, dict) else None
+            if not isinstance(given, dict) or any(each["key"] not in given for each in requests):
+                raise Permanent(f"An answer to an MCP server needs a response to each request, as in {_RESPONSES}.")
     return answer.value if answer.approved and answer.edited else answer.approved
+
+
+def _response(answer: Answer, request: Json) -> Json:
+    """To a question of an MCP server. A plain approval fills in no form."""
+    if not answer.approved:
+        return {"action": "decline"}
+    if needed := request.get("requested_schema", {}).get("required"):
+        raise Permanent(f"The MCP server asks for {', '.join(needed)}. Approve with a value, as in {_RESPONSES}.")
+    return {"action": "accept"} | ({"content": {}} if request["mode"] == "form" else {})
+
+
+def require_allowed(answer: Answer, resumed: Any, schema: Json) -> None:
+    """In `per_call` mode, the middleware tells of its allowed_decisions only by the schema of the answer."""
+    match answer.asked, resumed:
+        case {"type": "tool_approval", "name": name}, {"type": "approve" | "reject" as decision}:
+            if schema and schema_misfit(schema, {"type": decision}):
+                raise Permanent(f"The allowed_decisions of '{name}' do not include {decision}.")
 
 
 def _decision(answer: Answer, asked: Json, left: Json, allowed: Sequence[str] = _DECISIONS) -> Json:

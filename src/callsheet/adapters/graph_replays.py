@@ -3,6 +3,8 @@
 LangGraph finds finished work by its namespace, which a retry, a subgraph with no checkpointer or another order of calls
 changes. So each piece of work also has a trail: what ran it, its name, and its step or its number among the calls of
 that name. The next round of a loop, or a model's next call of the same tool, has another trail.
+
+What LangGraph does find, it takes up whatever the call is now given. So that is compared too.
 """
 
 from __future__ import annotations
@@ -29,9 +31,12 @@ class Replays:
         self._counts: Counter[tuple[Work | None, Hashable]] = Counter()
         self._done: dict[str, str | None] = {}  # by trail: the key that gives the work its request id
         self._reached: dict[str, int] = {}  # by a graph's trail: the last step that had an effect
+        self._given: dict[str, str] = {}  # by place: what the graph or task there was called with
+        self._callers: dict[str, Work | None] = {}  # by place: the last to call a graph or task there
 
     def resume(self, kept: Json) -> None:
         self._done, self._reached = dict(kept.get("done", {})), dict(kept.get("reached", {}))
+        self._given = dict(kept.get("given", {}))
 
     def dump(self) -> Json:
         """What must not start again after this pause, or any that follows in the same super-step."""
@@ -50,11 +55,26 @@ class Replays:
                 done |= {replaced: None for caller in callers[1:] for replaced in refused.pop(caller, ())}
                 for graph, step in (self._steps[each] for each in work.line() if each in self._steps):
                     reached[graph] = max(step, reached.get(graph, step))
-        return {"done": done, "reached": reached}
+        return {"done": done, "reached": reached, "given": dict(self._given)}
 
     def note_call(self, id: Hashable, caller: Work | None, name: Hashable) -> None:
         """`caller` runs a graph or a task. It counts even if LangGraph has its result, and starts nothing."""
         self._called[id] = self._next(caller, name)
+
+    def require_same_input(self, place: str, caller: Work | None, name: str, given: str, *, is_found: bool) -> None:
+        """`is_found` if LangGraph is about to take up what it has stored at `place`."""
+        place = _trail(name, place)  # a task shares its namespace with its first subgraph
+        if is_found and self._given.get(place, given) != given:
+            self._effects.halt(
+                f"{caller.name if caller else 'the graph'} called {name} with other input than before the approval, "
+                "and LangGraph was about to take it for the earlier call. Work out the input, and the order of the "
+                "calls, in an earlier node"
+            )
+            self._effects.require_no_doubt()
+        # Calls at once of a graph with checkpointer=True write over each other, so neither can be taken up.
+        other, self._callers[place] = self._callers.get(place), caller
+        is_shared = other is not None and other is not caller and other.state in ("running", "paused")
+        self._given[place] = "" if is_shared else given
 
     def begin_node(self, node: Work, graph: Hashable, step: int, path: Any) -> None:
         within = self._called.get(graph) or self._next(node.parent, "graph")

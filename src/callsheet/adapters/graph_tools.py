@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from itertools import count, takewhile
 from typing import Any
@@ -44,6 +45,8 @@ class ToolCalls:
         self.results = {key: serde.from_json(result) for key, result in state.get("results", {}).items()}
         self.signed: dict[str, Json] = dict(state.get("signed", {}))  # approved calls that have yet to run, by id
         self.guards: set[str] = set(state.get("guards", ()))  # the interrupts that came before their call's tool
+        # By a node's place, then by call: the numbers that name the state of the graphs which that call has run.
+        self.graphs: dict[str, dict[str, list[int]]] = deepcopy(state.get("graphs", {}))
         self.unread: dict[str, Json] = {}  # what was asked, for each rejection or edit that has yet to be taken
         self.seen: Counter[Hashable] = Counter()
         self.positions: dict[tuple[str, str], int] = {}  # among its node's calls, by that node's place and its id
@@ -54,7 +57,7 @@ class ToolCalls:
 
     def dump(self) -> dict[str, Json]:
         results = {key: self._serde.to_json(result) for key, result in self.results.items()}
-        return {"results": results, "signed": self.signed, "guards": sorted(self.guards)}
+        return {"results": results, "signed": self.signed, "guards": sorted(self.guards), "graphs": self.graphs}
 
 
 @contextmanager
@@ -111,7 +114,7 @@ class Call:
             resume=list(self._answers),
             interrupt_counter=count().__next__,
             call_counter=count(int(self.key[:12], 16)).__next__,  # which names the result of a `@task` that it calls
-            subgraph_counter=count(int(self.key[:12], 16)).__next__,  # which names the state of a graph that it runs
+            subgraph_counter=self._graph_numbers(given[CONFIG_KEY_SCRATCHPAD].subgraph_counter).__next__,
         )
 
         def send(writes: Any) -> None:
@@ -119,6 +122,20 @@ class Call:
 
         own = given | {CONFIG_KEY_SCRATCHPAD: self.scratchpad, CONFIG_KEY_SEND: send, CALL_KEY: self.key}
         self.runtime = replace(runtime, config=runtime.config | {"configurable": own})
+
+    def _graph_numbers(self, draw: Callable[[], int]) -> Iterator[int]:
+        """Those that LangGraph gives, by which a graph with checkpointer=True finds its history. A pause keeps them."""
+        taken = self._calls.graphs.setdefault(self._place, {})
+        own = taken.setdefault(self.key, [])
+        for _ in own:  # also if the call is kept, so that the node's later graphs keep their numbers
+            draw()
+
+        def number(index: int) -> int:
+            while index >= len(own):
+                own.append(next(n for n in iter(draw, None) if not any(n in each for each in list(taken.values()))))
+            return own[index]
+
+        return map(number, count())
 
     @property
     def signed(self) -> list[Json]:

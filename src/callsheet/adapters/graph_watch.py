@@ -17,7 +17,7 @@ from langchain_core.outputs import LLMResult
 from langchain_core.runnables.config import var_child_runnable_config
 from langchain_core.tools import ToolException
 from langchain_core.tools import base as tools
-from langgraph._internal._constants import PUSH
+from langgraph._internal._constants import CONFIG_KEY_RESUMING, ERROR, PUSH
 from langgraph.constants import START
 from langgraph.errors import GraphBubbleUp, GraphInterrupt, NodeTimeoutError, ParentCommand
 from langgraph.graph._branch import BranchSpec
@@ -30,6 +30,7 @@ from langgraph.types import Command, Send
 from callsheet.adapters import graph_middleware, graph_tools, model_calls
 from callsheet.adapters.effects import Halted, Work, raised_in
 from callsheet.adapters.graph_endings import HANDED_OFF, Endings
+from callsheet.adapters.graph_inputs import fingerprint
 from callsheet.adapters.graph_models import ModelWatch
 from callsheet.adapters.graph_nodes import is_own_code, only_reads, runs_own_code
 from callsheet.adapters.graph_replays import Replays
@@ -127,10 +128,29 @@ class _WorkWatch(BaseCallbackHandler):
         self.loops[run] = loop
         for node in loop.nodes.values():
             graph_middleware.watch(node.bound)
-        self.replays.note_call(run, self._around.get(run), tuple(sorted(loop.nodes)))
+        self.replays.note_call(run, self._around.get(run), nodes := tuple(sorted(loop.nodes)))
+        if loop.is_nested and isinstance(loop.checkpointer, TurnSaver) and not self._is_a_node(run, loop):
+            is_resuming = loop.config["configurable"].get(CONFIG_KEY_RESUMING)
+            is_found = bool(is_resuming and loop.checkpoint["channel_versions"])
+            given = fingerprint((nodes, loop.input), self._loops_around(self._parents.get(run)))
+            place = "|".join(loop.checkpoint_ns)
+            self.replays.require_same_input(place, self._around.get(run), "a subgraph", given, is_found=is_found)
 
-    def note_task(self, caller: UUID | None, task: Any) -> None:
-        self.replays.note_call(task.config["metadata"]["langgraph_checkpoint_ns"], self._around.get(caller), task.name)
+    def _is_a_node(self, run: UUID | None, loop: PregelLoop) -> bool:
+        """Such a subgraph has its input from the checkpoint."""
+        asker = self._asker(self._parents.get(run))
+        node = asker[0].nodes.get(asker[1]) if asker else None
+        return node is not None and getattr(node.bound, "nodes", None) is loop.nodes
+
+    def _loops_around(self, run: UUID | None) -> list[PregelLoop]:
+        return [self.loops[each] for each in self._line(run) if each in self.loops]
+
+    def note_task(self, run: UUID | None, loop: PregelLoop, task: Any) -> None:
+        place, caller = task.config["metadata"]["langgraph_checkpoint_ns"], self._around.get(run)
+        self.replays.note_call(place, caller, task.name)
+        is_found = any(id == task.id and kind != ERROR for id, kind, _ in list(loop.checkpoint_pending_writes))
+        given = fingerprint(task.input, self._loops_around(run))
+        self.replays.require_same_input(place, caller, f"task '{task.name}'", given, is_found=is_found)
 
     def note_route(self, run: UUID | None) -> None:
         """A repeat of the turn would choose again, by what may have changed. `run` is that of a node, or inside one."""
@@ -328,6 +348,8 @@ class _WorkWatch(BaseCallbackHandler):
     def on_tool_end(self, output: Any, *, run_id: UUID, **_: Any) -> None:
         if (error := _handled.get()) is not None and vars(error).pop("_is_unclaimed", False):
             self.on_tool_error(error, run_id=run_id)
+        elif lost := _lost_result(output):
+            self.on_tool_error(lost, run_id=run_id)
         elif run_id in self._own and not graph_tools.is_error(output):
             if call := self._calls.get(run_id):
                 call.finish(self._own[run_id], output)
@@ -362,7 +384,7 @@ def _push(_: Turn, original: Callable[..., Any], loop: PregelLoop, caller: Any, 
     task, manager = original(loop, caller, number, call), getattr(call, "callbacks", None)
     for handler in getattr(manager, "handlers", ()):
         if task and isinstance(handler, _WorkWatch):
-            handler.note_task(getattr(manager, "parent_run_id", None), task)
+            handler.note_task(getattr(manager, "parent_run_id", None), loop, task)
     return task
 
 
@@ -410,6 +432,16 @@ def _is_refusal(error: BaseException) -> bool:
         return not any(function.startswith(_MCP_TOOLS) for function in functions[-1:])
     began = next((function for function in functions if not function.endswith((":run", ":arun"))), "")
     return began.startswith("langchain_core.tools.") and began.endswith(":_to_args_and_kwargs")
+
+
+def _lost_result(output: Any) -> Exception | None:
+    """The shell tool of LangChain's middleware raises nothing when it has run a command and cannot give its output."""
+    match output.artifact if graph_tools.is_error(output) else None:
+        case {"timed_out": True, "exit_code": None}:
+            return TimeoutError(output.text)
+        case {"timed_out": False, "exit_code": _, "matches": _}:  # a redaction rule has blocked it
+            return RuntimeError(output.text)
+    return None
 
 
 def _redacting(_: Turn, original: Callable[..., Any], error: Exception, **options: Any) -> Any:
