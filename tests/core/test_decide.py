@@ -3,10 +3,10 @@
 import pytest
 
 import callsheet as cs
-from callsheet.core import attempts, inputs
+from callsheet.core import inputs
 from callsheet.core.commands import Outcome
 from callsheet.core.decide import decide
-from callsheet.core.decision import Decision
+from callsheet.core.lifecycle import Lifecycle
 from callsheet.core.run import Run, RunHead
 from callsheet.core.transitions import TRANSITIONS, IllegalTransition
 from callsheet.states import FINISHED
@@ -28,7 +28,7 @@ def started(definition):
 
 
 def attempt(run, now=0):
-    return attempts.start(Decision(run, now), run.at("a"), "worker", idempotent=True)
+    return decide(run, inputs.Dispatch("a", "worker", idempotent=True), now)
 
 
 def report(run, command, outcome, now=0):
@@ -46,7 +46,7 @@ def test_a_finished_task_can_only_open_a_new_round():
 def test_a_missing_transition_names_state_and_trigger():
     run = started(flow(a=call(safe("a"))))
     with pytest.raises(IllegalTransition, match=r"'a' is READY.*'succeed'"):
-        Decision(run, 0).move(run.at("a"), "succeed")
+        Lifecycle(run, 0).move(run.at("a"), "succeed")
 
 
 def test_the_same_inputs_give_the_same_events_and_folding_them_gives_the_same_tasks():

@@ -4,12 +4,12 @@ import asyncio
 from collections import Counter
 
 import callsheet as cs
-from callsheet.core import decision
+from callsheet.core import lifecycle
 from tests.support.flows import assert_log_gives_snapshot, flow
 
 
 async def test_a_task_is_deferred_once_however_many_commits_it_waits(sqlite_url, monkeypatch):
-    monkeypatch.setattr(decision, "MOST_EVENTS", 20)
+    monkeypatch.setattr(lifecycle, "MOST_EVENTS", 20)
     items = list(range(100))
     async with cs.Engine(sqlite_url) as engine:
         run = await engine.start(

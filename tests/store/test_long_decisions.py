@@ -3,7 +3,7 @@ import time
 import pytest
 
 import callsheet as cs
-from callsheet.core.decision import MOST_EVENTS
+from callsheet.core.lifecycle import MOST_EVENTS
 from callsheet.store.connect import connect
 from tests.support.flows import flow
 

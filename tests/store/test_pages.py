@@ -129,7 +129,7 @@ async def _works(engine, n):
         "task": lambda store: inspection.task_detail(store, catalog, done, "m[50]", None),
         "inbox": lambda store: approvals.inbox(store, catalog, pages.USER, 5, 0.0),
         "blocked": lambda store: bulk.find_blocked(store, None, None, None, None, (stuck, f"m[{n - 20}]"), 5),
-        "audit": lambda store: approvals.audit(store, {"run": asking}, 0.0, 1e18, last, 5),
+        "audit": lambda store: approvals.audit(store, {"run": asking}, 0.0, 1e18, (last.time, last.run, last.seq), 5),
         "audit of a task": lambda store: approvals.audit(store, {"run": asking, "task": "m[7]"}, 0, 1e18, None, 5),
         "audit of an actor": lambda store: approvals.audit(store, {"actor": "bo"}, 0.0, 1e18, None, 5),
         "notices": lambda store: NoticeStore(store.db).newest(None, None, 5),
@@ -511,7 +511,7 @@ async def test_a_look_at_an_item_of_a_long_list_does_not_work_the_list_out(sqlit
 
 
 async def test_a_map_that_opens_over_many_commits_is_not_loaded_for_each(sqlite_url, monkeypatch):
-    monkeypatch.setattr("callsheet.core.decision.MOST_EVENTS", 20)
+    monkeypatch.setattr("callsheet.core.lifecycle.MOST_EVENTS", 20)
     with patch.object(RunStore, "open_tasks", autospec=True, side_effect=RunStore.open_tasks) as loads:
         async with cs.Engine(sqlite_url, flows=pages.FLOWS) as engine:
             assert await (await engine.start("waiting", {"n": 200})).wait() == "BLOCKED"

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from callsheet.core import budgets, doubt, failure, identity, keys, late_results, scope
 from callsheet.core.approvals import asking_again, guards
 from callsheet.core.commands import ALTERED, BARRED, NOT_REPEATABLE, Command, Outcome
+from callsheet.core.decision import Decision
 from callsheet.core.demands import MOST_OUTPUT_CAP, Rates, takes_turns
 from callsheet.core.doubt import MAX_CRASHES
 from callsheet.core.memory import namespaces_of
@@ -19,9 +20,6 @@ from callsheet.flow.template import ExpressionError
 from callsheet.flow.values import Json, JsonObject, Violation, digest, encode
 from callsheet.paths import COMPENSATE
 from callsheet.states import BLOCKED, READY, RUNNING
-
-if TYPE_CHECKING:
-    from callsheet.core.decision import Decision
 
 MAX_RETRY_AFTER = 7 * 86400.0
 

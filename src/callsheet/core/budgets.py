@@ -8,9 +8,10 @@ from __future__ import annotations
 
 import math
 from dataclasses import astuple
-from typing import TYPE_CHECKING, Final
+from typing import Final
 
 from callsheet.core.commands import Outcome
+from callsheet.core.decision import Decision
 from callsheet.core.demands import NOTHING, Amount, Demand, Rates, demand_of, is_unmeasured, takes_turns, widened
 from callsheet.core.run import Run
 from callsheet.core.task import Task
@@ -19,9 +20,6 @@ from callsheet.flow.nodes import Agent, Call
 from callsheet.flow.values import Json, JsonObject
 from callsheet.paths import COMPENSATE
 from callsheet.states import SUCCEEDED
-
-if TYPE_CHECKING:
-    from callsheet.core.decision import Decision
 
 EXHAUSTED: Final = "budget"  # waits for a person
 CROWDED: Final = "limit"  # waits for calls in flight to give back what they do not use

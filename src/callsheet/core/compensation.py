@@ -2,18 +2,14 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from callsheet.core import writes
+from callsheet.core.decision import Decision
 from callsheet.core.run import Run
 from callsheet.core.structure import may_compensate
 from callsheet.core.task import Task
 from callsheet.flow.values import JsonObject
 from callsheet.paths import COMPENSATE
 from callsheet.states import CREATED, OPEN, SUCCEEDED
-
-if TYPE_CHECKING:
-    from callsheet.core.decision import Decision
 
 
 def continue_undoing(d: Decision, top: Task) -> bool:

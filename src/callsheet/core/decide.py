@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Final
 
 from callsheet.core import (
     attempts,
@@ -21,25 +21,48 @@ from callsheet.core import (
     writes,
 )
 from callsheet.core.approvals import added_signers, votes
-from callsheet.core.decision import Decision
+from callsheet.core.commands import Command
+from callsheet.core.decision import Decision, begin
 from callsheet.core.kinds import KINDS, wait
+from callsheet.core.lifecycle import Lifecycle
 from callsheet.core.run import Run
 from callsheet.core.task import Task
 from callsheet.errors import NotFound, Refused, did_you_mean
 from callsheet.states import CREATED, FINISHED, READY, SUCCEEDED
 
+_PLACING: Final = (inputs.Dispatch, inputs.Hold, inputs.Begin)
 
-def decide(run: Run, given: inputs.Input, now: float) -> None:
-    """Raises `Refused` before `given` has changed anything. Timers that were already due fire either way."""
-    d = Decision(run, now)
+
+def decide(run: Run, given: inputs.Input | inputs.Placing, now: float) -> Command | None:
+    """Raises `Refused` before `given` has changed anything. Timers that were already due fire either way.
+
+    Only a `Dispatch` gives a command, which is to be carried out once the events are committed.
+    """
+    d = Lifecycle(run, now)
+    if isinstance(given, _PLACING):
+        return _place(d, run.ready.get(given.task) or run.at(given.task), given)
     while (task := run.pop_timer(now)) is not None:
         _fire(d, task)
     d.actor = getattr(given, "user", None)
     _HANDLERS[type(given)](d, given)
     d.follow_through()
+    return None
 
 
-def _fire(d: Decision, task: Task) -> None:
+def _place(d: Lifecycle, task: Task, given: inputs.Placing) -> Command | None:
+    if isinstance(given, inputs.Dispatch):
+        if command := attempts.start(d, task, given.worker, idempotent=given.idempotent, rates=given.rates):
+            return command
+    elif isinstance(given, inputs.Hold):
+        attempts.hold(d, task, given.reason, given.detail)
+        return None
+    else:
+        d.begin(task)
+    d.follow_through()
+    return None
+
+
+def _fire(d: Lifecycle, task: Task) -> None:
     if task.rewound and misdated.is_put_back(d, task):
         return
     if task.reason == "key":
@@ -91,7 +114,7 @@ def _release(d: Decision, given: inputs.Release) -> None:
     for task in [task for task in d.run.held.values() if task.reason in given.reasons]:
         d.move(task, "release")
         if not task.is_work:
-            d.later(Decision.begin, task)
+            d.later(begin, task)
 
 
 def _signal(d: Decision, given: inputs.Signal) -> None:
@@ -140,7 +163,7 @@ def _go_on(d: Decision, **facts: Any) -> None:
             if attempts.is_startable(run, task, d.now):
                 run.offered.append(task)
         else:
-            d.later(Decision.begin, task)
+            d.later(begin, task)
 
 
 def _retry(d: Decision, given: inputs.Retry) -> None:

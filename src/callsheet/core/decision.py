@@ -1,43 +1,31 @@
-"""Carries one input through a run until nothing more follows from it."""
+"""What the core's rules and kinds can do to a run while one input is decided."""
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable
 from typing import Any
 
-from callsheet.core import budgets, compensation, failure, scope, validation
-from callsheet.core.approvals import grounds, routes
-from callsheet.core.kinds import KINDS, approval
+from callsheet.core.events import Event
 from callsheet.core.run import Run
 from callsheet.core.task import Task
 from callsheet.core.transitions import TRANSITIONS, IllegalTransition
-from callsheet.flow.approval_order import holds_approval
-from callsheet.flow.nodes import Approval, FlowBlock
-from callsheet.flow.template import ExpressionError, Template
-from callsheet.flow.values import Json, JsonObject, Violation, encode
-from callsheet.paths import COMPENSATE, FALLBACK, REVIEW
-from callsheet.states import CREATED, PASSED, READY, RUNNING
-
-# Of one run in one commit. The rest waits for the next, so that a huge map of rule nodes holds up no other run.
-MOST_EVENTS = 6000
+from callsheet.flow.values import Json, JsonObject
+from callsheet.states import CREATED
 
 
-class Decision:
+class Decision(ABC):
     """Consequences wait on an agenda, not on the call stack, so a long chain of rule nodes cannot overflow it."""
 
-    __slots__ = ("_agenda", "actor", "now", "run", "would_undo")
+    __slots__ = ("actor", "agenda", "now", "run", "would_undo")
 
     def __init__(self, run: Run, now: float) -> None:
         self.run = run
         self.now = now
         self.actor: str | None = None
         self.would_undo: bool | None = None  # see doubt.must_be_heard
-        self._agenda: deque[tuple[Callable[[Decision, Task], None], Task]] = deque()
-
-    @property
-    def is_full(self) -> bool:
-        return len(self.run.events) > MOST_EVENTS
+        self.agenda: deque[tuple[Callable[[Any, Task], None], Task]] = deque()
 
     def move(self, task: Task, trigger: str, /, **facts: Any) -> None:
         self.move_with(task, trigger, facts)
@@ -50,14 +38,15 @@ class Decision:
         except KeyError:
             raise IllegalTransition(task.path, source, trigger) from None
         seq, round = run.head.seq + 1, facts["round"] if target == CREATED else task.round
-        event = (seq, self.now, task.path, round, task.node.kind, trigger, source, target, self.actor, facts)
+        event = Event(seq, self.now, task.path, round, task.node.kind, trigger, source, target, self.actor, facts)
         run.events.append(event)
         run.apply(event, task)
 
     def note(self, task: Task, type: str, /, **facts: Any) -> None:
         """Changes a task's facts but not its state."""
         run = self.run
-        event = (run.head.seq + 1, self.now, task.path, task.round, task.node.kind, type, None, None, self.actor, facts)
+        seq = run.head.seq + 1
+        event = Event(seq, self.now, task.path, task.round, task.node.kind, type, None, None, self.actor, facts)
         run.events.append(event)
         run.apply(event, task)
 
@@ -65,139 +54,35 @@ class Decision:
         return self.run.keep(self.run.encode(value, name))
 
     def later(self, action: Callable[[Decision, Task], None], task: Task) -> None:
-        self._agenda.append((action, task))
+        self.agenda.append((action, task))
 
-    def follow_through(self) -> None:
-        self.actor = None
-        agenda = self._agenda
-        while agenda:
-            action, task = agenda.popleft()
-            action(self, task)
-        if self.run.has_budget:
-            budgets.release(self)
+    # These lead on to other kinds and rules, which is why they are given from above, by `Lifecycle`.
 
+    @abstractmethod
     def offer(self, task: Task) -> None:
         """All that `task` needs has finished."""
-        if task.state != CREATED or task.stopping:
-            return
-        node = task.node
-        try:
-            is_jumped = task.jumped is not None and routes.is_jumped(self.run, task)
-            if is_jumped:
-                self.skip(task)
-                return
-            if node.when is not None and self._is_left_out(task, node.when):
-                return
-        except (ExpressionError, Violation) as error:
-            self.move(task, "ready")
-            self.move(task, "start")
-            grounds.fail_unanswerable(self, task, error, [node])
-            return
-        self.move_with(task, "ready", {})
-        if task.phase or not task.is_work:
-            self.later(Decision.begin, task)
 
-    def _is_left_out(self, task: Task, when: Template) -> bool:
-        """Skips the task if so. Only a plain false says that an approval is not needed."""
-        condition = scope.evaluate(self.run, task, when)
-        if isinstance(task.node, Approval):
-            if grounds.calls_for_people(self.run, task, when, condition):
-                return False
-            if condition is not False:
-                raise Violation(f"an approval's `when` must be true or false, and it gave {encode(condition).decode()}")
-        elif condition:
-            return False
-        elif holds_approval(task.node) and (condition is None or grounds.are_lacking(self.run, task, when)):
-            self.note(task, "unanswered", unanswered=True)
-        self.skip(task)
-        return True
-
-    def skip(self, task: Task) -> None:
-        if isinstance(task.node, Approval):
-            self.move(task, "skip", output=self.keep(approval.unasked(self, task, task.node)))
-        else:
-            self.move(task, "skip")
-        self.finished(task)
-
+    @abstractmethod
     def begin(self, task: Task) -> None:
         """Starts a task that needs no executor, which any process may do."""
-        if task.state != READY or self.run.root.paused:
-            return
-        if self.is_full:
-            self.note(task, "defer", wake_at=self.now + 0.001)
-        elif not (type(node := task.node) is FlowBlock and node.is_validated and validation.holds_back(self.run, task)):
-            self.move(task, "start")
-            self.enter(task)
 
+    @abstractmethod
     def enter(self, task: Task) -> None:
-        if not task.phase:
-            self.guarded(task, KINDS[task.node.kind].enter)
-        elif (attachment := self.run.child(task, task.phase)).state in PASSED:
-            self.finished(attachment)  # it ended while the task was stopping, and was kept
-        else:
-            self.offer(attachment)
+        """Starts what is inside a running task, or the attachment that runs in its place."""
 
-    def guarded(self, task: Task, action: Callable[..., None], *args: Any) -> None:
-        """Runs a hook of the task's kind. An expression that cannot be evaluated fails just that task."""
-        try:
-            action(self, task, task.node, *args)
-        except (ExpressionError, Violation) as error:
-            failure.fail(self, task, failure.describe(self, task, error))
-
+    @abstractmethod
     def complete(self, task: Task, value: Json, data: bytes | None = None, /, **facts: Any) -> None:
         """The task's own work is done. `data` is `value` as it is stored, if the caller has that already."""
-        facts["output"] = self.run.keep(data or self.run.encode(value, "output"))
-        facts["completed"] = self.run.head.seq + 1
-        task.value = value
-        if task.beaten:
-            self.note(task, "stop", **facts, stop="cancel")
-            self.later(failure.wind_down, task)
-            return
-        review_if = task.node.review_if
-        if review_if is None or not self._wants_review(task, value):
-            self.move_with(task, "succeed", facts)
-            self.finished(task)
-            return
-        self.note(task, "review", **facts, phase=REVIEW)
-        if task.stopping:
-            failure.cancel(self, task)
-        else:
-            self.offer(self.run.child(task, REVIEW))
 
-    def _wants_review(self, task: Task, value: Json) -> bool:
-        assert task.node.review_if is not None
-        try:
-            wanted = scope.evaluate_on_result(self.run, task, task.node.review_if, value)
-            return grounds.calls_for_people(self.run, task, task.node.review_if, wanted)
-        except (ExpressionError, Violation):
-            # The work is done, so failing could repeat it; and a guard that cannot answer must not let it through.
-            return True
-
+    @abstractmethod
     def finished(self, task: Task) -> None:
-        # First on the agenda, so that a race is won before another entrant begins.
-        self._agenda.appendleft((Decision._tell_parent, task))
+        """Its parent is to be told."""
 
-    def _tell_parent(self, task: Task) -> None:
-        parent = task.parent
-        if parent is None:
-            return
-        if task.key == COMPENSATE:
-            compensation.on_finished(self, task, parent)
-            for waiter in task.ancestors():
-                if waiter.undoing == parent.path:
-                    (routes.continue_redo if waiter.redo and not waiter.stop else failure.wind_down)(self, waiter)
-        elif parent.state != RUNNING:
-            return
-        elif parent.stop:
-            failure.wind_down(self, parent)
-        elif parent.redo or (parent.phase and task.key != parent.phase):
-            return
-        elif task.key == FALLBACK:
-            self.complete(parent, self.run.output(task), **compensation.on_fallback_done(self.run, task, parent))
-        elif task.key == REVIEW:
-            value = self.run.output(task)["value"]
-            parent.value = value
-            self.move(parent, "succeed", output=self.keep(value))
-            self.finished(parent)
-        else:
-            self.guarded(parent, KINDS[parent.node.kind].child_finished, task)
+    @abstractmethod
+    def withdraw_approvals(self) -> None:
+        """Those that were asked again for writes which no longer wait for them."""
+
+
+def begin(d: Decision, task: Task) -> None:
+    """For `later`."""
+    d.begin(task)

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from itertools import pairwise
-from typing import TYPE_CHECKING, Final
+from typing import Final
 
 from callsheet import paths
 from callsheet.core import compensation, policy, writes
 from callsheet.core.commands import Outcome
+from callsheet.core.decision import Decision
 from callsheet.core.run import Run
 from callsheet.core.structure import may_compensate
 from callsheet.core.task import Task
@@ -17,9 +18,6 @@ from callsheet.flow.nodes import Block, Call, Loop, Map, Node, Race
 from callsheet.flow.teams import Team
 from callsheet.paths import ATTACHMENTS, COMPENSATE
 from callsheet.states import BLOCKED, CREATED, OPEN, READY
-
-if TYPE_CHECKING:
-    from callsheet.core.decision import Decision
 
 MAX_CRASHES: Final = 3
 _DEFINITE = ("succeeded", "permanent", "transient")

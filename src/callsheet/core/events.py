@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple, TypeAlias
+from msgspec import Struct
 
 from callsheet.flow.values import JsonObject
 
 
-class Event(NamedTuple):
+class Event(Struct, array_like=True, gc=False):
     """`type` is a trigger of the transition table, or names a note, for which `source` and `target` are None.
 
-    `facts` are the task's facts that changed.
+    `facts` are the task's facts that changed. It is stored as an array, so the order of its fields is fixed.
     """
 
     seq: int
@@ -23,7 +23,3 @@ class Event(NamedTuple):
     target: str | None
     actor: str | None
     facts: JsonObject
-
-
-# An event as the plain tuple that the hot path makes, folds and stores.
-Entry: TypeAlias = tuple[int, float, str, int, str, str, str | None, str | None, str | None, JsonObject]

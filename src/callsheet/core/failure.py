@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from callsheet.core import compensation, doubt, keys, policy, writes
+from callsheet.core.decision import Decision
 from callsheet.core.task import Task
 from callsheet.flow.values import JsonObject
 from callsheet.paths import COMPENSATE, FALLBACK
 from callsheet.states import BLOCKED, PARTLY_DONE, READY, RUNNING
-
-if TYPE_CHECKING:
-    from callsheet.core.decision import Decision
 
 
 def describe(d: Decision, task: Task, error: Exception) -> str:
@@ -67,14 +63,8 @@ def drop(d: Decision, task: Task) -> None:
         if writes.possible(task.node):
             facts = {"in_doubt": True} if writes.is_write(task) else {"cut_off": task.ticket}
     if task.awaits:
-        d.later(_withdraw_approvals, task)
+        d.later(lambda d, _: d.withdraw_approvals(), task)
     d.move_with(task, "cancel", facts)
-
-
-def _withdraw_approvals(d: Decision, task: Task) -> None:
-    from callsheet.core.approvals import asking_again  # approvals fail through this module
-
-    asking_again.withdraw(d)
 
 
 def halt(d: Decision, task: Task, *, interrupt: bool) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import islice, pairwise
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from callsheet import paths
 from callsheet.core import writes
 from callsheet.core.approvals import added_signers
+from callsheet.core.decision import Decision
 from callsheet.core.run import Run
 from callsheet.core.structure import child_node
 from callsheet.core.task import Task
@@ -19,9 +20,6 @@ from callsheet.errors import WouldRepeat
 from callsheet.flow.nodes import Approval, Block, Node
 from callsheet.flow.values import JsonObject
 from callsheet.states import FAILED, OPEN, SKIPPED
-
-if TYPE_CHECKING:
-    from callsheet.core.decision import Decision
 
 
 class Write(Struct, frozen=True):

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from itertools import filterfalse, pairwise
-from typing import TYPE_CHECKING
 
 from callsheet import paths
 from callsheet.core import differences, doubt, family, keys, rerun, writes
@@ -14,6 +13,7 @@ from callsheet.core.approvals import added_signers, records
 from callsheet.core.approvals.spent import followers, spent_approvals
 from callsheet.core.commands import request_id
 from callsheet.core.compensation import is_owed
+from callsheet.core.decision import Decision
 from callsheet.core.inputs import Heirloom
 from callsheet.core.run import Run
 from callsheet.core.task import Task
@@ -22,9 +22,6 @@ from callsheet.flow.nodes import Approval, FlowBlock, Map, Node
 from callsheet.flow.values import Json
 from callsheet.paths import COMPENSATE, FALLBACK
 from callsheet.states import CREATED, OPEN, PASSED, SKIPPED, SUCCEEDED
-
-if TYPE_CHECKING:
-    from callsheet.core.decision import Decision
 
 _KEPT_FACTS = (
     "safe",

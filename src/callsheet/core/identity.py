@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Final
+from typing import Final
 
 from callsheet.core import doubt, failure, family, keys, writes
 from callsheet.core.approvals import asking_again
 from callsheet.core.commands import BARRED, Outcome
+from callsheet.core.decision import Decision
 from callsheet.core.run import Loan, Run
 from callsheet.core.task import Task
 from callsheet.flow.nodes import Work
 from callsheet.paths import COMPENSATE
 from callsheet.states import READY, SUCCEEDED
-
-if TYPE_CHECKING:
-    from callsheet.core.decision import Decision
 
 NEEDS_NAMING: Final = "naming"  # the detail of a task that waits for a person to say that it may run
 

@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple, TypeAlias
 from msgspec import Struct
 
 from callsheet.core.commands import Outcome
+from callsheet.core.demands import Rates
 from callsheet.core.family import Write
 from callsheet.flow.values import Json, JsonObject
 from callsheet.states import Resolution
@@ -67,6 +68,29 @@ class Validated(Struct):
     held: Json = None
     is_changed: bool = False
     refusal: str | None = None
+
+
+class Dispatch(Struct, gc=False):
+    """A worker has room for a task that is due. `idempotent` is what its own code says of the step."""
+
+    task: str
+    worker: str
+    idempotent: bool
+    rates: Rates | None = None
+
+
+class Hold(Struct):
+    """A task is due but cannot start, and is to wait for a `Release`."""
+
+    task: str
+    reason: str
+    detail: str
+
+
+class Begin(Struct):
+    """A sub-flow that was left for its validators has none here."""
+
+    task: str
 
 
 class Tick(Struct):
@@ -177,3 +201,7 @@ Input: TypeAlias = (
     | Resume
     | Retry
 )
+
+
+# What is made of the tasks that a run has offered. These answer the decision before, so no timer comes between.
+Placing: TypeAlias = Dispatch | Hold | Begin

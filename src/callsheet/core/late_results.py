@@ -5,16 +5,12 @@ Every later attempt would fall silent too. They have the same inputs and request
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from callsheet.core.commands import Outcome
+from callsheet.core.decision import Decision
 from callsheet.core.run import Run
 from callsheet.core.task import Task
 from callsheet.flow.nodes import Work
 from callsheet.states import BLOCKED, READY
-
-if TYPE_CHECKING:
-    from callsheet.core.decision import Decision
 
 _WANT_ONLY_A_RESULT = frozenset({"crashed", "unknown", "missing_step", "changed_step", "breaker"})
 

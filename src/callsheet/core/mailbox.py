@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Final
+from typing import Final
 
+from callsheet.core.decision import Decision
 from callsheet.core.run import Run, Unread
-
-if TYPE_CHECKING:
-    from callsheet.core.decision import Decision
 
 TABLE: Final = "signals"
 _PAGE = 32

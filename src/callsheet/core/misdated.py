@@ -6,18 +6,16 @@ its first time if the clock turns out to have been right then. It never fires ea
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Final
+from typing import Final
 
 from callsheet.core import inputs
 from callsheet.core.approvals.ballot import Ballot
+from callsheet.core.decision import Decision
 from callsheet.core.run import Run
 from callsheet.core.task import Task
 from callsheet.flow.nodes import Approval, Node
 from callsheet.flow.values import JsonObject
 from callsheet.states import FINISHED
-
-if TYPE_CHECKING:
-    from callsheet.core.decision import Decision
 
 TOLERANCE: Final = 2.0  # seconds by which clocks that are in step may differ
 
@@ -44,7 +42,7 @@ def rewind(d: Decision, given: inputs.Rewind) -> None:
 def is_unmended(run: Run, now: float) -> bool:
     """For a run that is being written. If so, it keeps the time of its last write, by which it is found."""
     is_ahead = run.head.updated > now + TOLERANCE and run.next_timer() is not None
-    return is_ahead and not any(event[5] == "clock" for event in run.events)
+    return is_ahead and not any(event.type == "clock" for event in run.events)
 
 
 def is_put_back(d: Decision, task: Task) -> bool:

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections import ChainMap
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 from callsheet.core import family, keys, writes
 from callsheet.core.approvals import added_signers
+from callsheet.core.decision import Decision
 from callsheet.core.run import Run
 from callsheet.core.structure import walk
 from callsheet.core.task import Task
@@ -20,9 +20,6 @@ from callsheet.flow.teams import Team
 from callsheet.flow.values import JsonObject
 from callsheet.paths import ATTACHMENTS, COMPENSATE, FALLBACK, REVIEW
 from callsheet.states import CANCELLED, CREATED, OPEN, PASSED, SKIPPED, SUCCEEDED
-
-if TYPE_CHECKING:
-    from callsheet.core.decision import Decision
 
 _ROUNDS_KEPT = 8  # each reopening logs them again. Earlier ones are searched for in the log
 _CARRIED_OVER = (

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from callsheet.core import attempts, failure, identity, policy, rerun, writes
 from callsheet.core.approvals import asking_again, choices, supplying
-from callsheet.core.decision import Decision
+from callsheet.core.decision import Decision, begin
 from callsheet.core.demands import takes_turns
 from callsheet.core.inputs import Resolve
 from callsheet.core.structure import output_contract
@@ -68,7 +68,7 @@ def resolve(d: Decision, task: Task, given: Resolve) -> None:
             d.note(task, "resolve", done_otherwise=False, overrules_key=True)
         attempts.requeue(d, task)
         if not task.is_work:  # a sub-flow whose validators were missing
-            d.later(Decision.begin, task)
+            d.later(begin, task)
         if is_spent and task.state == READY:
             asking_again.holds(d, task, d.run.head.seq)
     else:

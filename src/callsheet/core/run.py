@@ -10,7 +10,7 @@ from msgspec import Struct, field
 
 from callsheet import paths
 from callsheet.core import dormancy
-from callsheet.core.events import Entry
+from callsheet.core.events import Event
 from callsheet.core.remembered import Remembered
 from callsheet.core.structure import child_node, holds_map
 from callsheet.core.task import UNREAD, Task
@@ -95,7 +95,7 @@ class Changes(Struct, gc=False):
 
     head: RunHead
     flow: Node
-    events: list[Entry]
+    events: list[Event]
     payloads: dict[str, bytes]
     writes: dict[tuple[str, str], list[Json]]
 
@@ -137,7 +137,7 @@ class Run:
         self._read_to: dict[str, str | None] | None = None  # in each queue, or None if nothing in it is left to read
         self._compensating: set[str] = set()
         # Not yet committed:
-        self.events: list[Entry] = []
+        self.events: list[Event] = []
         self.changed: dict[str, Task] = {}
         self.passed_over: list[Task] = []  # deferred and due, but this commit is full too
         self.new_payloads: dict[str, bytes] = {}
@@ -162,15 +162,15 @@ class Run:
 
     # The fold
 
-    def apply(self, event: Entry, task: Task | None = None) -> None:
-        seq, time, path, _, _, trigger, source, target, _, changes = event
+    def apply(self, event: Event, task: Task | None = None) -> None:
+        path, source, target, changes = event.task, event.source, event.target, event.facts
         if task is None:
             task = self.at(path)
-        self.head.seq = seq
+        self.head.seq = event.seq
         self.changed[path] = task
         facts = task.__dict__
         if target is None:
-            self._apply_note(task, trigger, changes)
+            self._apply_note(task, event.type, changes)
         else:
             if source == READY:
                 del self.ready[path]
@@ -188,18 +188,18 @@ class Run:
                 for name in ("wake_at", "reason", "detail"):
                     facts.pop(name, None)
             if target in FINISHED:
-                facts["ended"] = time
+                facts["ended"] = event.time
                 if "silent" in facts:
                     self.cancelled_work = True
                 if type(task.key) is int and source != CREATED and (parent := task.parent):
                     if type(parent.node) is Map:
                         parent.ongoing -= 1
-                    if trigger == "excuse":
+                    if event.type == "excuse":
                         parent.excused += 1
                     self.changed[parent.path] = parent
             elif target == RUNNING:
                 if "started" not in facts:
-                    facts["started"] = time
+                    facts["started"] = event.time
             elif target == CREATED:
                 facts.clear()
                 task.value, task.memo = UNREAD, None

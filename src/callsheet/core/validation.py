@@ -5,19 +5,17 @@ Nothing of the wait is stored: whoever next owns the run asks again.
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from callsheet.core import inputs, scope
 from callsheet.core.approvals import guards
+from callsheet.core.decision import Decision
 from callsheet.core.run import Run
 from callsheet.core.task import Task
 from callsheet.flow.nodes import FlowBlock
 from callsheet.flow.template import ExpressionError
 from callsheet.flow.values import Json, Violation, digest
 from callsheet.states import PASSED
-
-if TYPE_CHECKING:
-    from callsheet.core.decision import Decision
 
 
 class Validation(NamedTuple):

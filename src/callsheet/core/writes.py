@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
+from callsheet.core.decision import Decision
 from callsheet.core.run import Run
 from callsheet.core.structure import walk
 from callsheet.core.task import Task
 from callsheet.flow.derived import per_node
 from callsheet.flow.nodes import Block, Call, Map, Node, Work
 from callsheet.paths import ATTACHMENTS, COMPENSATE
-
-if TYPE_CHECKING:
-    from callsheet.core.decision import Decision
 
 
 class Bar(NamedTuple):

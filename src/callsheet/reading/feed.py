@@ -9,12 +9,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import islice
-from operator import itemgetter
+from operator import attrgetter
 
 from pydantic_core import to_json
 
 from callsheet.catalog.versions import Catalog
-from callsheet.core.events import Entry
+from callsheet.core.events import Event
 from callsheet.core.transitions import TRANSITIONS
 from callsheet.errors import Refused, did_you_mean
 from callsheet.flow.names import check_name
@@ -93,8 +93,8 @@ class EventFilter:
     def among(self, events: list[EventView]) -> list[EventView]:
         return [event for event in events if self.admits(event.time, event.task, event.target)]
 
-    def admits_entry(self, entry: Entry) -> bool:
-        return self.admits(entry[1], entry[2], entry[7])
+    def admits_entry(self, entry: Event) -> bool:
+        return self.admits(entry.time, entry.task, entry.target)
 
     def admits(self, time: float, path: str, target: str | None) -> bool:
         if self.state not in (None, target) or not self.period[0] <= time <= self.period[1]:
@@ -116,7 +116,7 @@ def latest(store: RunStore, catalog: Catalog, wanted: EventFilter, limit: int) -
         if limit > 0
         else []
     )
-    best: list[tuple[float, str, int, Entry]] = []
+    best: list[tuple[float, str, int, Event]] = []
     for first in range(0, len(runs), RUNS_PER_QUERY):
         period = best[-1][0] if len(best) >= limit else wanted.period[0], wanted.period[1]
         page = [
@@ -126,14 +126,14 @@ def latest(store: RunStore, catalog: Catalog, wanted: EventFilter, limit: int) -
             break
         small = [id for id, seq in page if seq <= FEW_EVENTS]
         entries = feed.mentioning(small, wanted.words, wanted.state, period[0]) if small else ()
-        best += [(entry[1], id, entry[0], entry) for id, entry in entries if wanted.admits_entry(entry)]
+        best += [(entry.time, id, entry.seq, entry) for id, entry in entries if wanted.admits_entry(entry)]
         best = heapq.nlargest(limit, best)
         for id, seq in page:
             if seq > FEW_EVENTS:
                 period = best[-1][0] if len(best) >= limit else period[0], period[1]
                 found = islice(_newest_first(store, catalog, id, seq, wanted, period), limit)
-                best = heapq.nlargest(limit, [*best, *((entry[1], id, entry[0], entry) for entry in found)])
-    chosen: dict[str, list[Entry]] = {}
+                best = heapq.nlargest(limit, [*best, *((entry.time, id, entry.seq, entry) for entry in found)])
+    chosen: dict[str, list[Event]] = {}
     for _, id, _, entry in sorted(best, key=lambda each: each[2]):
         chosen.setdefault(id, []).append(entry)
     is_by_seq = wanted.since is None and wanted.until is None and len(runs) == 1 and runs[0][1] > FEW_EVENTS
@@ -143,11 +143,11 @@ def latest(store: RunStore, catalog: Catalog, wanted: EventFilter, limit: int) -
 
 def _newest_first(
     store: RunStore, catalog: Catalog, run: str, last: int, wanted: EventFilter, period: tuple[float, float]
-) -> Iterator[Entry]:
+) -> Iterator[Event]:
     """Of a `node`, no more of the log is searched than the lifetimes of the tasks that it may stand for."""
     feed = FeedStore(store.db)
     if (tasks := _few_tasks(store, catalog, run, wanted)) is not None:
-        merged = heapq.merge(*(feed.of_task(run, task, last) for task in tasks), key=itemgetter(0), reverse=True)
+        merged = heapq.merge(*(feed.of_task(run, task, last) for task in tasks), key=attrgetter("seq"), reverse=True)
         return filter(wanted.admits_entry, merged)
     tasks = None if wanted.node is None else feed.tasks_like(run, wanted.pieces)
     return filter(wanted.admits_entry, feed.last_mentioning(run, last, tasks, wanted.words, wanted.state, period))

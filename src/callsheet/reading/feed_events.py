@@ -6,11 +6,11 @@ import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache, partial
 from itertools import chain, groupby
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 
 from callsheet import paths
 from callsheet.core.commands import span_id
-from callsheet.core.events import Entry, Event
+from callsheet.core.events import Event
 from callsheet.core.run import RunHead
 from callsheet.flow.values import JsonObject
 from callsheet.reading.views import EventView
@@ -36,30 +36,30 @@ def event_views(store: RunStore, head: RunHead, after: int, limit: int | None = 
     return views_of(store, head, store.events(head.id, after, last)) if after < last else []
 
 
-def views_of(store: RunStore, head: RunHead, events: Sequence[Entry]) -> list[EventView]:
+def views_of(store: RunStore, head: RunHead, events: Sequence[Event]) -> list[EventView]:
     """Of any of the run's events, in their order."""
-    unbroken = [[*map(itemgetter(1), run)] for _, run in groupby(enumerate(events), lambda pair: pair[1][0] - pair[0])]
-    tasks = {event[2] for stretch in unbroken if stretch[0][0] > 1 for event in stretch}
+    unbroken = [[*map(itemgetter(1), run)] for _, run in groupby(enumerate(events), lambda pair: pair[1].seq - pair[0])]
+    tasks = {event.task for stretch in unbroken if stretch[0].seq > 1 for event in stretch}
     stored = _with_parents(store, head.id, tasks)
     starts = _last_starts(store, head.id, stored)
     views = (_views(head, stretch, *_standing(store, head, stretch, stored, starts)) for stretch in unbroken)
     return [*chain.from_iterable(views)]
 
 
-def views_of_tasks(store: RunStore, head: RunHead, events: Sequence[Entry], *, is_by_time: bool) -> list[EventView]:
+def views_of_tasks(store: RunStore, head: RunHead, events: Sequence[Event], *, is_by_time: bool) -> list[EventView]:
     """Of all that some tasks had in a part of the log. They tell their own history, but for their parents' rounds.
 
     A part that was chosen by time may have gaps, where a clock went back.
     """
     feed = FeedStore(store.db)
-    first, last, tasks = events[0][0], events[-1][0], {event[2] for event in events}
+    first, last, tasks = events[0].seq, events[-1].seq, {event.task for event in events}
     if last - first < len(events) or (is_by_time and feed.has_misdated(head.id, events[0], events[-1])):
         return views_of(store, head, events)
     stored = _with_parents(store, head.id, tasks)
     repeated = {path for path in map(paths.parent, tasks) if stored.get(path, {}).get("round", 1) > 1}
     resets = feed.resets(head.id, repeated, first, last) if repeated else ()
-    wanted = {event[0] for event in events}
-    merged = sorted([*events, *(reset for reset in resets if reset[0] not in wanted)], key=itemgetter(0))
+    wanted = {event.seq for event in events}
+    merged = sorted([*events, *(reset for reset in resets if reset.seq not in wanted)], key=attrgetter("seq"))
     before = _standing(store, head, merged, stored, _last_starts(store, head.id, stored))
     return [view for view in _views(head, merged, *before) if view.seq in wanted]
 
@@ -75,12 +75,13 @@ def every_view(store: RunStore, head: RunHead) -> Iterator[EventView]:
 
 
 def _views(
-    head: RunHead, events: Iterable[Entry], rounds: dict[str, int], started: dict[str, float]
+    head: RunHead, events: Iterable[Event], rounds: dict[str, int], started: dict[str, float]
 ) -> Iterator[EventView]:
     span_of = lru_cache(256)(partial(span_id, head.span_id))
-    for seq, time, path, round_, kind, type, source, target, actor, facts in events:
-        rounds[path] = round_
-        if type == "start" and ("ticket" in facts or path not in started):
+    for event in events:
+        path, time, source, target = event.task, event.time, event.source, event.target
+        round_ = rounds[path] = event.round
+        if event.type == "start" and ("ticket" in event.facts or path not in started):
             started[path] = time
         took = None
         if (source == RUNNING or target in FINISHED) and path in started:
@@ -89,8 +90,13 @@ def _views(
             started.pop(path, None)
         span, parent = span_of(path, round_), paths.parent(path)
         above = span_of(parent, rounds.get(parent, 1)) if path else parent_span_id(head, path, round_, 1)
-        place = (head.id, head.flow, seq, time, head.trace_id, span, above)
-        yield EventView(*place, path, round_, kind, type, source, target, took, actor, facts)
+        place = (head.id, head.flow, event.seq, time, head.trace_id, span, above)
+        yield EventView(*place, path, round_, event.kind, event.type, source, target, took, event.actor, event.facts)
+
+
+def _begins_anew(event: Event) -> bool:
+    """No duration runs from before it."""
+    return CREATED in (event.source, event.target) or (event.type == "start" and "ticket" in event.facts)
 
 
 def _last_starts(store: RunStore, run: str, stored: Mapping[str, JsonObject]) -> dict[str, tuple[int, float]]:
@@ -115,7 +121,7 @@ def _last_starts(store: RunStore, run: str, stored: Mapping[str, JsonObject]) ->
 def _standing(
     store: RunStore,
     head: RunHead,
-    events: Sequence[Entry],
+    events: Sequence[Event],
     stored: Mapping[str, JsonObject],
     last_starts: Mapping[str, tuple[int, float]],
 ) -> tuple[dict[str, int], dict[str, float]]:
@@ -123,16 +129,16 @@ def _standing(
 
     The snapshot gives nearly all of it. The log is read backwards only for a task that has started again since.
     """
-    after = events[0][0] - 1
+    after = events[0].seq - 1
     if not after:
         return {}, {}
-    first = {event[2]: Event(*event) for event in reversed(events)}
+    first = {event.task: event for event in reversed(events)}
     rounds = {path: event.round - (event.target == CREATED) for path, event in first.items()}
     started: dict[str, float] = {}
     sought = set()
     for path in set(map(paths.parent, first)) - first.keys():
         facts = stored.get(path, {})
-        if facts.get("round", 1) == 1 or events[-1][0] == head.seq:
+        if facts.get("round", 1) == 1 or events[-1].seq == head.seq:
             rounds[path] = facts.get("round", 1)
         elif (round_ := _round_after(facts, after)) is not None:
             rounds[path] = round_
@@ -149,12 +155,12 @@ def _standing(
         elif "started" in facts:
             started[path] = facts["started"]
     earlier = FeedStore(store.db).backwards(head.id, after, sought) if sought else ()
-    for _, time, path, round_, _, type, source, target, _, facts in earlier:
-        rounds.setdefault(path, round_)
-        if type == "start" and path in first:
-            started[path] = time
-        if path not in first or CREATED in (source, target) or (type == "start" and "ticket" in facts):
-            sought.remove(path)
+    for event in earlier:
+        rounds.setdefault(event.task, event.round)
+        if event.type == "start" and event.task in first:
+            started[event.task] = event.time
+        if event.task not in first or _begins_anew(event):
+            sought.remove(event.task)
             if not sought:
                 break
     return rounds, started
@@ -167,12 +173,12 @@ def _round_after(facts: JsonObject, seq: int) -> int | None:
     return next((number for number, at in opened.items() if at <= seq < opened.get(number + 1, 0)), None)
 
 
-def _timed_from_earlier(events: Sequence[Entry]) -> set[str]:
+def _timed_from_earlier(events: Sequence[Event]) -> set[str]:
     """The tasks with a duration among these events that runs from a start before them."""
     timed, begun = set(), set()
-    for _, _, path, _, _, type, source, target, _, facts in events:
-        if CREATED in (source, target) or (type == "start" and "ticket" in facts):
-            begun.add(path)
-        elif (source == RUNNING or target in FINISHED) and path not in begun:
-            timed.add(path)
+    for event in events:
+        if _begins_anew(event):
+            begun.add(event.task)
+        elif (event.source == RUNNING or event.target in FINISHED) and event.task not in begun:
+            timed.add(event.task)
     return timed

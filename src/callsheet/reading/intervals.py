@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Final
 
 from callsheet import paths
-from callsheet.core.events import Entry
+from callsheet.core.events import Event
 from callsheet.flow.values import JsonObject
 from callsheet.states import BLOCKED, CREATED, FINISHED, READY
 
@@ -100,18 +100,18 @@ class Fold:
         self._usage: dict[str, JsonObject] = {}
         self._pauses: list[tuple[float, float]] = []
 
-    def add(self, event: Entry) -> None:
-        self.seq, time, path, round, _, type, _, target, actor, facts = event
+    def add(self, event: Event) -> None:
+        self.seq, time, path, target, facts = event.seq, event.time, event.task, event.target, event.facts
         stretch = self._stretches.get(path)
         if target is None:
             self._note(event, stretch)
             return
         if stretch is not None:
-            if actor is not None or type == "cancel":  # those who had not answered held nothing up
+            if event.actor is not None or event.type == "cancel":  # those who had not answered held nothing up
                 stretch.asked = None
-            self._close(stretch, time, type, facts)
+            self._close(stretch, time, event.type, facts)
         if target == CREATED:
-            self._rounds[path] = round
+            self._rounds[path] = event.round
             self._usage[path] = facts.get("usage") or {}
             return
         task = self._tasks.get(path)
@@ -123,7 +123,7 @@ class Fold:
             del self._tasks[path]
             if self._endings or not path:
                 how = (target, task.started, time, facts.get("error"), task.decided_by)
-                self.found.append(Ended(path, round, task.parent_round, *how))
+                self.found.append(Ended(path, event.round, task.parent_round, *how))
         elif target == READY:
             self._open(event, QUEUE, task.attempts + 1).due = facts.get("wake_at")
         elif target == BLOCKED:
@@ -143,8 +143,8 @@ class Fold:
         going = (replace(it, ended=max(now, it.started), closed=self.seq + 1) for it in self._stretches.values())
         return [part for stretch in going for part in self._parts(stretch)]
 
-    def _note(self, event: Entry, stretch: Stretch | None) -> None:
-        _, time, path, _, _, type, _, _, actor, facts = event
+    def _note(self, event: Event, stretch: Stretch | None) -> None:
+        time, path, type, actor, facts = event.time, event.task, event.type, event.actor, event.facts
         if type in ("pause", "restore") and not (self._pauses and self._pauses[-1][1] == float("inf")):
             self._pauses.append((time, float("inf")))
         elif type == "resume" and self._pauses:
@@ -166,9 +166,8 @@ class Fold:
             elif facts.get("phase") or facts.get("stop"):  # the attempt is over, though the task goes on
                 self._close(stretch, time, type, facts)
 
-    def _open(self, event: Entry, kind: str, attempt: int) -> Stretch:
-        seq, time, path, round = event[:4]
-        stretch = self._stretches[path] = Stretch(path, round, kind, time, seq, attempt)
+    def _open(self, event: Event, kind: str, attempt: int) -> Stretch:
+        stretch = self._stretches[event.task] = Stretch(event.task, event.round, kind, event.time, event.seq, attempt)
         return stretch
 
     def _close(self, stretch: Stretch, time: float, ending: str, facts: JsonObject) -> None:

@@ -10,7 +10,7 @@ from itertools import islice
 from msgspec.structs import replace
 
 from callsheet.core.attempts import add_usage
-from callsheet.core.events import Entry
+from callsheet.core.events import Event
 from callsheet.core.run import Run, RunHead
 from callsheet.core.task import Task
 from callsheet.flow.nodes import FlowBlock
@@ -22,7 +22,7 @@ from callsheet.store.feed import FeedStore
 from callsheet.store.runs import RunStore
 
 
-def history(store: RunStore, id: str) -> Iterator[Entry]:
+def history(store: RunStore, id: str) -> Iterator[Event]:
     """Parsed as they are taken: a large run's events, all alive at once, keep the garbage collector busy."""
     return paced(FeedStore(store.db).forwards(id))
 
@@ -40,9 +40,9 @@ def _replayed(db: Dialect, flow: FlowBlock, id: str, span_id: str, commit: tuple
     store = RunStore(db)
     run, tasks = Run(replace(store.heads([id])[id], seq=0, parked=None), flow, store), dict[str, Task]()
     for event in islice(history(store, id), at):
-        path = event[2]
+        path = event.task
         run.apply(event, tasks.get(path) or tasks.setdefault(path, run.at(path)))
-    run.head.updated = event[1]
+    run.head.updated = event.time
     return run
 
 

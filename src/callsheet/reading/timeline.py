@@ -6,7 +6,7 @@ from bisect import bisect_right
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from callsheet.core.events import Entry
+from callsheet.core.events import Event
 from callsheet.core.run import RunHead
 from callsheet.core.task import Task
 from callsheet.flow.values import decode
@@ -115,7 +115,7 @@ def attempts_of(store: RunStore, head: RunHead, task: Task) -> list[AttemptView]
     ]
 
 
-def _events_of_attempts(store: RunStore, head: RunHead, task: Task) -> list[Entry]:
+def _events_of_attempts(store: RunStore, head: RunHead, task: Task) -> list[Event]:
     """The log is read from the task's last event back to its first attempt."""
     if task.round == 1 and task.started is None:
         return []
@@ -123,12 +123,12 @@ def _events_of_attempts(store: RunStore, head: RunHead, task: Task) -> list[Entr
     events = []
     for event in FeedStore(store.db).of_task(head.id, task.path, head.seq):
         events.append(event)
-        if has_one_attempt and event[9].get("ticket"):
+        if has_one_attempt and event.facts.get("ticket"):
             break
     return events[::-1]
 
 
-def _fold(events: Iterable[Entry]) -> Fold:
+def _fold(events: Iterable[Event]) -> Fold:
     fold = Fold(endings=False)
     for event in events:
         fold.add(event)

@@ -6,13 +6,13 @@ import math
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
-from itertools import repeat
-from operator import contains, itemgetter
+from itertools import repeat, starmap
+from operator import attrgetter, contains
 
 import msgspec.json
 from pydantic_core import from_json, to_json
 
-from callsheet.core.events import Entry
+from callsheet.core.events import Event
 from callsheet.states import BLOCKED, CANCELLED, CREATED, FAILED, READY, RUNNING, SKIPPED, SUCCEEDED
 from callsheet.store.dialect import Dialect, Row
 
@@ -34,10 +34,14 @@ _first_digits = re.compile(r"\[(\d\d?)").findall
 quickly = msgspec.json.Encoder().encode  # facts and events are plain values, which it writes in half the time
 
 
-def states_in(entries: Sequence[Entry]) -> int:
+def events_in(entries: bytes) -> list[Event]:
+    return list(starmap(Event, from_json(entries)))
+
+
+def states_in(entries: Sequence[Event]) -> int:
     bits = 0
     for entry in entries:
-        bits |= STATE_BITS[entry[7]]
+        bits |= STATE_BITS[entry.target]
     return bits
 
 
@@ -59,22 +63,22 @@ def _bits_of(tasks: Collection[str]) -> int:
     return sum(set(map(_item_bit, tasks)))
 
 
-def in_rows(run: str, entries: Sequence[Entry]) -> Iterator[Row]:
+def in_rows(run: str, entries: Sequence[Event]) -> Iterator[Row]:
     """A long commit's events. A page of those in a rare state reads a row for each, so such rows are short."""
     for start in range(0, len(entries), EVENTS_PER_ROW):
         part = entries[start : start + EVENTS_PER_ROW]
-        counts = Counter(map(itemgetter(7), part))
+        counts = Counter(map(attrgetter("target"), part))
         size = EVENTS_BESIDE_A_HALT if any(0 < counts[state] <= FEW_HALTS for state in HALTS) else EVENTS_PER_ROW
         for first in range(0, len(part), size):
             row = part[first : first + size]
-            items = _item_bits(set(map(itemgetter(2), row)))
-            yield run, row[-1][0], row[-1][1], quickly(row), states_in(row), items
+            items = _item_bits(set(map(attrgetter("task"), row)))
+            yield run, row[-1].seq, row[-1].time, quickly(row), states_in(row), items
 
 
-def seqs_by_task(entries: Sequence[Entry]) -> dict[str, tuple[int, int]]:
+def seqs_by_task(entries: Sequence[Event]) -> dict[str, tuple[int, int]]:
     """The first and last of each, or a search for the task that opened a long map would go through all its items."""
-    firsts = {entry[2]: entry[0] for entry in reversed(entries)}
-    return {entry[2]: (firsts[entry[2]], entry[0]) for entry in entries}
+    firsts = {entry.task: entry.seq for entry in reversed(entries)}
+    return {entry.task: (firsts[entry.task], entry.seq) for entry in entries}
 
 
 def like(pieces: Sequence[str]) -> str:
@@ -87,17 +91,17 @@ def word_for(path: str) -> bytes:
     return to_json(path)[1:] if path else b'"",'
 
 
-def _holding(entries: bytes, words: Sequence[bytes]) -> Iterator[Entry]:
+def _holding(entries: bytes, words: Sequence[bytes]) -> Iterator[Event]:
     """The events of a row that hold all the words, latest first. The others are not parsed."""
     texts = list(map(bytes, msgspec.json.decode(entries, type=list[msgspec.Raw])))
     for word in words:
         texts = [text for text in texts if word in text]
-    return map(from_json, reversed(texts))
+    return (Event(*from_json(text)) for text in reversed(texts))
 
 
-def _of_tasks(entries: bytes, tasks: Collection[str]) -> Iterator[Entry]:
-    found = _holding(entries, [*map(word_for, tasks)]) if len(tasks) == 1 else reversed(from_json(entries))
-    return (entry for entry in found if entry[2] in tasks)
+def _of_tasks(entries: bytes, tasks: Collection[str]) -> Iterator[Event]:
+    found = _holding(entries, [*map(word_for, tasks)]) if len(tasks) == 1 else reversed(events_in(entries))
+    return (entry for entry in found if entry.task in tasks)
 
 
 def _in_items(items: int | None, test: str, params: Row) -> tuple[str, Row]:
@@ -127,12 +131,12 @@ class FeedStore:
 
     def mentioning(
         self, runs: Collection[str], words: Sequence[bytes], state: str | None, since: float
-    ) -> Iterator[tuple[str, Entry]]:
+    ) -> Iterator[tuple[str, Event]]:
         """A superset of the events from `since` on that hold all of `words` and lead to `state`, in one read."""
         test, params = self._matching(words, state, since)
         sql = f"select run, entries from events where run {self.db.among} and {test} order by run, seq"
         for run, entries in self.db.query(sql, self.db.listed(runs), *params):
-            for entry in from_json(entries):
+            for entry in events_in(entries):
                 yield run, entry
 
     def last_mentioning(
@@ -143,7 +147,7 @@ class FeedStore:
         words: Sequence[bytes],
         state: str | None,
         period: tuple[float, float],
-    ) -> Iterator[Entry]:
+    ) -> Iterator[Event]:
         """Likewise for one run, from event `end` back, and read only as far as they are taken.
 
         With `tasks`, the parts of the log that cannot hold their events are passed over.
@@ -155,34 +159,34 @@ class FeedStore:
         wanted = self._matching(words, state, since, None if tasks is None else _bits_of(tasks))
         for first, last in [(1, end)] if tasks is None else self.lifetimes(run, tasks, end):
             for entries in self._backwards(run, first, last, lambda: wanted):
-                yield from (entry for entry in _holding(entries, needed) if first <= entry[0] <= last)
+                yield from (entry for entry in _holding(entries, needed) if first <= entry.seq <= last)
 
-    def resets(self, run: str, tasks: Collection[str], first: int, last: int) -> Iterator[Entry]:
+    def resets(self, run: str, tasks: Collection[str], first: int, last: int) -> Iterator[Event]:
         """The events from `last` back to `first` with which the tasks began a round."""
         test, params = self._of_any(tasks, _bits_of(tasks))
         wanted = f"{_HAS_HALTS} and states & {STATE_BITS[CREATED]} > 0 and {test}", params
         for entries in self._backwards(run, first, last, lambda: wanted):
-            yield from (it for it in _of_tasks(entries, tasks) if it[7] == CREATED and first <= it[0] <= last)
+            yield from (it for it in _of_tasks(entries, tasks) if it.target == CREATED and first <= it.seq <= last)
 
-    def has_misdated(self, run: str, first: Entry, last: Entry) -> bool:
+    def has_misdated(self, run: str, first: Event, last: Event) -> bool:
         """Whether a commit between these events has a time that is not between theirs, since a clock went back."""
         sql = "select 1 from events where run = ? and seq >= ? and seq < ? and (time < ? or time > ?) limit 1"
-        return bool(self.db.query(sql, run, first[0], last[0], first[1], last[1]))
+        return bool(self.db.query(sql, run, first.seq, last.seq, first.time, last.time))
 
-    def backwards(self, run: str, last: int, tasks: Collection[str], first: int = 1) -> Iterator[Entry]:
+    def backwards(self, run: str, last: int, tasks: Collection[str], first: int = 1) -> Iterator[Event]:
         """The tasks' events, from `last` towards the first. The caller may drop from `tasks` as it goes."""
         bits = {task: _item_bit(task) for task in tasks}
         for entries in self._backwards(run, first, last, lambda: self._of_any(tasks, sum({bits[it] for it in tasks}))):
-            yield from (entry for entry in _of_tasks(entries, tasks) if entry[0] <= last)
+            yield from (entry for entry in _of_tasks(entries, tasks) if entry.seq <= last)
 
-    def forwards(self, run: str) -> Iterator[Entry]:
+    def forwards(self, run: str) -> Iterator[Event]:
         sql, above = "select seq, entries from events where run = ? and seq > ? order by seq limit ?", 0
         while rows := self.db.query(sql, run, above, PAGE_FORWARDS):
             for _, entries in rows:
-                yield from from_json(entries)
+                yield from events_in(entries)
             above = rows[-1][0]
 
-    def of_task(self, run: str, task: str, until: int) -> Iterator[Entry]:
+    def of_task(self, run: str, task: str, until: int) -> Iterator[Event]:
         """Latest first. Only the part of the log in which the task's row was written is searched."""
         for first, last in self.db.query("select first_seq, last_seq from tasks where run = ? and path = ?", run, task):
             yield from self.backwards(run, min(last or until, until), [task], first or 1)
@@ -199,7 +203,7 @@ class FeedStore:
         times: dict[int, float] = {}
         for last, entries, wanted in rows:
             raw = msgspec.json.decode(entries, type=list[msgspec.Raw])
-            times |= {seq: from_json(bytes(raw[seq - last - 1]))[1] for seq in map(int, wanted.split())}
+            times |= {seq: Event(*from_json(bytes(raw[seq - last - 1]))).time for seq in map(int, wanted.split())}
         return times
 
     def periods(self, run: str, seqs: Collection[int]) -> dict[int, tuple[float, float]]:

@@ -22,6 +22,7 @@ from callsheet.store.feed import (
     EVENTS_BESIDE_A_HALT,
     EVENTS_PER_ROW,
     LONG_COMMIT,
+    events_in,
     in_rows,
     quickly,
     seqs_by_task,
@@ -62,7 +63,7 @@ def rows_of(runs: Iterable[Run], receipts: Mapping[str, Iterable[str]]) -> Batch
     relisted = False
     for run in runs:
         id, entries, last = run.id, run.events, run.head.seq
-        first = entries[0][0] if entries else last
+        first = entries[0].seq if entries else last
         seqs = seqs_by_task(entries) if len(entries) > LONG_COMMIT else None
         relisted |= run.relisted
         heads.append(_head_row(run.head))
@@ -84,7 +85,7 @@ def rows_of(runs: Iterable[Run], receipts: Mapping[str, Iterable[str]]) -> Batch
         if len(entries) > EVENTS_BESIDE_A_HALT:
             long_events += in_rows(id, entries)
         elif entries:
-            events.append((id, entries[-1][0], entries[-1][1], quickly(entries), states_in(entries)))
+            events.append((id, entries[-1].seq, entries[-1].time, quickly(entries), states_in(entries)))
         for ref, body in run.new_payloads.items():
             payloads.append((id, ref, body))
         if run.writes:
@@ -242,7 +243,7 @@ class RunStore:
     def events(self, run: str, after: int = 0, until: int = 2**62) -> list[Event]:
         sql = "select entries from events where run = ? and seq > ? and seq < ? order by seq"
         rows = self.db.query(sql, run, after, until + EVENTS_PER_ROW)
-        return [Event(*entry) for (entries,) in rows for entry in from_json(entries) if after < entry[0] <= until]
+        return [entry for (entries,) in rows for entry in events_in(entries) if after < entry.seq <= until]
 
     def loans(self, run: str, path: str) -> list[Loan]:
         sql = "select task, round, borrower, borrowing_task from loans where run = ? and task >= ? and task < ?"

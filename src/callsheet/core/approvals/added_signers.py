@@ -7,17 +7,14 @@ at another index of a map, under another name, and in the rest of the run's fami
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
 
 from callsheet.core import provenance
 from callsheet.core.approvals.ballot import Ballot
+from callsheet.core.decision import Decision
 from callsheet.core.run import Run
 from callsheet.core.task import Task
 from callsheet.flow.nodes import Approval, Map
 from callsheet.flow.values import JsonObject, comparable, digest, encode
-
-if TYPE_CHECKING:
-    from callsheet.core.decision import Decision
 
 
 def by_level(task: Task) -> dict[str, JsonObject]:

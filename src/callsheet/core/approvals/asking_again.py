@@ -5,18 +5,16 @@ The approval reopens where it is and keeps its output, so nothing else that has 
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Final
+from typing import Final
 
 from callsheet.core import rerun, turns
 from callsheet.core.approvals import added_signers, guards, levels
+from callsheet.core.decision import Decision
 from callsheet.core.run import Run
 from callsheet.core.task import Task
 from callsheet.flow.nodes import Approval
 from callsheet.flow.values import JsonObject
 from callsheet.states import SUCCEEDED
-
-if TYPE_CHECKING:
-    from callsheet.core.decision import Decision
 
 REASON: Final = "approval_again"
 

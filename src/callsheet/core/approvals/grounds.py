@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator
 from itertools import pairwise
-from typing import TYPE_CHECKING
 
 from callsheet.core import failure, provenance, writes
 from callsheet.core.approvals.reliance import repeats, shown_by
+from callsheet.core.decision import Decision
 from callsheet.core.provenance import LENGTH, NULL_TESTED, Condition, Place, Source
 from callsheet.core.run import Run
 from callsheet.core.task import Task
@@ -19,9 +19,6 @@ from callsheet.flow.template import Template
 from callsheet.flow.values import Json, Violation
 from callsheet.paths import REVIEW
 from callsheet.states import OPEN, SKIPPED, SUCCEEDED
-
-if TYPE_CHECKING:
-    from callsheet.core.decision import Decision
 
 
 def calls_for_people(run: Run, task: Task, condition: Template, value: Json) -> bool:

@@ -5,11 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from callsheet import paths
 from callsheet.core import scope
 from callsheet.core.approvals import choices, grounds
+from callsheet.core.decision import Decision
 from callsheet.core.run import Run
 from callsheet.core.structure import holds_map
 from callsheet.core.task import Task
@@ -29,9 +30,6 @@ from callsheet.flow.template import ExpressionError
 from callsheet.flow.values import JsonObject, Violation
 from callsheet.paths import COMPENSATE, FALLBACK, REVIEW
 from callsheet.states import CREATED, PASSED, SKIPPED, SUCCEEDED
-
-if TYPE_CHECKING:
-    from callsheet.core.decision import Decision
 
 
 class Verdict(NamedTuple):

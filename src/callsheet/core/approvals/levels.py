@@ -2,19 +2,15 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from callsheet.core import failure, scope
 from callsheet.core.approvals import added_signers, asking_again, edits, records, staleness
 from callsheet.core.approvals.ballot import Ballot
+from callsheet.core.decision import Decision
 from callsheet.core.task import Task
 from callsheet.flow.nodes import MAX_SIGNERS, Approval, Level
 from callsheet.flow.template import ExpressionError, Template
 from callsheet.flow.values import MAX_NAME, Violation
 from callsheet.states import BLOCKED
-
-if TYPE_CHECKING:
-    from callsheet.core.decision import Decision
 
 
 def advance(d: Decision, task: Task, node: Approval, last: Ballot | None, comment: str | None) -> None:

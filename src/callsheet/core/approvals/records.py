@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
 
+from callsheet.core.decision import Decision
 from callsheet.core.inputs import Vote
 from callsheet.core.task import Task
 from callsheet.flow.nodes import Approval
 from callsheet.flow.values import Json, digest, encode
-
-if TYPE_CHECKING:
-    from callsheet.core.decision import Decision
 
 
 def fingerprint(content: Json, round: int, level: int, advises: str | None) -> str:

@@ -4,20 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import TYPE_CHECKING
 
 from callsheet import paths
 from callsheet.core import failure, rerun, writes
 from callsheet.core.compensation import is_owed
+from callsheet.core.decision import Decision
 from callsheet.core.run import Run
 from callsheet.core.task import Task
 from callsheet.errors import NotFound, Refused, did_you_mean
 from callsheet.flow.nodes import Approval, Block
 from callsheet.paths import ATTACHMENTS, COMPENSATE
 from callsheet.states import OPEN, PASSED
-
-if TYPE_CHECKING:
-    from callsheet.core.decision import Decision
 
 
 def passed_by_jump(d: Decision, task: Task, node: Approval, to: str) -> list[Task]:

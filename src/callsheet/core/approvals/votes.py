@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 from callsheet.core.approvals import added_signers, edits, levels, records, routes, staleness
 from callsheet.core.approvals.ballot import Ballot
+from callsheet.core.decision import Decision
 from callsheet.core.inputs import Vote
 from callsheet.core.task import Task
 from callsheet.errors import Refused
@@ -14,9 +14,6 @@ from callsheet.flow.nodes import Approval
 from callsheet.flow.template import ExpressionError
 from callsheet.flow.values import Violation
 from callsheet.paths import REVIEW
-
-if TYPE_CHECKING:
-    from callsheet.core.decision import Decision
 
 NUDGE_INTERVAL = 60.0
 

@@ -2,18 +2,14 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from callsheet.core import failure, scope
 from callsheet.core.approvals import levels, records
 from callsheet.core.approvals.ballot import Ballot
+from callsheet.core.decision import Decision
 from callsheet.core.task import Task
 from callsheet.flow.nodes import Approval
 from callsheet.flow.template import ExpressionError
 from callsheet.flow.values import JsonObject, Violation
-
-if TYPE_CHECKING:
-    from callsheet.core.decision import Decision
 
 
 def enter(d: Decision, task: Task, node: Approval) -> None:

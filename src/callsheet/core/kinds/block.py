@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from callsheet.core import scope, validation
+from callsheet.core.decision import Decision
 from callsheet.core.task import Task
 from callsheet.flow.nodes import Block, FlowBlock
 from callsheet.states import PASSED
-
-if TYPE_CHECKING:
-    from callsheet.core.decision import Decision
 
 
 def enter(d: Decision, task: Task, node: Block) -> None:

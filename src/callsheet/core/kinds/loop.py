@@ -2,18 +2,14 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from callsheet.core import failure, scope
 from callsheet.core.approvals import grounds
+from callsheet.core.decision import Decision
 from callsheet.core.task import Task
 from callsheet.flow.nodes import Loop
 from callsheet.flow.template import ExpressionError
 from callsheet.flow.values import Violation
 from callsheet.states import PASSED
-
-if TYPE_CHECKING:
-    from callsheet.core.decision import Decision
 
 
 def enter(d: Decision, task: Task, node: Loop) -> None:

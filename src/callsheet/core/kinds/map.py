@@ -2,19 +2,15 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from callsheet.core import failure, scope
 from callsheet.core.approvals import grounds
+from callsheet.core.decision import Decision
 from callsheet.core.structure import may_wait
 from callsheet.core.task import UNREAD, Task
 from callsheet.flow.approval_order import holds_approval
 from callsheet.flow.nodes import Map
 from callsheet.flow.values import MAX_VALUE_BYTES, Json, TooLarge, Violation, encode
 from callsheet.states import CREATED, PASSED, SKIPPED
-
-if TYPE_CHECKING:
-    from callsheet.core.decision import Decision
 
 MAX_ITEMS = 1_000_000
 _LONG_LIST = 5000

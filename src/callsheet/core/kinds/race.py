@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from callsheet.core import doubt, failure, keys, writes
+from callsheet.core.decision import Decision
 from callsheet.core.run import Run
 from callsheet.core.task import Task
 from callsheet.flow.nodes import Approval, Race, Sleep, Wait
 from callsheet.states import CANCELLED, SUCCEEDED
-
-if TYPE_CHECKING:
-    from callsheet.core.decision import Decision
 
 
 def enter(d: Decision, task: Task, node: Race) -> None:

@@ -2,14 +2,10 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from callsheet.core import scope
+from callsheet.core.decision import Decision
 from callsheet.core.task import Task
 from callsheet.flow.nodes import Set
-
-if TYPE_CHECKING:
-    from callsheet.core.decision import Decision
 
 
 def enter(d: Decision, task: Task, node: Set) -> None:

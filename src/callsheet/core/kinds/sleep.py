@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from callsheet.core import scope
+from callsheet.core.decision import Decision
 from callsheet.core.task import Task
 from callsheet.flow.durations import seconds
 from callsheet.flow.nodes import Sleep
 from callsheet.flow.values import Violation
-
-if TYPE_CHECKING:
-    from callsheet.core.decision import Decision
 
 
 def enter(d: Decision, task: Task, node: Sleep) -> None:

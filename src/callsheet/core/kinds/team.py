@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 from itertools import count
-from typing import TYPE_CHECKING
 
 from callsheet.core import failure
+from callsheet.core.decision import Decision
 from callsheet.core.task import Task
 from callsheet.core.teams.record import Verdict
 from callsheet.core.teams.rounds import Schedule, assignment_at, judged, team_memo
 from callsheet.flow.teams import Team
 from callsheet.states import PASSED
-
-if TYPE_CHECKING:
-    from callsheet.core.decision import Decision
 
 # Events hold no bulk data. The round's output has the whole of it.
 _LONGEST_LOGGED_TEXT = 500

@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 from functools import lru_cache
-from typing import TYPE_CHECKING
 
 from callsheet.core import failure, mailbox, scope
+from callsheet.core.decision import Decision
 from callsheet.core.structure import walk
 from callsheet.core.task import Task
 from callsheet.errors import Refused, did_you_mean
 from callsheet.flow.nodes import Node, Wait
 from callsheet.flow.values import NAME_RULE, Json, Violation, is_name
-
-if TYPE_CHECKING:
-    from callsheet.core.decision import Decision
 
 MAX_WAITING_SIGNALS = 100_000  # a fork takes them all in one commit
 

@@ -15,9 +15,8 @@ from operator import attrgetter
 from typing import Any
 
 from callsheet.catalog.versions import Binding
-from callsheet.core import attempts, inputs
+from callsheet.core import inputs
 from callsheet.core.decide import decide
-from callsheet.core.decision import Decision
 from callsheet.core.run import Changes, Run
 from callsheet.core.task import Task
 from callsheet.errors import NotFound, Refused
@@ -184,7 +183,7 @@ class Committer:
                 id = run.id
                 runs.touch(batch, run)
                 if task is not None:
-                    attempts.hold(Decision(run, batch.now), task, HOLD_REASON, breaker)
+                    decide(run, inputs.Hold(task.path, HOLD_REASON, breaker), batch.now)
             for run, task in self.dispatcher.choose(runs.worker, batch.now) if runs.worker and runs.may_start else ():
                 if (id := run.id) not in batch.runs:
                     runs.touch(batch, run)
@@ -280,10 +279,8 @@ class Committer:
         assert isinstance(node, Work) and self.runs.worker is not None
         binding = self.catalog.bind(run.head, node)
         assert isinstance(binding, Binding)
-        decision = Decision(run, batch.now)
-        command = attempts.start(decision, task, self.runs.worker, idempotent=binding.idempotent, rates=binding.rates)
-        if command is None:
-            decision.follow_through()
+        dispatch = inputs.Dispatch(task.path, self.runs.worker, binding.idempotent, binding.rates)
+        if (command := decide(run, dispatch, batch.now)) is None:
             self.placement.enqueue(batch, run)
         else:
             attempt = Attempt(command, binding.executor, node.resource, self._deps, binding.validate)

@@ -6,8 +6,8 @@ import math
 from collections.abc import Collection, Sequence
 
 from callsheet.catalog.versions import Binding, Unbound
-from callsheet.core import attempts, validation
-from callsheet.core.decision import Decision
+from callsheet.core import attempts, inputs, validation
+from callsheet.core.decide import decide
 from callsheet.core.run import Run
 from callsheet.core.task import Task
 from callsheet.flow.nodes import Work
@@ -85,17 +85,15 @@ class Placement:
             self.runs.dispatcher.enqueue(run, task, node, binding)
         elif attempts.is_startable(run, task, batch.now):
             assert isinstance(binding, Unbound)
-            attempts.hold(Decision(run, batch.now), task, binding.reason, binding.detail)
+            decide(run, inputs.Hold(task.path, binding.reason, binding.detail), batch.now)
 
     def _place_sub_flow(self, batch: Batch, run: Run, task: Task) -> None:
         if not attempts.is_startable(run, task, batch.now):
             return
         if (needed := validation.needed(run, task)) is None:  # the process that left it had other code
-            decision = Decision(run, batch.now)
-            decision.begin(task)
-            decision.follow_through()
+            decide(run, inputs.Begin(task.path), batch.now)
         elif isinstance(rules := self.runs.catalog.bind_sub_flow(run.head, needed.node), Unbound):
-            attempts.hold(Decision(run, batch.now), task, rules.reason, rules.detail)
+            decide(run, inputs.Hold(task.path, rules.reason, rules.detail), batch.now)
         elif run.validating.get(task.path) != needed.key:
             run.validating[task.path] = needed.key
             batch.validations.append((needed, rules))

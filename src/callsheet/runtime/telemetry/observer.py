@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from queue import SimpleQueue
 
-from callsheet.core.events import Entry
+from callsheet.core.events import Event
 from callsheet.core.run import Changes, RunHead
 from callsheet.flow.nodes import Node
 from callsheet.flow.values import Json, decode
@@ -68,18 +68,18 @@ class Observer:
             except Exception as error:
                 log.warning("Telemetry of run %s is incomplete: %s", message.head.id, type(error).__name__)
 
-    def _observe(self, head: RunHead, root: Node, events: list[Entry], payloads: dict[str, bytes]) -> None:
+    def _observe(self, head: RunHead, root: Node, events: list[Event], payloads: dict[str, bytes]) -> None:
         key = head.span_id + head.id  # a deleted run's id may be used again
         fold = self._folds.pop(key, None) or Fold()
-        if fold.seq < events[0][0] - 1:
+        if fold.seq < events[0].seq - 1:
             with self._pool.transaction(write=False) as db:
-                for missed in RunStore(db).events(head.id, fold.seq, events[0][0] - 1):
+                for missed in RunStore(db).events(head.id, fold.seq, events[0].seq - 1):
                     fold.add(missed)
         earlier, fold.found = fold.found, []
         for event in events:
             fold.add(event)
         found, fold.found = fold.found, []
-        if events[-1][2] or events[-1][7] not in FINISHED:
+        if events[-1].task or events[-1].target not in FINISHED:
             self._folds[key] = fold
             if len(self._folds) > MOST_FOLDS:
                 self._folds.popitem(last=False)
