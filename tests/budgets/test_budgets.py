@@ -9,6 +9,7 @@ import callsheet as cs
 from callsheet.adapters import Adapter, Pause
 from callsheet.cli import main
 from callsheet.flow.define import define
+from callsheet.operations.entry import Operations
 from callsheet.testing import crash_at_every_commit
 from tests.support.flows import assert_log_gives_snapshot, call, flow, reasons, safe, scripted, states, until
 from tests.support.model_server import Answer, calls
@@ -39,7 +40,7 @@ def last(events, fact, task=""):
 
 
 async def stored_events(run):
-    return await run._engine.read(lambda store: store.events(run.id))
+    return await run._runtime.read(lambda store: store.events(run.id))
 
 
 async def test_parallel_calls_cannot_overshoot_and_go_on_once_it_is_raised(model, running):
@@ -81,7 +82,7 @@ def test_childrens_tokens_count_once_against_the_parent_also_after_a_crash(model
     def scenario(harness):
         run = harness.start(limited)
         run.result()
-        return run.show().usage, harness.engine.store.events(run.id)
+        return run.show().usage, harness.runtime.store.events(run.id)
 
     trials = crash_at_every_commit(scenario, config=config)
     lost_counts = set()
@@ -277,7 +278,7 @@ async def test_an_adapted_agent_stops_between_turns(running):
         assert (reasons(view), tokens(view)) == ({"a.turn[3].run": "budget"}, 1200)
         adapter.reports_cost = False
         with pytest.raises(cs.Refused, match="reports no cost"):
-            await run._engine.start(flow(a=node | {"budget": {"cost": 1}}))
+            await Operations(run._runtime).start(flow(a=node | {"budget": {"cost": 1}}))
 
 
 def test_the_builder_and_the_printed_command(model, config, sqlite_url, tmp_path, capsys):

@@ -1,10 +1,10 @@
 """Links resolve, and the manual's lists match the code."""
 
-import dataclasses
 import re
 from urllib.parse import unquote, urlsplit
 
 import pytest
+from msgspec import structs
 
 import callsheet as cs
 from callsheet.store.schema import MIGRATIONS
@@ -47,7 +47,7 @@ def test_the_readme_lists_every_page():
 
 
 def test_every_key_and_table_of_the_configuration_is_listed():
-    names = (field.name.lstrip("_") for field in dataclasses.fields(cs.Config))
+    names = (field.name.lstrip("_") for field in structs.fields(cs.Config))
     assert absent("docs/configuration.md", r"\n\| `\[?{}(\.NAME)?\]?` \|", names) == []
 
 

@@ -665,3 +665,9 @@ def test_a_profiler_goes_on_after_a_flow_is_traced():
         trace(echo)
         high()
     assert high.__code__ in [entry.code for entry in profile.getstats()]
+
+
+def test_a_thread_is_refused_once_an_adapter_watches_threads_too():
+    import callsheet.adapters.thread_watch  # noqa: F401
+
+    assert_refused(lambda o: threading.Thread(target=echo, args=[1]).start(), "thread")

@@ -114,7 +114,7 @@ async def test_a_deletion_that_is_cut_short_is_finished_by_the_next_prune(engine
     with monkeypatch.context() as patch:
         patch.setattr(pruning, "LARGE", 1)
         await engine.runtime.transact(
-            lambda db: keeping._delete(engine, ["r"], pruning.Selection(1e18), db), write=True
+            lambda db: keeping._delete(engine.runtime, ["r"], pruning.Selection(1e18), db), write=True
         )
     assert await engine.runs() == []
     assert "tasks" in await filled(engine, GOES)

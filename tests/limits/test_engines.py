@@ -9,7 +9,6 @@ from pydantic import BaseModel, Field
 
 import callsheet as cs
 from callsheet.errors import NotFound
-from callsheet.operations.breakers import list_breakers, reset_breaker
 from callsheet.store.limits import GateStore
 from tests.support.flows import call, flow, safe
 
@@ -33,7 +32,7 @@ async def test_ten_workers_never_exceed_their_shared_limits(db):
         runs = await asyncio.gather(*starts)
         await asyncio.gather(*(run.result() for run in runs))
         began = sorted([e.time for run in runs for e in await run.events() if e.type == "start" and e.kind == "call"])
-        assert (await list_breakers(engines[0]))[1].slots_used == 0
+        assert (await engines[0].breakers())[1].slots_used == 0
     assert len(seen) == 60 and max(seen) <= 3
     assert began[-1] - began[0] >= 0.57
 
@@ -47,19 +46,19 @@ async def test_a_reset_from_another_process_releases_the_runs_and_records_who(db
     async with cs.Engine(db, flows=[flaky], config=config) as worker, cs.Engine(db, worker=False) as client:
         run = await worker.start(flaky)
         assert [wait.reason for wait in (await run.settled()).waiting] == ["breaker"]
-        (view,) = [view for view in await list_breakers(client) if view.resource == resource]
+        (view,) = [view for view in await client.breakers() if view.resource == resource]
         assert (view.state, view.held_runs) == ("stopped", 1)
-        assert await reset_breaker(client, resource, user="ana") == 1
+        assert await client.reset_breaker(resource, user="ana") == 1
         assert await run.result() == 7
-        assert await reset_breaker(client, resource, user="bo") == 0
-        (view,) = [view for view in await list_breakers(client) if view.resource == resource]
+        assert await client.reset_breaker(resource, user="bo") == 0
+        (view,) = [view for view in await client.breakers() if view.resource == resource]
         assert (view.state, view.held_runs, view.last_reset.user) == ("closed", 0, "ana")
 
 
 async def test_a_misspelt_resource_is_refused(sqlite_url):
     async with cs.Engine(sqlite_url, config=cs.Config.parse({"resources": {"billing": {}}})) as engine:
         with pytest.raises(NotFound, match="Did you mean 'billing'"):
-            await reset_breaker(engine, "biling")
+            await engine.reset_breaker("biling")
 
 
 class Ticket(BaseModel):

@@ -160,7 +160,7 @@ async def test_a_draining_worker_takes_nothing_new_and_orphans_nothing(db):
     await gate.reached()
     async with cs.Engine(db, flows=[new_flow], deps="new") as new, cs.Engine(db, worker=False) as client:
         leaving = asyncio.create_task(old.__aexit__())
-        await eventually(lambda: not old.scheduler.presence.taking)
+        await eventually(lambda: not old.runtime.scheduler.presence.taking)
         assert await results([await client.start(old_flow)]) == [["new", "new"]]
         gate.open()
         await leaving

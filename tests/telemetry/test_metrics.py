@@ -108,12 +108,12 @@ async def test_the_server_shows_metrics_to_viewers_only(sqlite_url):
 
 async def test_the_port_is_bound_on_loopback_or_on_the_given_host(sqlite_url):
     async with cs.Engine(sqlite_url, metrics_port=0) as first, httpx.AsyncClient(trust_env=False) as http:
-        port = first.telemetry.metrics_port
+        port = first.runtime.telemetry.metrics_port
         # The same port is free on another address only if each engine has bound just its own.
         async with cs.Engine(sqlite_url, metrics_port=port, metrics_host="127.0.0.2") as second:
             await (await second.start(flow(a=call(safe("s"))))).result()
-            assert second.telemetry.metrics_url == f"http://127.0.0.2:{port}/metrics"
-            assert total((await http.get(second.telemetry.metrics_url)).text, "runs_ended_total") == 1
+            assert second.runtime.telemetry.metrics_url == f"http://127.0.0.2:{port}/metrics"
+            assert total((await http.get(second.runtime.telemetry.metrics_url)).text, "runs_ended_total") == 1
             assert "runs_ended_total{" not in (await http.get(f"http://127.0.0.1:{port}/metrics")).text
 
 

@@ -143,7 +143,7 @@ async def awaits_a_pool():
 def waits_for_shielded_children():
     shield = {"initializer": signal.signal, "initargs": (signal.SIGINT, signal.SIG_IGN)}
     with ProcessPoolExecutor(1, **shield) as executor, multiprocessing.Pool(1, **shield) as pool:
-        first, second = executor.runtime.submit(_wait_for_cue), pool.apply_async(_wait_for_cue)
+        first, second = executor.submit(_wait_for_cue), pool.apply_async(_wait_for_cue)
         script = "echo hanging >> journal; until [ -e cue ]; do sleep 0.01; done"
         subprocess.run(["sh", "-c", script], check=True, start_new_session=True)
         first.result()

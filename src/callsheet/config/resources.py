@@ -14,6 +14,8 @@ from callsheet.config.limits import Limits
 from callsheet.config.settings import CREDENTIAL_NAME, Setting, with_and_without_scheme
 from callsheet.config.table import Count, Faults, Flag, Number, Table
 
+MAX_RESPONSE_BYTES = 16 * 2**20
+MAX_ARTIFACT_BYTES = 2**30
 OutputMode = Literal["auto", "native", "tool", "prompted"]
 
 
@@ -56,7 +58,7 @@ class ModelConfig(Limits, frozen=True, kw_only=True):
 class ResourceConfig(Limits, frozen=True):
     base_url: Setting | None = None
     headers: dict[str, Setting] = {}
-    max_response_bytes: Count = 16 * 2**20
+    max_response_bytes: Count = MAX_RESPONSE_BYTES
 
     def credentials(self) -> list[str]:
         """The header values that are secret by their header's name, and the password in `base_url`."""
@@ -77,7 +79,7 @@ class ArtifactsConfig(Table, frozen=True):
     region: Setting | None = None
     access_key: Setting | None = None
     secret_key: Setting | None = None
-    max_bytes: Count = 2**30
+    max_bytes: Count = MAX_ARTIFACT_BYTES
     virtual_host: Flag = False
 
     def faults(self, given: Collection[str]) -> Faults:

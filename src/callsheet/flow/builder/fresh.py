@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import os
 import random
 import threading
@@ -27,6 +28,7 @@ _THREAD = (
     "Calls that do not depend on each other already run at once: call them in turn, or use cs.map."
 )
 
+_START_THREAD = inspect.unwrap(threading.Thread.start).__code__  # the adapters wrap it, as other libraries do
 SOURCES = ("random", "secrets", "uuid", "threading", "concurrent", "multiprocessing", "asyncio")
 """Modules that are called for just these purposes."""
 
@@ -66,7 +68,7 @@ class FreshCalls:
         if code is random.Random.seed.__code__ and frame.f_locals["a"] is not None:
             self._seeded.append(frame.f_locals["self"])
         is_submit = code.co_name == "submit" and issubclass(type(frame.f_locals.get("self")), Executor)
-        return _THREAD if is_submit or code is threading.Thread.start.__code__ else None
+        return _THREAD if is_submit or code is _START_THREAD else None
 
     def returned(self, frame: FrameType, result: Any) -> str | None:
         """Pydantic calls a default factory from compiled code, which gives no event for one like `datetime.now`."""
