@@ -9,13 +9,14 @@ import inspect
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import fields, replace
 from functools import partial
 from typing import Any
 
 from agents import (
     Agent,
     AgentOutputSchemaBase,
+    ComputerTool,
     FunctionTool,
     InputGuardrailTripwireTriggered,
     MaxTurnsExceeded,
@@ -35,13 +36,14 @@ from agents.run import DEFAULT_MAX_TURNS
 from agents.run_internal import run_loop
 from agents.run_internal.model_retry import record_model_usage
 from agents.run_state import _deserialize_model_responses
+from agents.tool import _get_computer_initializer
 from agents.tracing import get_trace_provider
 from agents.tracing.processors import default_processor
 from openai import APIConnectionError, APIStatusError
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
-from callsheet.adapters import model_calls
+from callsheet.adapters import model_calls, unstored
 from callsheet.adapters.arguments import as_read
 from callsheet.adapters.interface import Answer, Done, Pause
 from callsheet.adapters.openai_watch import Relay, running
@@ -52,7 +54,9 @@ from callsheet.flow.values import Json
 
 _OPTIONS = ("context", "max_turns", "run_config", "hooks", "error_handlers")
 _ENVELOPE = ("id", "call_id", "type", "status")  # of a call
-_REPLY, _BEGUN, _UNREAD = "x-reply", "x-begun", "x-unread"  # in a state, beside the SDK's own keys
+# In a state, beside the SDK's own keys.
+_REPLY, _BEGUN, _UNREAD, _STARTED = "x-reply", "x-begun", "x-unread", "x-started"
+_WRAPPERS_OWN = frozenset(each.name for each in fields(RunContextWrapper))
 
 
 class OpenAIAgent(Framework):
@@ -65,6 +69,8 @@ class OpenAIAgent(Framework):
             raise BadDefinition(f"adapt() takes an OpenAI Agents SDK Agent, not {type(agent).__name__}.")
         if unknown := options.keys() - _OPTIONS:
             raise BadDefinition(f"Agent '{agent.name}' has no option '{min(unknown)}'. Use: {', '.join(_OPTIONS)}.")
+        if getattr(options.get("run_config"), "input_queue", None) is not None:
+            raise BadDefinition(f"Agent '{agent.name}' cannot keep an input_queue across turns. Take it out.")
         self._agent = agent
         self._options = options
         self.name = agent.name
@@ -76,30 +82,41 @@ class OpenAIAgent(Framework):
             self.returns = agent.output_type or str
 
     async def advance(self, inputs: dict[str, Any], state: Json, answers: Sequence[Answer]) -> Done | Pause:
+        unstored.require_stored(state)
         state = state and dict(state)
+        has_started = bool(state and state.pop(_STARTED, False))
         reply = state and state.pop(_REPLY, None)
         current_turn().effects.resume(state.pop(_BEGUN, ()) if state else ())
         current_turn().has_unread_writes = bool(state and state.pop(_UNREAD, False))
-        progress = await self._restore(inputs, state)
+        context = self._options.get("context", model_calls.engine_deps())
+        progress = await self._restore(inputs, state, context)
         for item, answer in zip(progress.get_interruptions(), answers, strict=True):
             _decide(progress, item, answer)
-        hooks, handlers = _OneRequest(self._options.get("hooks"), progress, reply), self._options.get("error_handlers")
+        hooks, handlers = (
+            _OneRequest(self._options.get("hooks"), progress, reply, context),
+            self._options.get("error_handlers"),
+        )
+        config, hooks.has_started = self._config(), has_started
+        hooks.kept = "its sandbox" if config.sandbox else None
         try:
-            result = await Runner.run(
-                self._agent, progress, hooks=hooks, run_config=self._config(), error_handlers=handlers
-            )
+            result = await Runner.run(self._agent, progress, hooks=hooks, run_config=config, error_handlers=handlers)
         except _TurnOver:
-            return hooks.before_calls or _pause(progress)
+            return hooks.ending or hooks.pause(progress)
         except MaxTurnsExceeded as error:
             if hooks.has_acted():  # stored first, so that it is the next turn that fails
-                return _pause(progress)
+                return hooks.pause(progress)
             raise Permanent(str(error)) from error
         except (InputGuardrailTripwireTriggered, OutputGuardrailTripwireTriggered) as error:
             raise Permanent(str(error)) from error
         except (APIStatusError, APIConnectionError) as error:
             raise model_calls.model_failure(error) from error
         if result.interruptions or result.checkpoint_reason:
-            return _pause(result.to_state())
+            if changed := hooks.changed():
+                fix = "Keep such state in the context object itself."
+                return unstored.lost(
+                    f"The agent has to wait, but its run has set {changed}, which is not stored. {fix}"
+                )
+            return hooks.pause(result.to_state())
         return Done(result.final_output)
 
     def objection(self, state: Json, index: int, answer: Answer) -> str | None:
@@ -112,8 +129,7 @@ class OpenAIAgent(Framework):
         whys = [_misfit(tool, answer.value["arguments"]) for tool in tools]
         return whys[0] if whys and all(whys) else None
 
-    async def _restore(self, inputs: dict[str, Any], state: Json) -> RunState[Any]:
-        context = self._options.get("context", model_calls.engine_deps())
+    async def _restore(self, inputs: dict[str, Any], state: Json, context: Any) -> RunState[Any]:
         if state is None:
             limit = self._options.get("max_turns", DEFAULT_MAX_TURNS)
             prompt, wrapper = model_calls.prompt_of(inputs), RunContextWrapper(context)
@@ -144,16 +160,29 @@ class _TurnOver(Exception):
 
 
 class _OneRequest(Relay):
-    """Stops the run before a model request that follows other work."""
+    """Stops the run before a model request that follows other work, unless it holds what cannot be stored."""
 
-    def __init__(self, users: RunHooks[Any] | None, progress: RunState[Any], reply: Json) -> None:
+    def __init__(self, users: RunHooks[Any] | None, progress: RunState[Any], reply: Json, context: Any) -> None:
         super().__init__(users)
-        self.before_calls: Pause | None = None
-        self._progress, self._reply = progress, reply
+        self.ending: Pause | None = None
+        self.has_started = False  # the current agent, whose start hooks have run
+        self.kept: str | None = None  # by the SDK, until the run ends
+        self._progress, self._reply, self._context = progress, reply, context
         self._has_asked = self._has_called = False
 
     def has_acted(self) -> bool:
         return self._has_called or bool(current_turn().effects.standing())
+
+    def changed(self) -> str | None:
+        """Each turn has a new wrapper around the same context."""
+        given = vars(self._progress._context)
+        names = [name for name in given if name not in _WRAPPERS_OWN and not name.startswith("_")]
+        names += ["context"] if given["context"] is not self._context else []
+        return f"RunContextWrapper.{names[0]}" if names else None
+
+    def pause(self, progress: RunState[Any]) -> Pause:
+        pause = _pause(progress)
+        return replace(pause, state=pause.state | {_STARTED: self.has_started})
 
     async def response(self, ask: Callable[[], Any], take: Callable[[Any], None], context: Any) -> Any:
         """The stored reply, or else a new one. One that calls anything ends an idempotent turn."""
@@ -162,22 +191,31 @@ class _OneRequest(Relay):
             record_model_usage(context.usage, response.usage)
             return response
         effects = current_turn().effects
-        if not effects.idempotent or effects.is_write() is False:
+        if not effects.idempotent or effects.is_write() is False or self.kept or self.changed():
             return await ask()
-        before = _pause(self._progress).state
+        before = self.pause(self._progress).state
         response = await ask()
         if all(getattr(item, "type", None) in ("message", "reasoning") for item in response.output):
             return response
         take(response)
         self._progress._model_responses = [response]
-        self.before_calls = Pause(before | {_REPLY: self._progress._serialize_model_responses()[0]})
+        self.ending = Pause(before | {_REPLY: self._progress._serialize_model_responses()[0]})
         raise _TurnOver
 
     async def on_llm_start(self, context: RunContextWrapper[Any], agent: Agent[Any], *rest: Any) -> None:
+        if any(isinstance(tool, ComputerTool) and _get_computer_initializer(tool) for tool in agent.tools):
+            self.kept = "its computer"
         if self._has_asked or self.has_acted():
-            raise _TurnOver
+            if (held := self.kept or self.changed()) is not None:
+                self.ending = unstored.if_cancelled(held)
+            if held is None or self.ending:
+                raise _TurnOver
         self._has_asked = True
         await self.inner.on_llm_start(context, agent, *rest)
+
+    async def on_handoff(self, context: RunContextWrapper[Any], from_agent: Agent[Any], to_agent: Agent[Any]) -> None:
+        self.has_started = False
+        await self.inner.on_handoff(context=context, from_agent=from_agent, to_agent=to_agent)
 
     async def on_tool_start(self, context: RunContextWrapper[Any], agent: Agent[Any], tool: Any) -> None:
         self._has_called = True
@@ -192,6 +230,15 @@ async def _get_new_response(_: Turn, original: Callable[..., Any], *args: Any, *
     given = inspect.signature(original).bind(*args, **options).arguments
     take = partial(watch.take, given["bindings"].public_agent)
     return await watch.inner.response(ask, take, given["context_wrapper"])
+
+
+@intercepts(run_loop, "_prepare_turn_tools")
+async def _start_agent(_: Turn, original: Callable[..., Any], *args: Any, **options: Any) -> Any:
+    """The SDK runs the start hooks whenever a run resumes."""
+    if (watch := running()) and isinstance(hooks := watch.inner, _OneRequest):
+        options["should_run_agent_start_hooks"] &= not hooks.has_started
+        hooks.has_started = True
+    return await original(*args, **options)
 
 
 def _pause(progress: RunState[Any]) -> Pause:

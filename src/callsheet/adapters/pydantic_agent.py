@@ -30,9 +30,10 @@ from pydantic_ai.capabilities import AbstractCapability
 from pydantic_ai.exceptions import ModelAPIError, UsageLimitExceeded
 from pydantic_ai.toolsets import WrapperToolset
 
-from callsheet.adapters import model_calls
+from callsheet.adapters import model_calls, unstored
 from callsheet.adapters.arguments import as_given, schema_misfit
 from callsheet.adapters.interface import EDIT_REFUSED, Answer, Done, Pause
+from callsheet.adapters.pydantic_run import Run
 from callsheet.adapters.pydantic_watch import is_correction, signed_call
 from callsheet.adapters.turn import Framework, current_turn
 from callsheet.errors import Permanent
@@ -41,6 +42,10 @@ from callsheet.flow.signatures import BadDefinition
 from callsheet.flow.values import Json, JsonObject, decode
 
 _USAGE = TypeAdapter(RunUsage)
+_UNSTORABLE = (
+    "The agent needs an approval, but its run has changed {}, which cannot be stored while it waits. Keep such state "
+    "in a CapabilityState whose type Pydantic can store, or as plain JSON in ctx.metadata."
+)
 
 
 class PydanticAgent(Framework):
@@ -61,10 +66,13 @@ class PydanticAgent(Framework):
             model_calls.require_distinct(agent.name, member)
 
     async def advance(self, inputs: dict[str, Any], state: Json, answers: Sequence[Answer]) -> Done | Pause:
-        batch = _Batch()
+        unstored.require_stored(state)
+        whole = Run(self._agent, self._options, state and state.get("run"))
+        batch = _Batch(retries=whole.retries)
         options = {"deps": model_calls.engine_deps(), "infer_name": False, **self._options}
         options["capabilities"] = [*options.get("capabilities", ()), batch]
         if state is not None:
+            options = whole.later_options(options)
             options["message_history"] = ModelMessagesTypeAdapter.validate_json(state["messages"])
             options["usage"] = _USAGE.validate_python(state["usage"])  # or usage limits would restart from zero
         if answers:
@@ -79,10 +87,9 @@ class PydanticAgent(Framework):
             batch.signed = {id: answer.value["arguments"] for id, answer in asked.items() if answer.approved}
             current_turn().request_ids.by_key.update(state.get("ids", {}))
             options["deferred_tool_results"] = DeferredToolResults(approvals=dict(verdicts))
-        prompt = model_calls.prompt_of(inputs) if state is None else None
         try:
-            async with self._agent.iter(prompt, **options) as run:
-                return await _one_turn(run, batch)
+            async with self._agent.iter(model_calls.prompt_of(inputs), **options) as run:
+                return await _one_turn(run, await whole.begin(run, is_first=state is None), batch, whole)
         except UsageLimitExceeded as error:
             raise Permanent(str(error)) from error
         except ModelAPIError as error:
@@ -96,6 +103,7 @@ class PydanticAgent(Framework):
 class _Batch(AbstractCapability[Any]):
     """What the adapted agent's own tool calls came to in this turn."""
 
+    retries: dict[str, int] = field(default_factory=dict)  # of earlier turns, by tool
     has_result: bool = False
     asked: list[ToolCallPart] = field(default_factory=list)
     validated: dict[str, JsonObject] = field(default_factory=dict)  # what each call's tool will get, by its id
@@ -105,6 +113,12 @@ class _Batch(AbstractCapability[Any]):
     signed: dict[str, JsonObject] = field(default_factory=dict)  # the arguments as their approvers left them
     calls: dict[str, ToolCallPart] = field(default_factory=dict)
     misfits: dict[str, str] = field(default_factory=dict)  # why the tool does not take an edit
+
+    def start_over(self) -> None:
+        """For another batch in the same turn, whose calls may have the same ids."""
+        self.has_result = False
+        for each in (self.validated, self.edits, self.signed, self.calls, self.misfits):
+            each.clear()
 
     def shown(self, call: ToolCallPart) -> JsonObject:
         why = self.misfits.get(call.tool_call_id)
@@ -192,6 +206,12 @@ class _AsSigned(WrapperToolset[Any]):
 
     batch: _Batch
 
+    async def for_run_step(self, ctx: Any) -> Any:
+        """The framework keeps the counts that it finds in a step's context."""
+        while self.batch.retries:
+            ctx.retries.setdefault(*self.batch.retries.popitem())
+        return await super().for_run_step(ctx)
+
     async def call_tool(self, name: str, tool_args: dict[str, Any], ctx: Any, tool: Any) -> Any:
         self.batch.require_as_signed(ctx.tool_call_id, tool_args)
         token = signed_call.set(as_given(tool_args) if ctx.tool_call_id in self.batch.signed else None)
@@ -201,18 +221,29 @@ class _AsSigned(WrapperToolset[Any]):
             signed_call.reset(token)
 
 
-async def _one_turn(run: Any, batch: _Batch) -> Done | Pause:
-    """The agent counts its own retries in memory, so a turn that has only corrected the model goes on."""
-    node, correcting = run.next_node, False
+async def _one_turn(run: Any, node: Any, batch: _Batch, whole: Run) -> Done | Pause:
+    """A turn that has only corrected the model goes on, and so does one whose run holds what cannot be stored."""
+    correcting = False
     while not Agent.is_end_node(node):
         last, node = node, await run.next(node)
         if Agent.is_model_request_node(last) and Agent.is_call_tools_node(node):
             if node.model_response.tool_calls and not correcting:
-                return _pause(run, run.all_messages(), _Batch())
+                if (held := whole.held()) is None:
+                    return _pause(run, run.all_messages(), _Batch(), whole)
+                if stop := unstored.if_cancelled(held):
+                    return stop
         elif Agent.is_call_tools_node(last) and Agent.is_model_request_node(node):
             correcting = any(map(is_correction, node.request.parts))
+            if batch.asked:
+                await whole.drain()
+                if changed := whole.changed():
+                    return unstored.lost(_UNSTORABLE.format(changed))
             if batch.asked or batch.has_result or not correcting:
-                return _pause(run, [*run.all_messages(), *_without(node.request, batch.asked)], batch)
+                if batch.asked or (held := whole.held()) is None:
+                    return _pause(run, [*run.all_messages(), *_without(node.request, batch.asked)], batch, whole)
+                if stop := unstored.if_cancelled(held):
+                    return stop
+                batch.start_over()
     return Done(run.result.output)
 
 
@@ -222,13 +253,14 @@ def _without(request: ModelRequest, calls: list[ToolCallPart]) -> list[ModelRequ
     return [replace(request, parts=parts)] if parts else []
 
 
-def _pause(run: Any, messages: list[ModelMessage], batch: _Batch) -> Pause:
+def _pause(run: Any, messages: list[ModelMessage], batch: _Batch, whole: Run) -> Pause:
     calls = batch.asked
     state = {
         "messages": ModelMessagesTypeAdapter.dump_json(messages).decode(),
         "usage": decode(_USAGE.dump_json(run.usage)),
+        "run": whole.dump(),
         "asked": [call.tool_call_id for call in calls],
-        "filled": {call.tool_call_id: whole for call in calls if (whole := batch.made_up(call)) is not None},
+        "filled": {call.tool_call_id: made for call in calls if (made := batch.made_up(call)) is not None},
     }
     if calls:
         state["ids"] = current_turn().request_ids.by_key

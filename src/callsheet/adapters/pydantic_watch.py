@@ -12,6 +12,7 @@ from weakref import WeakSet
 from pydantic_ai import Agent, DeferredToolRequests, RunContext, ToolReturn, _agent_graph, _fallback, _output
 from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
 from pydantic_ai.exceptions import ApprovalRequired, CallDeferred, ModelRetry, ToolFailed
+from pydantic_ai.in_flight import InFlightRegistry
 from pydantic_ai.toolsets import AbstractToolset, FunctionToolset, WrapperToolset
 
 from callsheet.adapters import model_calls
@@ -44,6 +45,18 @@ async def _output_function(turn: Turn, original: Callable[..., Any], *args: Any,
     if (work := turn.work) and not options["run_context"].partial_output:
         turn.effects.returned(work)
     return output
+
+
+@intercepts(InFlightRegistry, "start")
+def _start(turn: Turn, original: Callable[..., Any], registry: Any, job: Callable[[], Any], /, **options: Any) -> Any:
+    """The framework cancels what is still in flight when its run ends."""
+
+    async def watched() -> Any:
+        is_effect = turn.work is None or turn.work.is_effect
+        with turn.doing(f"the background work '{options['name']}'", lambda _: False, is_effect=is_effect):
+            return await job()
+
+    return original(registry, watched, **options)
 
 
 @intercepts(_fallback.AttemptLog, "record")
@@ -226,9 +239,9 @@ class _WatchedTools(WrapperToolset[Any]):
         metadata = tool.tool_def.metadata or {}
         hints = metadata.get("annotations", metadata)  # an MCP tool's are there
         is_read = isinstance(hints, dict) and hints.get("readOnlyHint") is True
-        # The adapted agent's own call may go on after an approval, which is a new run.
-        place = f"{ctx.run_id} {ctx.run_step}" if self.watch.caller else _position(ctx)
-        key = f"{place} {ctx.tool_call_id} {name}"
+        # The adapted agent's own call may go on after an approval, in a later turn.
+        place = ctx.run_id if self.watch.caller else _position(ctx)
+        key = f"{place} {ctx.run_step} {ctx.tool_call_id} {name}"
         if self.watch.caller and signed_call.get() is not None:  # it is that of the tool that runs this agent
             signed_call.set(None)
         _watch_own_toolsets()
