@@ -8,7 +8,7 @@ import agents
 import pydantic_ai
 import pytest
 from openai.types.responses import ResponseFunctionToolCall, ResponseOutputMessage, ResponseOutputText
-from pydantic_ai import Agent, BinaryContent, FunctionToolset, ModelRetry, RunContext, Tool, WrapperToolset
+from pydantic_ai import Agent, BinaryImage, FunctionToolset, ModelRetry, RunContext, Tool, WrapperToolset
 from pydantic_ai._agent_graph import GraphAgentDeps, GraphAgentState
 from pydantic_ai._enqueue import PendingMessageQueue
 from pydantic_ai.capabilities import AbstractCapability, CapabilityState, Hooks
@@ -115,7 +115,7 @@ async def test_each_turn_sees_what_the_run_sees_alone(is_gated):
             if len(seen) < 3:
                 ctx.metadata["tainted"] = True
                 ctx.load_capability("late")
-                ctx.enqueue("Soon.", BinaryContent(b"\xff", media_type="image/png"))
+                ctx.enqueue("Soon.", BinaryImage(b"\xff", media_type="image/png"))
                 ctx.enqueue("Later.", priority="when_idle")
             return "worked"
 
@@ -131,7 +131,7 @@ async def test_each_turn_sees_what_the_run_sees_alone(is_gated):
 
     (_, states), *adapted = await run(lambda agent: turn_by_turn(agent, {"prompt": "Go"}), is_gated)
     _, *alone = await run(lambda agent: agent.run("Go"))
-    assert (adapted, len(states)) == (alone, 9 if is_gated else 6)
+    assert (adapted, len(states)) == (alone, 10 if is_gated else 7)
 
 
 async def test_a_tools_retries_count_across_turns():
