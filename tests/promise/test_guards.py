@@ -524,6 +524,45 @@ async def test_a_supplied_output_does_not_change_what_an_approval_has_shown(engi
     assert (await outcome(run), values(pay)) == ("SUCCEEDED", [{"sum": 5, "note": "by hand"}])
 
 
+RISKY = {"when": "${risk > 100}"}
+GATES = {
+    "beside": {"ok": ask("${d}")},
+    "in a branch": {"risk": {"set": "${d.sum}"}, "ok": {"branch": [RISKY | {"do": ask()}]}},
+    "behind a step": {"risk": call(safe("score", writes=False), "${d.sum}"), "ok": ask() | RISKY},
+}
+ORDER = {"nodes": {"z": failing(times=100)}, "output": {"sum": "${d.sum * 2}", "note": "${z}"}}
+CONTAINERS = {
+    "block": (ORDER, lambda order: order),
+    "nested": ({"nodes": {"inner": ORDER}, "output": {"order": "${inner}"}}, lambda order: {"order": order}),
+    "set": (
+        {"nodes": ORDER["nodes"] | {"order": {"set": ORDER["output"]}}, "output": "${order}"},
+        lambda order: order,
+    ),
+    "map": ({"map": [1, 2], "do": ORDER}, lambda order: [{"sum": 10, "note": "first"}, order]),
+    "branch": ({"branch": [{"when": "${d.sum > 0}", "do": ORDER}]}, lambda order: order),
+}
+
+
+@pytest.mark.parametrize(
+    ("gate", "container"), [*((it, "block") for it in GATES), *(("behind a step", it) for it in CONTAINERS)]
+)
+async def test_a_supplied_output_only_fills_in_what_is_missing(engine, gate, container):
+    pay, (node, holding) = scripted("pay"), CONTAINERS[container]
+    nodes = {"d": {"set": {"sum": 5}}, **GATES[gate], "b": node | {"on_failure": "human"}}
+    run = await settled(engine, flow(**nodes, p=call(pay, "${b}", after=["ok"])))
+    with pytest.raises(cs.Refused, match=r"changes output.*sum, which the run already has.* Give it as 10,"):
+        await run.resolve("b", "output", output=holding({"sum": 900, "note": "by hand"}))
+    await run.resolve("b", "output", output=(given := holding({"sum": 10, "note": "by hand"})))
+    assert (await approve(run) if gate == "beside" else await outcome(run), values(pay)) == ("SUCCEEDED", [given])
+
+
+async def test_a_supplied_output_adds_no_item_to_a_map(engine):
+    each = {"map": [1], "do": failing(), "on_failure": "human"}
+    run = await settled(engine, flow(ok=ask(), m=each, p=call(scripted("pay"), "${m}", after=["ok"])))
+    with pytest.raises(cs.Refused, match=r"changes output\[1\]"):
+        await run.resolve("m", "output", output=[1, 2])
+
+
 async def test_a_last_round_that_needs_no_approval_counts_after_a_rejected_one(engine):
     pay, body = scripted("pay"), LENIENT | {"when": "${index == 0}"}
     rounds = {"loop": {"max": 2, "until": "${result.approved}"}, "do": body}

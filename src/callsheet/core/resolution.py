@@ -44,11 +44,7 @@ def resolve(d: Decision, task: Task, given: Resolve) -> None:
             output = output_contract(task.node).admit(given.output, "output")
         except Violation as violation:
             raise Refused(f"The output does not fit task '{task.path}': {violation}") from None
-        if approval := supplying.changed_approval(d.run, task, output):
-            raise Refused(
-                f"This output changes data that the approval '{approval.path}' has shown, and a write would take it. "
-                f"Give that data as it was shown, or retry '{task.path}'."
-            )
+        supplying.refuse_changes(d.run, task, output)
     if task.silent:
         d.note(task, "resolve", silent=[], late_output=None)
     reason = "unknown" if being_checked else task.reason
