@@ -1,5 +1,6 @@
 """A key names one effect, however it is written and in whatever role its step runs."""
 
+import asyncio
 from datetime import UTC, datetime, timedelta, timezone
 from decimal import Decimal
 
@@ -7,6 +8,7 @@ import pytest
 
 import callsheet as cs
 from callsheet.flow.values import digest
+from callsheet.runtime.for_steps import keys
 from tests.promise.bank import NO, approve, ask, failing, outcome, settled, would_repeat
 from tests.support.flows import Gate, call, flow, reasons, safe, scripted, until
 
@@ -386,3 +388,71 @@ async def test_a_key_that_lost_a_race_is_not_free_if_the_winner_wrote(engine, wr
     await first.signal("go")
     await until(waiting, lambda view: reasons(view) != {"p": "key"} and view.state != "RUNNING")
     assert await outcome(waiting) == second
+
+
+async def test_a_forgotten_runs_key_is_not_held_by_its_namesake(engine):
+    refund = keyed("refund")
+    await (await engine.start(flow(p=call(keyed("charge"), 7)), id="order")).wait()
+    await engine.delete("order", forget=True)
+    keyless = call(scripted("charge", key=lambda value: None), 7, on_failure="human", compensate=call(refund, 7))
+    await (run := await engine.start(flow(name="g", p=keyless, x=failing(after=["p"])), id="order")).wait()
+    await run.resolve("p", "output", output=7)
+    assert (await outcome(run), refund.calls) == ({"p/compensate": "unknown"}, [])
+
+
+@pytest.mark.parametrize("by_hand", [True, False])
+async def test_an_earlier_undoing_does_not_undo_a_container_that_has_no_known_write_of_its_own(engine, by_hand):
+    refund, charge = keyed("refund"), scripted("charge", NO) if by_hand else safe("charge")
+    await settled(engine, flow(name="g", r=call(refund, 7)))
+    block = {"nodes": {"p": call(charge)}, "on_failure": "human", "compensate": call(refund, 7)}
+    run = await settled(engine, flow(b=block, x=failing(after=["b"])))
+    if by_hand:
+        await run.resolve("b", "output", output=None)
+    assert await outcome(run) == {"b/compensate": "unknown"}
+
+
+@pytest.mark.parametrize("repeated", ["charge", "refund"])
+async def test_an_undoing_and_a_write_are_in_no_known_order_if_one_came_between_attempts_of_the_other(engine, repeated):
+    gate = Gate(then=TimeoutError())
+    charge = safe("charge", *[gate] * (repeated == "charge"), writes=True)
+    refund = safe("refund", *[gate] * (repeated == "refund"), key=lambda value: value)
+    between = "r" if repeated == "charge" else "p"
+    nodes = {"p": call(charge, 7, compensate=call(refund, 7)), "r": call(refund, 7)}
+    nodes[between]["after"] = ["go"]
+    run = await engine.start(flow(go={"wait": "go"}, **nodes, x=failing(after=["p", "r"])))
+    await gate.reached()
+    await run.signal("go")
+    await until(run, lambda view: any(task.path == between and task.state == "SUCCEEDED" for task in view.tasks))
+    gate.open()
+    await until(run, lambda view: view.state != "RUNNING")
+    assert (await outcome(run), len({seen.request_id for seen in refund.calls})) == ({"p/compensate": "unknown"}, 1)
+
+
+@pytest.mark.parametrize("size", [2, 3])
+@pytest.mark.parametrize("is_race", [True, False])
+async def test_other_ways_that_wait_for_each_others_keys_go_to_a_person(engine, is_race, size):
+    pay, runs = safe("pay", *[NO] * size, key=lambda value: value), []
+    for own in range(size):
+        other = {"nodes": {"go": {"wait": "go"}, "q": call(pay, (own + 1) % size, after=["go"])}}
+        node = {"race": [call(pay, own), other]} if is_race else call(pay, own, fallback=other)
+        runs.append(await settled(engine, flow(name=f"f{own}", r=node)))
+    for run in runs:
+        await run.signal("go")
+    async with asyncio.timeout(10):
+        while not await engine.blocked(reason="unknown"):
+            await asyncio.sleep(0.01)
+        assert len(pay.calls) == size
+        while len(pay.calls) == size:  # several may have found the circle at once
+            for each in await engine.blocked(reason="unknown", limit=1):
+                await engine.run(each.run).resolve(each.task, "retry")
+            await asyncio.sleep(0.01)
+
+
+async def test_a_compensations_claim_locks_no_run_but_that_of_its_keys_holder(engine, monkeypatch):
+    locked, claim, refund = [], keys.claim, keyed("refund")
+    monkeypatch.setattr(
+        keys, "claim", lambda db, load, *rest: claim(db, lambda id: locked.append(id) or load(id), *rest)
+    )
+    holder = await settled(engine, flow(name="g", r=call(refund, 7)))
+    await settled(engine, flow(p=call(scripted("charge"), 7, compensate=call(refund, 7)), x=failing(after=["p"])))
+    assert locked == [holder.id]

@@ -3,11 +3,12 @@
 import dataclasses
 from datetime import date, datetime
 from decimal import Decimal
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NotRequired
 from uuid import UUID
 
 import pytest
 from pydantic import AfterValidator, BaseModel, Field, TypeAdapter, create_model, model_validator
+from typing_extensions import TypedDict
 
 import callsheet as cs
 from tests.promise.bank import approve, settled
@@ -233,3 +234,16 @@ async def test_data_of_no_type_keeps_the_fields_for_which_its_taker_has_a_defaul
     with pytest.raises(cs.Refused, match="leaves out 'currency'"):
         await approve(run, value=without("currency", LINE))
     assert (await approve(run, value=LINE), await run.result()) == ("SUCCEEDED", "JPY")
+
+
+class Item(TypedDict):
+    qty: int
+    note: NotRequired[str]
+
+
+@pytest.mark.parametrize("way", WAYS)
+async def test_an_item_need_not_gain_an_optional_field_that_only_others_have(engine, way):
+    sign = await put(engine, way, list[Item], [{"qty": 1, "note": "gift"}, {"qty": 2}])
+    with pytest.raises(cs.Refused, match=r"leaves out '.*\[0\]\.note'"):
+        await sign([{"qty": 5}, {"qty": 2}])
+    assert await sign(edit := [{"qty": 5, "note": "gift"}, {"qty": 3}]) == [edit]

@@ -14,16 +14,17 @@ from callsheet.core.task import Task
 from callsheet.flow.approval_order import parts
 from callsheet.flow.nodes import Call, Node, Race
 from callsheet.paths import COMPENSATE, FALLBACK, REVIEW
-from callsheet.states import BLOCKED, CANCELLED, CREATED, OPEN
+from callsheet.states import BLOCKED, CANCELLED, CREATED, OPEN, READY
 
 Standing: TypeAlias = Literal[
-    "done", "pending", "blocked", "doubtful", "done_otherwise", "erased", "unowned", "undid_other", "free"
+    "done", "pending", "blocked", "doubtful", "done_otherwise", "erased", "unowned", "undid_other", "circular", "free"
 ]
 KEY_BLOCKED = "KeyBlocked"  # the type of error with which an attempt is put off until a person has acted
 KEY_PENDING = "Waiting"  # and until the key's holder has settled
 LONGEST_WAIT = 60.0
 UNSETTLED = ("pending", "blocked")
-NEEDS_A_PERSON = ("done_otherwise", "erased", "unowned", "undid_other")  # the key's request id may stop no repeat
+# The key's request id may stop no repeat.
+NEEDS_A_PERSON = ("done_otherwise", "erased", "unowned", "undid_other", "circular")
 
 
 def standing(
@@ -58,13 +59,25 @@ def undid(holder: Task | None, write: Task, *, in_one_run: bool) -> Standing:
     """Whether the effect of a compensation's key, which `holder` has had, came after this write, and so undid it.
 
     If it came first, the key is free for a new effect. Only the order of one run's events proves that, and no clock.
+    A ticket dates only the last attempt, so where an earlier one may have had the effect, the clock must agree.
     """
     if holder is None or holder.started is None or holder.completed is None or write.completed is None:
         return "undid_other"
-    if in_one_run and holder.completed < (write.ticket or 0):
+    if not in_one_run:
+        return "done" if holder.started > (write.ended or math.inf) and not holder.stood else "undid_other"
+    if holder.completed < (write.ticket or 0) and _began_after(write, holder):
         return "free"
-    is_later = (holder.ticket or 0) > write.completed if in_one_run else holder.started > (write.ended or math.inf)
-    return "done" if is_later else "undid_other"
+    return "done" if write.completed < (holder.ticket or 0) and _began_after(holder, write) else "undid_other"
+
+
+def _began_after(task: Task, other: Task) -> bool:
+    """For a task whose last attempt did: whether none that may have had its effect came before `other` ended."""
+    return not task.stood and (not task.was_in_doubt or (task.started or 0) >= (other.ended or math.inf))
+
+
+def work_to_undo(run: Run, subject: Task) -> list[Task]:
+    """Its own writes that stand, with those done by hand. If none is known, it stands for whatever it did."""
+    return [task for task in writes.standing(run, subject) if not task.borrowed] or [subject]
 
 
 def still_undoes(run: Run, holder: Task, claimed_in_round: int) -> bool:
@@ -79,6 +92,20 @@ def left_to_others(run: Run, top: Task) -> list[Task]:
     """The steps in it that were stopped while another task held their key, which may yet do their job."""
     stopped = (task for task in (top, *run.below(top)) if task.state == CANCELLED and task.error)
     return [task for task in stopped if run.read(task.error)["type"] in (KEY_PENDING, KEY_BLOCKED)]
+
+
+def deciding(holder: Task) -> Task | None:
+    """For a task that has no effect standing, the outermost one around it that may yet do its job another way."""
+    if (holder.state in OPEN and not holder.fell_back) or (writes.has_result(holder) and not _is_undone(holder)):
+        return None
+    others = (each for each in _up_to_undoing(holder) if each.fell_back or isinstance(each.node, Race))
+    return next((each for each in reversed([*others]) if each.state in OPEN), None)
+
+
+def awaited_in(run: Run, top: Task) -> set[tuple[str, str]]:
+    """The run and path of each key's holder for which a step in it waits."""
+    errors = (run.read(task.error) for task in run.below(top) if task.state in (READY, BLOCKED) and task.error)
+    return {(error["run"], error["holder"]) for error in errors if "holder" in error}
 
 
 def undoers_of(run: Run, holder: Task) -> list[Task]:

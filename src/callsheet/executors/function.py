@@ -40,6 +40,7 @@ class Unfinished:
 
 
 _NOT_REPEATABLE = {
+    "circular": "has the same key, and the fallback or race that may do its job is waiting for this one",
     "done_otherwise": "has the same key, and a fallback, a race's other entrant or a person may have done its job",
     "erased": "has the same key and had its effect, but its result has been erased",
     "undid_other": "has the same key and had its effect, but perhaps before the work that this is to undo",
@@ -125,10 +126,11 @@ class FunctionExecutor:
         if not self._keeps_request_id:
             command.keyed_id = answer.request_id
         holder = f"task '{answer.task}' of run {answer.run}"
+        awaited = {"run": answer.run, "holder": answer.task}
         if answer.standing == "pending":
-            return _put_off(KEY_PENDING, f"{holder} has the same key and has not settled")
+            return _put_off(KEY_PENDING, f"{holder} has the same key and has not settled", **awaited)
         if answer.standing == "blocked":
-            return _put_off(KEY_BLOCKED, f"{holder} has the same key and is blocked", run=answer.run)
+            return _put_off(KEY_BLOCKED, f"{holder} has the same key and is blocked", **awaited)
         if answer.standing == "doubtful":
             raise Unknown(f"{holder} has the same key, and was skipped or deleted with its outcome unknown")
         if answer.standing in _NOT_REPEATABLE and not command.check_only:

@@ -46,9 +46,10 @@ class KeyStore:
         return [Claim(*row) for row in db.query(sql, db.listed(keys))]
 
     def of_tasks(self, run: str, tasks: Collection[str]) -> list[Claim]:
-        """A task's latest comes last."""
-        sql = f"select * from business_keys where run = ? and task {self.db.among} order by round, key"
-        return [Claim(*row) for row in self.db.query(sql, run, self.db.listed(tasks))]
+        """A task's latest comes last. Those of a deleted run are not its namesake's."""
+        db = self.db
+        sql = f"select * from business_keys where run = ? and task {db.among} and standing is null order by round, key"
+        return [Claim(*row) for row in db.query(sql, run, db.listed(tasks))]
 
     def replace(self, claim: Claim) -> None:
         self.db.query(

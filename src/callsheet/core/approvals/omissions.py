@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import getitem
 
 from callsheet.core import provenance
 from callsheet.core.approvals.changes import is_same
@@ -22,12 +23,12 @@ _ABSENT = object()
 
 def completed(task: Task, node: Approval, shown: Json, given: Json) -> Json:
     """`given`, which fits its type, with what it leaves out as it was shown. Raises Refused if that would differ."""
-    return _Edit(task, node, given).complete(given, [shown], ())
+    return _Edit(task, node, shown, given).complete(given, [shown], ())
 
 
 class _Edit:
-    def __init__(self, task: Task, node: Approval, given: Json) -> None:
-        self._task, self._fixed = task, gates.fixed_fields(task)
+    def __init__(self, task: Task, node: Approval, shown: Json, given: Json) -> None:
+        self._task, self._shown, self._fixed = task, shown, gates.fixed_fields(task)
         self._schemas: dict[int, JsonObject] = {}  # by the id of each object, since a union's member depends on it
         node.editable.with_objects(given, "value", lambda schema, part, _: self._note(schema, part))
 
@@ -72,6 +73,8 @@ class _Edit:
                 if not was or not all(is_same(each, default) for each in was):
                     raise _refusal((*at, key), "which would go back to its default")
                 yield key, default
+            elif isinstance(before := _at(self._shown, at), dict) and before.keys() == given.keys():
+                continue  # an optional field that only other items have
             elif was and was[0] in ([], {}) and all(is_same(each, was[0]) for each in was):
                 yield key, was[0]  # whatever a factory would make
             elif not was or any(each is not _ABSENT for each in was):
@@ -87,6 +90,13 @@ class _Edit:
             if isinstance(node := place.node, Call | FlowBlock) and _is_given(place, holder):
                 found.update(_optional_fields(node.step.params if isinstance(node, Call) else node.input.schema))
         return found
+
+
+def _at(value: Json, place: Where) -> Json:
+    try:
+        return reduce(getitem, place, value)
+    except (LookupError, TypeError):
+        return None
 
 
 def _is_given(place: Place, source: Place) -> bool:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from typing import TypeAlias, cast
 
 from callsheet import paths
-from callsheet.core import keys, writes
+from callsheet.core import keys
 from callsheet.core.commands import Command
 from callsheet.core.run import Loan, Run
 from callsheet.core.task import Task
@@ -24,31 +25,35 @@ from callsheet.store.families import FamilyStore
 from callsheet.store.keys import Claim, KeyStore
 from callsheet.store.runs import RunStore
 
-# Gives a run, locked, or None if it has been deleted.
+# Gives a run, or None if it has been deleted.
 Load: TypeAlias = Callable[[str], Run | None]
 # The writes that a compensation is for, each with its own key if it has one.
 ToUndo: TypeAlias = dict[Task, Claim | None]
 
 
-def claim(db: Dialect, load: Load, command: Command, key: BusinessKey) -> KeyAnswer:
-    store, load = KeyStore(db), cache(load)
+def claim(db: Dialect, load: Load, peek: Load, command: Command, key: BusinessKey) -> KeyAnswer:
+    """`load` locks and `peek` does not. To lock any run but the holder's, or before its key, could deadlock."""
+    store, load, peek = KeyStore(db), cache(load), cache(peek)
     mine = Claim(_row_for(store, load, key, command), command.run, command.task, command.round, command.undos, 0)
     subject, is_undoing, _ = command.task.rpartition(COMPENSATE)
     is_unowned = is_undoing and not command.overrules_key and not store.of_tasks(command.run, [subject])
-    if is_unowned and _was_given_for_a_key(load(command.run), subject):
+    if is_unowned and _was_given_for_a_key(peek(command.run), subject):
         return KeyAnswer("unowned", command.request_id, command.run, subject)
     held = store.claim_if_free(mine)
     if not RunStore(db).is_stored(command.run, command.run_span):  # or the key would point into its namesake
         raise NotFound(f"The step's key was not claimed: run {command.run} has been deleted.")
-    to_undo = _to_undo(store, run, subject) if is_undoing and (run := load(command.run)) else {}
+    to_undo = _to_undo(store, run, subject) if is_undoing and (run := peek(command.run)) else {}
     is_mine = (held.run, held.task, held.round, held.standing) == (mine.run, mine.task, mine.round, None)
     was_done = held.standing in ("done", "erased")
+    lender = None  # once a run is deleted, one that is found by its id is a namesake
     if held.standing is None and not is_mine:
-        held = _last_word(held, load(held.run), mine)
+        held = _last_word(held, lender := load(held.run), mine)
         was_done = held.standing == "done"
     standing = cast("keys.Standing", held.standing or "free")
     if standing == "done" and to_undo:
-        standing = _undoes(held, load(held.run), command.run, to_undo)
+        standing = _undoes(held, lender, command.run, to_undo)
+    elif standing in keys.UNSETTLED and _waits_for(peek, held, command):
+        standing = "circular"
     if command.overrules_key and standing in keys.NEEDS_A_PERSON:
         standing = "free"
     # Undoing work that was done since is a new effect, which the service must not take for a repeat.
@@ -56,7 +61,7 @@ def claim(db: Dialect, load: Load, command: Command, key: BusinessKey) -> KeyAns
     if standing == "done":
         if to_undo:
             store.set_undid(held.key, _with(held.undid, to_undo))
-        if lender := load(held.run):
+        if lender:
             _lend(db, lender, held, mine)
     elif standing in ("free", "doubtful") and (to_undo or not is_mine):
         store.replace(replace(mine, generation=generation, undid=_with(None, to_undo)))
@@ -77,7 +82,7 @@ def _was_given_for_a_key(run: Run | None, path: str) -> bool:
 
 
 def _to_undo(store: KeyStore, run: Run, subject: str) -> ToUndo:
-    tasks = [task for task in writes.standing(run, run.at(subject)) if task.is_work and not task.borrowed]
+    tasks = keys.work_to_undo(run, run.at(subject))
     keyed = [task.path for task in tasks if keys.is_keyed(task.node)]
     claims = {held.task: held for held in store.of_tasks(run.id, keyed)} if keyed else {}
     return {task: claims.get(task.path) for task in tasks}
@@ -94,6 +99,20 @@ def _undoes(held: Claim, lender: Run | None, run: str, to_undo: ToUndo) -> keys.
     return "free" if "free" in answers else "undid_other" if "undid_other" in answers else "done"
 
 
+def _waits_for(peek: Load, held: Claim, asking: Command) -> bool:
+    """Whether the key stays unsettled until the task that asks has ended, by way of other keys."""
+    holders = [(held.run, held.task)]
+    for id, path in holders:
+        with suppress(NotFound):  # its run has been deleted, and this is a namesake
+            if (run := peek(id)) and (container := keys.deciding(run.at(path))):
+                if id == asking.run and paths.is_below(asking.task, container.path):
+                    if (id, path) != holders[0]:  # for that one, `keys.standing` has allowed for the asker
+                        return True
+                else:
+                    holders += keys.awaited_in(run, container).difference(holders)
+    return False
+
+
 def _with(undid: str | None, to_undo: ToUndo) -> str | None:
     more = {own.key: own.generation for own in to_undo.values() if own}
     return json.dumps(json.loads(undid or "{}") | more) if more else undid
@@ -102,7 +121,7 @@ def _with(undid: str | None, to_undo: ToUndo) -> str | None:
 def _row_for(store: KeyStore, load: Load, key: BusinessKey, command: Command) -> str:
     """A new one goes under the step's first name, where workers that have yet to learn of a renaming look."""
     for own in store.of_tasks(command.run, [command.task]) if command.in_doubt else ():
-        if own.round == command.round and own.standing is None:
+        if own.round == command.round:
             return own.key  # whatever the step's `key` gives now, or the request id would change
     steps = [name.encode() for name in key.steps]
     # Schema 1 ran the name and the key together, and its rows hold too little to be hashed again.

@@ -50,14 +50,15 @@ class StoreServices:
 
     def claim_key(self, command: Command, key: BusinessKey) -> KeyAnswer:
         with self._pool.transaction(write=True) as db:
-            return keys.claim(db, partial(self._run_if_stored, RunStore(db)), command, key)
+            load = partial(self._run_if_stored, RunStore(db))
+            return keys.claim(db, load, partial(load, lock=False), command, key)
 
     def settle_keys(self, db: Dialect, runs: Collection[str]) -> None:
         keys.settle(db, partial(self._run_if_stored, RunStore(db)), runs)
 
-    def _run_if_stored(self, store: RunStore, id: str) -> Run | None:
+    def _run_if_stored(self, store: RunStore, id: str, *, lock: bool = True) -> Run | None:
         try:
-            return self._run(store, id, lock=True)
+            return self._run(store, id, lock=lock)
         except NotFound:
             return None
 
