@@ -493,6 +493,35 @@ async def test_a_map_that_a_failed_check_leaves_empty_passes_its_approvals_over(
     assert (await outcome(run), len(pay.calls)) == ("SUCCEEDED" if paid else "FAILED", paid)
 
 
+async def test_a_map_from_which_a_failed_check_drops_one_item_passes_its_approvals_over(engine):
+    pay, each = scripted("pay"), {"map": "${[1] + ([2] if r == 'high' else [])}", "do": ask("${item}")}
+    run = await settled(engine, flow(r=failing(**SKIP), ok=each, p=call(pay, after=["ok"])))
+    assert (await approve(run, "ok[0]"), pay.calls) == ("FAILED", [])
+
+
+@pytest.mark.parametrize(
+    ("between", "when"),
+    [
+        ({"map": "${r or []}", "do": call(safe("score", writes=False), **SKIP)}, "len(present(x)) > 0"),
+        (call(safe("deep", writes=False), when="${r == 'suspect'}"), "x is not None and x == 1"),
+    ],
+)
+async def test_a_null_test_of_one_node_does_not_answer_for_a_failed_check_before_it(engine, between, when):
+    nodes = {"r": failing(**SKIP), "x": between, "ok": ask() | {"when": f"${{{when}}}"}}
+    assert await outcome(await settled(engine, flow(**nodes, p=call(scripted("pay"), after=["ok"])))) == {
+        "ok": "approval"
+    }
+
+
+async def test_a_supplied_output_does_not_change_whether_a_write_runs(engine):
+    nodes = {"d": {"set": False}, "ok": ask("${d}"), "z": failing(after=["ok"])}
+    block = {"nodes": nodes, "output": "${d}", "on_failure": "human"}
+    run = await settled(engine, flow(b=block, p=call(scripted("refund"), when="${b}")))
+    await approve(run, "b.ok")
+    with pytest.raises(cs.Refused, match="changes data that the approval"):
+        await run.resolve("b", "output", output=True)
+
+
 @pytest.mark.parametrize(
     ("first", "second", "paid"),
     [

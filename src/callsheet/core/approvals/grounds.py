@@ -66,19 +66,22 @@ def are_lacking(run: Run, task: Task, condition: Template, tested: Collection[Pl
     # Each with whether a test for null says what the flow means by a failure, and the nodes that have been so tested.
     # Leaving a check out says nothing.
     pending = [(Condition(around, key, condition, (LENGTH,) if is_count else ()), True, set(tested))]
-    seen = set[Place]()
+    seen = set[tuple[Place, bool]]()
     for asked, may_handle, handled in pending:
         read = _with_what_was_shown(asked.origins())
         handled = handled | _null_tested(read) if may_handle else handled
-        sources = {each for each, _ in read if each.node is not provenance.GIVEN} - handled - seen
-        seen |= sources
-        if any(_gave_nothing(run, each) for each in _planned_from(run, task, sources)):
+        # A test of a node for null answers for its own failure, and not for what left it out or gave it no items.
+        sources = {
+            each for each, _ in read if each.node is not provenance.GIVEN and (each, each in handled) not in seen
+        }
+        seen |= {(each, each in handled) for each in sources}
+        if any(_gave_nothing(run, each) for each in _planned_from(run, task, sources - handled)):
             return True
         for source in sorted(sources, key=provenance.name_of):  # outer loops first
             views += [view for known in views for view in _with_earlier_rounds(run, source, known)]
         for source in sources:
             tasks = [each for known in views for each in provenance.tasks_at(run, source, known)]
-            if any(_gave_nothing(run, each) for each in tasks):
+            if source not in handled and any(_gave_nothing(run, each) for each in tasks):
                 return True
             if source.node.when and any(each.state == SKIPPED for each in tasks):
                 pending.append((Condition(source.outer, source.key, source.node.when), False, set(tested)))

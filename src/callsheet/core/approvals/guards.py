@@ -206,7 +206,8 @@ def _verdicts(run: Run, task: Task, *, is_own: bool = False) -> Iterator[Verdict
         return
     if task.state == CREATED or task.unanswered:
         yield Verdict(task, "passed over")
-        if task.state == CREATED and not isinstance(node, Approval):  # reading one's outcome excuses no other
+        # Reading one's outcome excuses no other, and nor does a map's missing item excuse those that it has.
+        if isinstance(node, Map) or (task.state == CREATED and not isinstance(node, Approval)):
             yield from _within(run, task)
     elif task.state != SKIPPED or task.error is not None:  # else the flow's own conditions left it out
         is_replaced = not is_own and _is_replaced(task)

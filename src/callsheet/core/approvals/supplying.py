@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import suppress
 
-from callsheet.core import provenance, scope
-from callsheet.core.approvals import choices
+from callsheet.core import provenance, scope, writes
 from callsheet.core.approvals.changes import all_parts, as_number, is_same, part_at
 from callsheet.core.approvals.readers import plain_path
 from callsheet.core.approvals.reliance import shown_by
@@ -14,8 +13,10 @@ from callsheet.core.provenance import Place, Source
 from callsheet.core.run import Run
 from callsheet.core.task import Task
 from callsheet.errors import Refused
+from callsheet.flow.cycles import reachable
 from callsheet.flow.faults import Where, spell
-from callsheet.flow.nodes import Approval, Block, Branch, FlowBlock, Loop, Map, Set, Work
+from callsheet.flow.nodes import Approval, Block, Branch, FlowBlock, Loop, Map, Set
+from callsheet.flow.teams import Team
 from callsheet.flow.template import SPREAD, ExpressionError, Template
 from callsheet.flow.values import Json, Violation, encode
 from callsheet.states import CREATED, PASSED, SUCCEEDED
@@ -23,22 +24,33 @@ from callsheet.states import CREATED, PASSED, SUCCEEDED
 
 def refuse_changes(run: Run, task: Task, output: Json) -> None:
     """Any data that the run has may be what an approval shows, or may decide, through any step, whether it asks."""
-    own, root = provenance.place_of(task), provenance.place_of(run.root)
-    writes = (each for each in provenance.within(root) if isinstance(each.node, Work) and each.node.writes is not False)
-    if task.is_work or not run.has_approval or not any(choices.is_made_from(each, own) for each in writes):
+    if task.is_work or not run.has_approval or not _may_reach_a_write(provenance.place_of(task)):
         return
     if approval := _changed_approval(run, task, output):
         raise Refused(
-            f"This output changes data that the approval '{approval.path}' has shown, and a write would take it. "
+            f"This output changes data that the approval '{approval.path}' has shown, and a write may go by it. "
             f"Give that data as it was shown, or retry '{task.path}'."
         )
     for where, value in _settled(run, task):
         if not _repeats(_at(output, where), value):
             raise Refused(
                 f"This output changes {spell(('output', *where))}, which the run already has, so an approval may go by "
-                f"another value than a write would take. Give it as {encode(value).decode():.200}, "
+                f"another value than a later write. Give it as {encode(value).decode():.200}, "
                 f"or retry '{task.path}'."
             )
+
+
+def _may_reach_a_write(own: Place) -> bool:
+    """As its arguments, or as what decides whether and how often it runs."""
+    while (outer := own.outer) is not None:
+        node = outer.node
+        if isinstance(node, Block) and own.key in node.nodes:
+            if any(writes.possible(node.nodes[name]) for name in reachable(node.dependants, str(own.key))):
+                return True
+        elif isinstance(node, Loop | Team) and writes.possible(node):
+            return True
+        own = outer
+    return False
 
 
 def _settled(run: Run, task: Task) -> Iterator[tuple[Where, Json]]:

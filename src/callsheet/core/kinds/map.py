@@ -22,7 +22,7 @@ def enter(d: Decision, task: Task, node: Map) -> None:
     count = len(memo.items)
     if count > MAX_ITEMS:
         raise Violation(f"map has {count:,} items; the limit is {MAX_ITEMS:,}. Map over batches of them")
-    if not count and holds_approval(node.do) and grounds.are_lacking(d.run, task, node.items):
+    if holds_approval(node.do) and grounds.are_lacking(d.run, task, node.items):
         d.note(task, "unanswered", unanswered=True)
     if task.reentered:
         kept = [item for item in d.run.children(task, range(count)) if item.state in PASSED]
