@@ -456,3 +456,21 @@ async def test_a_compensations_claim_locks_no_run_but_that_of_its_keys_holder(en
     holder = await settled(engine, flow(name="g", r=call(refund, 7)))
     await settled(engine, flow(p=call(scripted("charge"), 7, compensate=call(refund, 7)), x=failing(after=["p"])))
     assert locked == [holder.id]
+
+
+async def test_a_persons_word_to_undo_anew_does_not_outlast_a_wait_for_another_holder(engine):
+    gate = Gate()
+    charge, refund = scripted("charge"), keyed("refund", 7, gate)
+    await settled(engine, flow(name="g", r=call(refund, 7)))
+    sale = flow(p=call(charge, 7, compensate=call(refund, 7)), x=failing(times=2, after=["p"]))
+    first, second = await settled(engine, sale), await settled(engine, sale)
+    await first.resolve("p/compensate", "retry")
+    await gate.reached()
+    await second.resolve("p/compensate", "retry")
+    await until(second, lambda view: any(task.error and task.error["type"] == "Waiting" for task in view.tasks))
+    await second.pause()
+    gate.open()
+    await first.wait()
+    await engine.delete(first.id)
+    await second.resume()
+    assert (await outcome(second), len(refund.calls)) == ({"p/compensate": "unknown"}, 2)

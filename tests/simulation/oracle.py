@@ -196,6 +196,14 @@ class Oracle:
             past.key(word) == past.key(first) and word.action in ("retry", "fail") and first.ordered < word.at < time
             for word in past.words
         )
+        is_named |= any(  # or say there that it was done, which is then undone
+            past.key(word) == past.key(first)
+            and word.action == "output"
+            and first.ordered < word.at < undo.ordered < time
+            for word, undo in product(past.words, past.calls)
+            if undo.effect and undo.run == word.run and self.site[undo].key == "/compensate"
+            if self.site[undo].parent.holds(self.site[word])
+        )
         self.counts["a key passed on"] += 1
         # To a service that drops repeats, these are one effect.
         alike = [call for call in past.calls if is_safe and call.request_id == first.request_id and call.began < time]

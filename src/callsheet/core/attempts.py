@@ -236,6 +236,8 @@ def _settle_attempt(d: Decision, task: Task, outcome: Outcome) -> None:
         d.note(task, "violation", violation=not task.violation)
     if status == "unstarted":
         put_off = {"error": error, "attempts": task.attempts - 1, "wake_at": keys.next_look(task, d.now)}
+        if task.overrules_key:  # the person's word was about an earlier holder than the one that is now awaited
+            put_off["overrules_key"] = False
         if outcome.error and outcome.error["type"] == keys.KEY_BLOCKED and not (task.stopping or task.beaten):
             d.move(task, "block", reason="key", detail=outcome.error["run"], **put_off)
         else:
