@@ -2,13 +2,17 @@
 
 import asyncio
 from dataclasses import dataclass, fields, replace
+from datetime import date
+from decimal import Decimal
+from http import HTTPStatus
 from typing import Any, ClassVar
 
 import agents
 import pydantic_ai
 import pytest
 from openai.types.responses import ResponseFunctionToolCall, ResponseOutputMessage, ResponseOutputText
-from pydantic_ai import Agent, BinaryImage, FunctionToolset, ModelRetry, RunContext, Tool, WrapperToolset
+from pydantic import BaseModel, Field
+from pydantic_ai import Agent, BinaryImage, FunctionToolset, ModelRetry, RunContext, Tool, ToolReturn, WrapperToolset
 from pydantic_ai._agent_graph import GraphAgentDeps, GraphAgentState
 from pydantic_ai._enqueue import PendingMessageQueue
 from pydantic_ai.capabilities import AbstractCapability, CapabilityState, Hooks
@@ -211,6 +215,89 @@ async def test_such_state_fails_the_run_at_an_approval(kind, sqlite_url):
     pay = Tool(lambda: "paid", name="pay", requires_approval=True)
     view = await outcome(sqlite_url, flow_of(Agent(calling("work", "pay"), **keeping(kind, pay)), name="a"))
     assert (view.state, f"has changed {kind}, which" in view.error["message"]) == ("FAILED", True)
+
+
+class Receipt(BaseModel):
+    total: Decimal
+    day: date
+    lines: tuple[Count, ...] = ()
+    note: str = Field("", exclude=True)
+
+
+class Opaque:
+    pass
+
+
+def giving(value, seen):
+    """`look` and the gated `pay` note what they find of the result of `work`."""
+
+    def look(ctx: RunContext) -> None:
+        seen.append(next((part.content, part.metadata) for part in ctx.messages[2].parts))
+
+    def work():
+        return ToolReturn("worked", metadata=value) if isinstance(value, Opaque) else ToolReturn(value, metadata=value)
+
+    tools = [work, look, Tool(look, name="pay", requires_approval=True)]
+    return Agent(calling("work", "look", "pay"), tools=tools, name="a")
+
+
+RECEIPT = Receipt(total=Decimal("1.10"), day=date(2027, 1, 5), lines=(Count(1),), note="kept")
+
+
+@pytest.mark.parametrize(
+    "value", [RECEIPT, {"all": [RECEIPT]}, Count(2), (1, 2), {7: "a"}, {"a"}, b"\xff", float("inf"), HTTPStatus.OK]
+)
+async def test_a_tools_result_keeps_its_class(value):
+    _, states = await turn_by_turn(giving(value, seen := []), {"prompt": "Go"})
+    assert (repr(seen), len(states)) == (repr([(value, value)] * 2), 7)
+
+
+async def test_one_that_cannot_is_held_and_fails_the_run_at_an_approval(sqlite_url):
+    view = await outcome(sqlite_url, flow_of(giving(value := Opaque(), seen := [])))
+    assert (seen, view.state) == ([("worked", value)], "FAILED")
+    assert "test_run_state.Opaque, which cannot be stored" in view.error["message"]
+
+
+@dataclass
+class Budget:
+    def __post_init__(self):
+        self.left = 2
+
+
+class PrivateBudget(BaseModel):
+    left: int = Field(2, exclude=True)
+
+
+@pytest.mark.parametrize("kind", [Budget, PrivateBudget])
+async def test_state_that_pydantic_would_not_give_back_is_held(kind):
+    class Spending(AbstractCapability[Any]):
+        budget: ClassVar[CapabilityState[Any]] = CapabilityState(kind)
+
+        async def before_tool_execute(self, ctx, *, args, **_):
+            self.budget(ctx).left -= 1
+            left.append(self.budget(ctx).left)
+            return args
+
+    left, tools = [], [Tool(lambda: "worked", name="work")]
+    await turn_by_turn(Agent(calling("work", "work"), tools=tools, capabilities=[Spending()]), {"prompt": "Go"})
+    assert left == [1, 0]
+
+
+async def test_node_hooks_see_and_choose_what_they_do_alone():
+    async def run(how):
+        def swap(_, *, node, result):
+            seen.append(type(node).__name__)
+            if Agent.is_call_tools_node(result) and any(c.tool_name == "pay" for c in result.model_response.tool_calls):
+                return replace(result, model_response=ModelResponse([ToolCallPart("work", {}, "c")]))
+            return result
+
+        seen = []
+        tools = [Tool(lambda name=name: seen.append(name), name=name) for name in ("work", "pay")]
+        await how(Agent(calling("work", "pay"), tools=tools, capabilities=[Hooks(after_node_run=swap)]))
+        return seen
+
+    seen = await run(lambda agent: turn_by_turn(agent, {"prompt": "Go"}))
+    assert (seen, "pay" in seen) == (await run(lambda agent: agent.run("Go")), False)
 
 
 async def test_a_cancel_stops_a_turn_that_goes_on(sqlite_url):

@@ -17,7 +17,6 @@ from pydantic_ai import (
     DeferredToolRequests,
     DeferredToolResults,
     ModelMessage,
-    ModelMessagesTypeAdapter,
     ModelRequest,
     ModelRetry,
     RunUsage,
@@ -32,8 +31,10 @@ from pydantic_ai.toolsets import WrapperToolset
 
 from callsheet.adapters import model_calls, unstored
 from callsheet.adapters.arguments import as_given, schema_misfit
+from callsheet.adapters.exact_values import Unstorable
 from callsheet.adapters.interface import EDIT_REFUSED, Answer, Done, Pause
 from callsheet.adapters.pydantic_run import Run
+from callsheet.adapters.pydantic_values import dump_messages, load_messages
 from callsheet.adapters.pydantic_watch import is_correction, signed_call
 from callsheet.adapters.turn import Framework, current_turn
 from callsheet.errors import Permanent
@@ -45,6 +46,10 @@ _USAGE = TypeAdapter(RunUsage)
 _UNSTORABLE = (
     "The agent needs an approval, but its run has changed {}, which cannot be stored while it waits. Keep such state "
     "in a CapabilityState whose type Pydantic can store, or as plain JSON in ctx.metadata."
+)
+_UNTYPED = (
+    "The agent needs an approval, but its messages hold a {}, which cannot be stored while it waits. Have its tools "
+    "give plain data, or a model, dataclass, enum or named tuple that is defined at the top of a module."
 )
 
 
@@ -73,7 +78,7 @@ class PydanticAgent(Framework):
         options["capabilities"] = [*options.get("capabilities", ()), batch]
         if state is not None:
             options = whole.later_options(options)
-            options["message_history"] = ModelMessagesTypeAdapter.validate_json(state["messages"])
+            options["message_history"] = load_messages(state)
             options["usage"] = _USAGE.validate_python(state["usage"])  # or usage limits would restart from zero
         if answers:
             asked = dict(zip(state["asked"], answers, strict=True))
@@ -226,23 +231,20 @@ async def _one_turn(run: Any, node: Any, batch: _Batch, whole: Run) -> Done | Pa
     correcting = False
     while not Agent.is_end_node(node):
         last, node = node, await run.next(node)
+        messages = run.all_messages()
         if Agent.is_model_request_node(last) and Agent.is_call_tools_node(node):
-            if node.model_response.tool_calls and not correcting:
-                if (held := whole.held()) is None:
-                    return _pause(run, run.all_messages(), _Batch(), whole)
-                if stop := unstored.if_cancelled(held):
-                    return stop
+            # A hook may have put other calls in the node than the next turn would find in the messages.
+            is_plain = node.model_response == messages[-1] and not (node.tool_call_results or node.user_prompt)
+            may_end = is_plain and node.model_response.tool_calls and not correcting
+            if may_end and (pause := _pause(run, messages, _Batch(), whole)):
+                return pause
         elif Agent.is_call_tools_node(last) and Agent.is_model_request_node(node):
             correcting = any(map(is_correction, node.request.parts))
             if batch.asked:
                 await whole.drain()
-                if changed := whole.changed():
-                    return unstored.lost(_UNSTORABLE.format(changed))
             if batch.asked or batch.has_result or not correcting:
-                if batch.asked or (held := whole.held()) is None:
-                    return _pause(run, [*run.all_messages(), *_without(node.request, batch.asked)], batch, whole)
-                if stop := unstored.if_cancelled(held):
-                    return stop
+                if pause := _pause(run, [*messages, *_without(node.request, batch.asked)], batch, whole):
+                    return pause
                 batch.start_over()
     return Done(run.result.output)
 
@@ -253,10 +255,16 @@ def _without(request: ModelRequest, calls: list[ToolCallPart]) -> list[ModelRequ
     return [replace(request, parts=parts)] if parts else []
 
 
-def _pause(run: Any, messages: list[ModelMessage], batch: _Batch, whole: Run) -> Pause:
+def _pause(run: Any, messages: list[ModelMessage], batch: _Batch, whole: Run) -> Pause | None:
+    """None if the turn has to go on."""
     calls = batch.asked
-    state = {
-        "messages": ModelMessagesTypeAdapter.dump_json(messages).decode(),
+    if held := whole.changed() if calls else whole.held():
+        return unstored.lost(_UNSTORABLE.format(held)) if calls else unstored.if_cancelled(held)
+    try:
+        state = dump_messages(messages)
+    except Unstorable as error:
+        return unstored.lost(_UNTYPED.format(error.kind)) if calls else unstored.if_cancelled(f"a {error.kind}")
+    state |= {
         "usage": decode(_USAGE.dump_json(run.usage)),
         "run": whole.dump(),
         "asked": [call.tool_call_id for call in calls],

@@ -21,6 +21,7 @@ from pydantic_ai.capabilities._dynamic import ResolvedDynamicCapability
 from pydantic_ai.toolsets import AbstractToolset
 from pydantic_ai.toolsets._dynamic import DynamicToolset
 
+from callsheet.adapters.pydantic_values import differences
 from callsheet.errors import Permanent
 
 _ONCE_A_RUN = ("for_run", "for_run_step", "before_run", "wrap_run", "on_activate", "on_deactivate", "__aenter__")
@@ -74,7 +75,7 @@ class Run:
         step = self._state.run_step
         if node.deferred_tool_results is None and self._state.message_history[-1].kind == "response":
             self._state.run_step -= 1  # the framework takes a stored reply for that of the next step
-        node = await run.next(node)
+        node = await run._advance_graph(node)  # with no hooks, which have seen the prompt arrive
         self._state.run_step, self._deps.prompt = step, prompt
         return node
 
@@ -179,7 +180,7 @@ def _dumped(value: Any, state: CapabilityState[Any] | None) -> str | None:
     with suppress(Exception):  # of a type that Pydantic does not know, or of the user's validators
         adapter = _copy_adapter(state.factory) if state else _METADATA
         back = adapter.validate_json(text := adapter.dump_json(value, warnings="error"))
-        if back == value and type(back) is type(value):
+        if not any(differences(value, back)):
             return text.decode()
     return None
 
