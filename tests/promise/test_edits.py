@@ -455,8 +455,8 @@ async def test_an_edit_that_only_the_runs_output_would_show_is_refused(engine, s
 
 
 async def test_an_edit_on_which_a_level_cannot_be_worked_out_is_refused_and_the_run_waits(engine):
-    nodes = weighed(levels=[{"approvers": ["lead"]}, {"when": "${q.kind == 'plant'}"}])
+    nodes = weighed(levels=[{"approvers": ["lead"]}, {"when": "${q.total > 1000}"}])
     run = await settled(engine, flow(top=ORDER, **nodes, p=call(scripted("pay"), "${ok.value}")), SMALL)
     with pytest.raises(cs.Refused, match="`when` of level 2"):
-        await approve(run, user="lead", value={key: QUOTE[key] for key in ("lines", "total", "is_large")})
+        await approve(run, user="lead", value=QUOTE | {"total": None})
     assert await approve(run, user="lead") == "SUCCEEDED"

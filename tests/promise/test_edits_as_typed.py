@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, NotRequired
 from uuid import UUID
 
 import pytest
-from pydantic import AfterValidator, BaseModel, Field, TypeAdapter, create_model, model_validator
+from pydantic import AfterValidator, BaseModel, Field, TypeAdapter, computed_field, create_model, model_validator
 from typing_extensions import TypedDict
 
 import callsheet as cs
@@ -106,7 +106,7 @@ async def test_an_edit_that_a_validator_would_change_is_refused_with_what_it_wou
     assert await sign(around({"units": 36})) == [around({"units": 36})]
 
 
-@pytest.mark.parametrize("way", ["input", "tool", "flow as tool"])
+@pytest.mark.parametrize("way", [*WAYS, "flow as tool"])
 async def test_so_it_is_by_a_parameters_own_validator(engine, way):
     sign = await put(engine, way, Packs, 24)
     with pytest.raises(cs.Refused, match="would become 36"):
@@ -221,19 +221,35 @@ async def test_a_part_that_is_new_or_has_moved_gets_no_default_that_nobody_saw(e
         await sign({"part": edit})
 
 
-async def test_data_of_no_type_keeps_the_fields_for_which_its_taker_has_a_default(engine):
+@pytest.mark.parametrize("way", [*WAYS, "flow as tool"])
+@pytest.mark.parametrize("kind", [Any, dict[str, Any]])
+async def test_data_of_no_type_keeps_the_fields_that_were_shown(engine, way, kind):
+    sign = await put(engine, way, kind, {"fee": 0, "lines": [{"qty": 1, "note": "gift"}, {"qty": 2}]})
+    with pytest.raises(cs.Refused, match=r"leaves out '.*fee', which was shown. To clear it, give null"):
+        await sign({"lines": []})
+    with pytest.raises(cs.Refused, match=r"leaves out '.*\[0\]\.note'"):
+        await sign({"fee": 0, "lines": [{"qty": 5}]})
+    assert await sign(edit := {"fee": None, "lines": [{"qty": 5, "note": ""}, {"qty": 3}]}) == [edit]
+
+
+async def test_a_mapping_keeps_only_the_keys_for_which_a_step_has_a_default(engine):
+    @cs.step(writes=False)
+    def hand_on(data: Any) -> Any:
+        return data
+
     @cs.step
     def pay(line: Line) -> str:
         return line.currency
 
     @cs.flow
-    def buy(order: Any) -> str:
-        return pay(cs.approval(order, name="ok").value)
+    def buy(order: dict[str, str | int]) -> str:
+        return pay(hand_on(cs.approval(order, name="ok").value))
 
-    run = await settled(engine, buy, {"order": LINE | {"remark": "soon"}})
+    line = {"cents": 1, "currency": "JPY"}
+    run = await settled(engine, buy, {"order": line | {"remark": "soon"}})
     with pytest.raises(cs.Refused, match="leaves out 'currency'"):
-        await approve(run, value=without("currency", LINE))
-    assert (await approve(run, value=LINE), await run.result()) == ("SUCCEEDED", "JPY")
+        await approve(run, value={"cents": 2})
+    assert (await approve(run, value=line), await run.result()) == ("SUCCEEDED", "JPY")
 
 
 class Item(TypedDict):
@@ -247,3 +263,88 @@ async def test_an_item_need_not_gain_an_optional_field_that_only_others_have(eng
     with pytest.raises(cs.Refused, match=r"leaves out '.*\[0\]\.note'"):
         await sign([{"qty": 5}, {"qty": 2}])
     assert await sign(edit := [{"qty": 5, "note": "gift"}, {"qty": 3}]) == [edit]
+
+
+class Goods(BaseModel):
+    price: int
+
+    @computed_field
+    @property
+    def total(self) -> int:
+        return self.price
+
+
+class Rent(BaseModel):
+    price: Annotated[int, AfterValidator(lambda price: min(price, 600))]
+
+    @computed_field
+    @property
+    def total(self) -> int:
+        return self.price * 12
+
+
+class Quotes(BaseModel):
+    rent: Rent
+    goods: list[Goods]
+
+
+@cs.step(writes=False)
+def quote() -> Quotes:
+    return Quotes(rent=Rent(price=1), goods=[Goods(price=1)])
+
+
+@pytest.mark.parametrize("is_second", [False, True])
+@pytest.mark.parametrize(("part", "price", "total"), [("rent", 500, 6000), ("goods", 900, 900)])
+async def test_an_edit_is_read_by_its_own_class_and_not_by_one_with_the_same_fields(
+    engine, part, price, total, is_second
+):
+    @cs.flow
+    def buy() -> int:
+        shown = quote().rent if part == "rent" else quote().goods[0]
+        if is_second:
+            shown = cs.approval(shown, when=False).value
+        return cs.approval(shown, name="ok").value.total
+
+    run = await settled(engine, buy, {})
+    if part == "rent":
+        with pytest.raises(cs.Refused, match="price would become 600"):
+            await approve(run, value={"price": 900, "total": 12})
+    await approve(run, value={"price": price, "total": 12 if part == "rent" else 1})
+    assert await run.result() == total
+
+
+@pytest.mark.parametrize("way", ["result", "review"])
+async def test_each_part_of_an_edit_is_worked_out_by_its_own_class(engine, way):
+    def quotes(rent, goods):
+        return {"rent": {"price": 2, "total": rent}, "goods": [{"price": 3, "total": goods}]}
+
+    sign = await put(engine, way, Quotes, {"rent": {"price": 1}, "goods": [{"price": 1}]})
+    assert await sign(quotes(24, 3)) == [quotes(24, 3)]
+
+
+async def test_an_edit_is_refused_if_its_class_cannot_be_told_and_matters(engine):
+    @cs.flow
+    def buy() -> int:
+        quotes = quote()
+        return cs.approval({"price": quotes.rent.price, "total": quotes.rent.total}, name="ok").value["total"]
+
+    run = await settled(engine, buy, {})
+    with pytest.raises(cs.Refused, match=r"may be (Rent or Goods|Goods or Rent)"):
+        await approve(run, value={"price": 5, "total": 60})
+
+
+@pytest.mark.parametrize("way", ["result", "review"])
+async def test_a_computed_field_is_not_given_a_value_that_does_not_follow(engine, way):
+    sign = await put(engine, way, Goods, {"price": 20})
+    for price in (20, 30):
+        with pytest.raises(cs.Refused, match=f"total would become {price}"):
+            await sign({"price": price, "total": 5})
+    assert await sign({"price": 30, "total": 20}) == [{"price": 30, "total": 30}]
+
+
+@pytest.mark.parametrize("way", WAYS)
+async def test_a_validator_on_a_lists_items_holds_without_a_class(engine, way):
+    sign = await put(engine, way, list[Packs], [24])
+    with pytest.raises(cs.Refused, match=r"\[1\] would become 36"):
+        await sign([24, 25])
+    assert await sign([24, 36]) == [[24, 36]]

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from copy import deepcopy
 from functools import cached_property, lru_cache, partial
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from callsheet.errors import Refused
 from callsheet.flow import unset
 from callsheet.flow.contract import Contract
 from callsheet.flow.faults import Where
+from callsheet.flow.hint_parts import parts_at
 from callsheet.flow.nodes import Call, FlowBlock, Node
 from callsheet.flow.readings import Alteration
 from callsheet.flow.schema_parts import describe, field_of
@@ -24,7 +24,9 @@ from callsheet.flow.values import CLASS_KEY, Json, JsonObject, Violation, decode
 if TYPE_CHECKING:
     from callsheet.flow.codec import Codec
 
+T = TypeVar("T")
 _ByFields: TypeAlias = dict[frozenset[tuple[str, str]], list[Any]]
+_Declared: TypeAlias = Callable[[Where], list[Any]]  # types among which is that of the part at a place
 
 
 class Rules:
@@ -77,17 +79,68 @@ class Rules:
             return self._input_codec.fill(value, "input")
         return _hold(self._in_input, contract, value, "input", fills=True)
 
-    def hold(self, contract: Contract, value: Json, name: str) -> Json:
-        """The same for a value of any other type in the flow, whose computed fields follow from its others."""
-        held = _hold(self._anywhere, contract, value, name)
-        return _recomputed(computing, contract, held, name) if (computing := _computing(self._anywhere)) else held
+    def hold(self, contract: Contract, value: Json, declared: _Declared) -> tuple[Json, list[Alteration]]:
+        """The same for an edit, with what the validators would change in its meaning. Raises Violation or Refused."""
+        found: list[Alteration] = []
+        places = {id(part): place for place, part in _objects(value, ())}
 
-    def alterations(self, contract: Contract, value: Json) -> list[Alteration]:
-        """What the validators would change in the meaning of a value that `hold` accepts."""
-        return _alterations(self._anywhere, contract, value)
+        def held(schema: JsonObject, part: JsonObject, path: str) -> Json:
+            classes, _ = self._classes_of(schema, part, declared, place := places[id(part)])
+            if not classes:
+                return None
+            settled, altered = _agreed(classes, path, lambda cls: _settled(cls, part, path))
+            found.extend(((*place, *at), new) for at, new in altered)
+            return settled
+
+        return contract.with_objects(value, "value", held), found
+
+    def computed(self, contract: Contract, value: Json, declared: _Declared) -> dict[Where, Json]:
+        """The computed fields in a value that `hold` has left, as they follow from the others. Raises the same."""
+        from callsheet.flow.codec import codec_of
+
+        found: dict[Where, Json] = {}
+        places, computing = {id(part): place for place, part in _objects(value, ())}, _computing(self._anywhere)
+
+        def note(schema: JsonObject, part: JsonObject, path: str) -> None:
+            place, alike = places[id(part)], computing.get(_fields(schema), ())
+            if not alike or any(place[:length] in found for length in range(len(place) + 1)):
+                return
+            classes, is_declared = self._classes_of(schema, part, declared, place)
+
+            def fields(cls: Any) -> JsonObject:
+                return codec_of(cls).computed(_unnamed(part), path) if cls in alike else {}
+
+            # Data that only looks like a class may have none, so nothing is put in place of what was typed.
+            _agreed(classes if is_declared else [*classes, None], path, lambda cls: part | fields(cls))
+            found.update(((*place, key), new) for cls in classes for key, new in fields(cls).items())
+
+        contract.with_objects(value, "value", note)
+        return found
+
+    def _classes_of(
+        self, schema: JsonObject, part: JsonObject, declared: _Declared, place: Where
+    ) -> tuple[list[Any], bool]:
+        """Those that an object may have, and whether the flow declares them for it or they only have its fields."""
+        from callsheet.flow.codec import classes_in
+
+        alike = self._anywhere.get(_fields(schema), [])
+        alike = [cls for cls in alike if part.get(CLASS_KEY, cls.__name__) == cls.__name__]
+        hints = declared(place) if alike else []
+        own = [cls for cls in alike if any(hint is cls or cls in classes_in(hint) for hint in hints)]
+        return own or alike, bool(own)
+
+    def hints_of(self, call: Call) -> dict[str, Any]:
+        return _hints(step) if (step := self._steps.get(call.step.name)) else {}
+
+    def input_hints(self, keys: Sequence[object]) -> list[Any]:
+        return list(self._input_models or () if self._input is None else parts_at(self._input, keys))
+
+    @property
+    def result_hints(self) -> list[Any]:
+        return [hint for rules in (self, *self.flows.values()) for hint in rules._results]
 
     def input_alterations(self, contract: Contract, value: Json) -> list[Alteration]:
-        """The same for one that `hold_input` accepts."""
+        """What the validators would change in the meaning of a value that `hold_input` accepts."""
         if self._input is not None:
             return list(self._input_codec.alterations(unset.encode(value), computed=False))
         return _alterations(self._in_input, contract, value)
@@ -102,18 +155,6 @@ class Rules:
             codec.settle(arguments, "value", read_once=True)
             return list(codec.alterations(unset.encode(arguments), computed=False))
         return []
-
-    def computed_keys(self, contract: Contract, value: Json) -> list[str]:
-        """The fields of `value` itself that `hold` works out."""
-        keys: list[str] = []
-
-        def note(schema: JsonObject, part: JsonObject, path: str) -> Json:
-            keys.extend(_computed(_computing(self._anywhere), schema, part, path))
-            return part
-
-        if isinstance(value, dict):
-            contract.with_objects(value, "value", note)
-        return keys
 
     @property
     def has_result_types(self) -> bool:
@@ -193,7 +234,7 @@ class Rules:
     @cached_property
     def _in_results(self) -> _ByFields:
         """Not look-alikes, since nothing says which of them a node has declared."""
-        if not (hints := [hint for rules in (self, *self.flows.values()) for hint in rules._results]):
+        if not (hints := self.result_hints):
             return {}
         from callsheet.flow.codec import codec_of, has_validators
 
@@ -206,7 +247,8 @@ class Rules:
     @cached_property
     def _anywhere(self) -> _ByFields:
         hints = [hint for rules in (self, *self.flows.values()) for hint in (rules._input, *rules._models)]
-        return _by_fields([*hints, *(hint for step in self._steps.values() for hint in _hints(step).values())])
+        hints += (hint for step in self._steps.values() for hint in _hints(step).values())
+        return _by_fields([*hints, *self.result_hints])
 
 
 class AbsentRules(Rules):
@@ -224,12 +266,12 @@ class AbsentRules(Rules):
             raise self._refusal("The input")
         return value
 
-    def hold(self, contract: Contract, value: Json, name: str) -> Json:
+    def hold(self, contract: Contract, value: Json, declared: _Declared) -> tuple[Json, list[Alteration]]:
         def refuse_if_validated(schema: JsonObject, part: JsonObject, path: str) -> None:
             if _fields(schema) in self._classes:
                 raise self._refusal(f"'{path}'")
 
-        return contract.with_objects(value, name, refuse_if_validated)
+        return contract.with_objects(value, "value", refuse_if_validated), []
 
     def _refusal(self, subject: str) -> Refused:
         return Refused(
@@ -312,20 +354,32 @@ def _computes(cls: Any) -> bool:
     return bool(getattr(getattr(cls, "__pydantic_decorators__", None), "computed_fields", None))
 
 
-def _recomputed(classes: _ByFields, contract: Contract, value: Json, name: str) -> Json:
-    def recompute(schema: JsonObject, part: JsonObject, path: str) -> None:
-        """In place, so that the objects inside it are visited too."""
-        part.update(_computed(classes, schema, part, path))
-
-    return contract.with_objects(deepcopy(value), name, recompute)
-
-
-def _computed(classes: _ByFields, schema: JsonObject, part: JsonObject, path: str) -> JsonObject:
+def _settled(cls: Any, part: JsonObject, path: str) -> tuple[Json, list[Alteration]]:
     from callsheet.flow.codec import codec_of
 
-    alike = classes.get(_fields(schema), ())
-    cls = next((cls for cls in alike if part.get(CLASS_KEY, cls.__name__) == cls.__name__), None)
-    return codec_of(cls).computed(_unnamed(part), path) if cls else {}
+    held = (codec := codec_of(cls)).settle(fields := _unnamed(part), path)
+    named = {key: item for key, item in part.items() if key == CLASS_KEY}
+    altered = list(codec.alterations(unset.encode(fields), computed=False))
+    return unset.marked(named | held, unset.keys_of(held)), altered
+
+
+def _agreed(classes: list[Any], path: str, read: Callable[[Any], T]) -> T:
+    """What each of them makes of an object. Raises Violation if all refuse it, and Refused if they differ."""
+    results, refusals = [], []
+    for cls in classes:
+        try:
+            results.append(read(cls))
+        except Violation as violation:
+            refusals.append(violation)
+    if not results:
+        raise refusals[0]
+    if refusals or any(each != results[0] for each in results):
+        names = " or ".join(cls.__name__ if cls else "plain data" for cls in classes)
+        raise Refused(
+            f"The edit cannot be checked: '{path}' may be {names}, which have the same fields and read it differently. "
+            "Approve what is shown, or reject it. To allow edits, show the result of a step that returns its class."
+        )
+    return results[0]
 
 
 def _unnamed(part: JsonObject) -> JsonObject:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import suppress
 
-from callsheet.core import scope
-from callsheet.core.approvals.changes import is_same
+from callsheet.core import provenance, scope
+from callsheet.core.approvals.changes import as_number, is_same, pieces
 from callsheet.core.approvals.readers import plain_path
 from callsheet.core.run import Run
 from callsheet.core.task import Task
@@ -20,6 +20,7 @@ from callsheet.flow.rules import Rules
 from callsheet.flow.teams import Gate
 from callsheet.flow.template import Template
 from callsheet.flow.values import Json, Violation, encode
+from callsheet.operations.shown_types import ShownTypes
 
 _INPUT = Template("${input}")
 _NOWHERE = object()
@@ -30,8 +31,7 @@ def validated_edit(run: Run, task: Task, node: Approval, rules: Rules, value: Js
     """`value` as its types spell it, and those of its fields that follow from the others. Raises Refused."""
     shown = run.read(task.shown)
     try:
-        held, altered = _read(run, task, node, rules, value)
-        computed = rules.computed_keys(node.editable, held)
+        held, altered, computed = _read(run, task, node, rules, value)
     except Violation as violation:
         raise Refused(f"The edited value does not fit: {violation}") from None
     if altered:
@@ -39,7 +39,7 @@ def validated_edit(run: Run, task: Task, node: Approval, rules: Rules, value: Js
     if node.editable_fields and isinstance(shown, dict) and isinstance(value, dict):
         # A field that is not editable may be given as what the validators make of the fields that are.
         allowed = shown | {key: value[key] for key in node.editable_fields if key in value}
-        with suppress(Violation):
+        with suppress(Violation, Refused):
             derived = _read(run, task, node, rules, allowed)[1]
             for place, new in derived.items():
                 allowed = _with(allowed, place, new)
@@ -48,21 +48,61 @@ def validated_edit(run: Run, task: Task, node: Approval, rules: Rules, value: Js
     return held, computed
 
 
-def _read(run: Run, task: Task, node: Approval, rules: Rules, value: Json) -> tuple[Json, dict[Where, Json]]:
-    """As the validators leave it, and what each place becomes whose meaning they change. Raises Violation."""
+def _read(run: Run, task: Task, node: Approval, rules: Rules, value: Json) -> tuple[Json, dict[Where, Json], list[str]]:
+    """As its types leave it, each change of meaning, and its own computed fields. Raises Violation or Refused."""
     shown = run.read(task.shown)
     value = unset.carried(shown, value)
     tidied, altered = _held_as_input(run, task, node, rules, shown, value)
     tidied = unset.carried(value, tidied)
-    held = unset.carried(shown, unset.carried(tidied, rules.hold(node.editable, tidied, "value")))
-    altered += rules.alterations(node.editable, tidied)
+    types = ShownTypes(provenance.place_of(task), rules)
+    held, by_classes = rules.hold(node.editable, tidied, types.possible)
+    altered += [*by_classes, *_altered_by_annotations(types, shown, tidied, ())]
+    computed = rules.computed(node.editable, held, types.possible)
+    for place, new in computed.items():
+        if _is_retyped(shown, value, place) and not _is_spelling(_at(value, place), new):
+            altered.append((place, new))
+        held = _with(held, place, new)
+    held = unset.carried(shown, unset.carried(tidied, held))
     if task.parent and isinstance(gate := task.parent.node, Gate) and task is task.parent.children.get("approval"):
         altered += rules.argument_alterations(gate.nodes["call"], tidied)
     # What the flow fixes is not the signer's to give, and the core works it out from the edit.
     fixed = gates.fixed_fields(task)
     for key in fixed:
         held = _with(held, (key,), _at(shown, (key,)))
-    return held, {place: new for place, new in altered if fixed.isdisjoint(place[:1])}
+    changes = {place: new for place, new in altered if fixed.isdisjoint(place[:1])}
+    return held, changes, [str(place[0]) for place in computed if len(place) == 1]
+
+
+def _is_retyped(shown: Json, value: Json, place: Where) -> bool:
+    """Whether the signer has put something else there. What another item showed may only have moved."""
+    fields, typed = tuple(provenance.ITEM if isinstance(key, int) else key for key in place), _at(value, place)
+    if typed is _NOWHERE or (was := _at(shown, place)) is _NOWHERE or is_same(was, typed):
+        return False
+    return not any(at == fields and is_same(each, typed) for at, each in pieces(shown, ()))
+
+
+def _is_spelling(typed: Json, new: Json) -> bool:
+    return is_same(as_number(typed), number) if (number := as_number(new)) is not None else is_same(typed, new)
+
+
+def _altered_by_annotations(types: ShownTypes, shown: Json, value: Json, place: Where) -> Iterator[Alteration]:
+    """By validators that belong to no class, such as one on a step's list. Raises Violation."""
+    from callsheet.flow.codec import Codec, has_validators
+
+    if is_same(shown, value):
+        return
+    for hint in types.returned(place):
+        if not isinstance(hint, type) and has_validators(hint):
+            codec = Codec(hint, name := spelt(("value", *place)))
+            try:
+                codec.parse(unset.encode(shown))
+            except Violation:  # it is the type of something else that goes into what is shown
+                continue
+            codec.settle(value, name)
+            yield from (((*place, *at), new) for at, new in codec.alterations(unset.encode(value), computed=False))
+    if isinstance(shown, dict) and isinstance(value, dict):
+        for key in (key for key in value if key in shown):
+            yield from _altered_by_annotations(types, shown[key], value[key], (*place, key))
 
 
 def _refusal(node: Approval, altered: dict[Where, Json]) -> Refused:

@@ -8,14 +8,14 @@ from operator import getitem
 
 from callsheet.core import provenance
 from callsheet.core.approvals.changes import is_same
-from callsheet.core.provenance import Place
 from callsheet.core.task import Task
 from callsheet.core.teams import gates
 from callsheet.errors import Refused
 from callsheet.flow import unset
 from callsheet.flow.faults import Where, spelt
-from callsheet.flow.nodes import Approval, Call, FlowBlock
-from callsheet.flow.schema_parts import field_of
+from callsheet.flow.nodes import Approval, Block, Call, FlowBlock
+from callsheet.flow.schema_parts import field_of, is_closed
+from callsheet.flow.teams import Team
 from callsheet.flow.values import CLASS_KEY, Json, JsonObject
 
 _ABSENT = object()
@@ -59,13 +59,17 @@ class _Edit:
     def _left_out(
         self, schema: JsonObject, given: JsonObject, records: list[JsonObject], at: Where
     ) -> Iterator[tuple[str, Json]]:
-        declared = schema.get("properties")
-        for key in dict.fromkeys(key for each in ([declared] if declared else records) for key in each):
+        declared, before = schema.get("properties", {}), _at(self._shown, at)
+        for key in dict.fromkeys(key for each in (declared, *records) for key in each):
             if key in given or key == CLASS_KEY or (not at and key in self._fixed):
                 continue
-            if not declared:
-                if key in self._defaulted_later:
-                    raise _refusal((*at, key), "which what takes the value would fill in with a default")
+            if key not in declared:
+                if is_closed(schema) or _is_an_answer(self._task):
+                    continue
+                if not _is_mapping(schema) and isinstance(before, dict) and key in before:
+                    raise _refusal((*at, key), "which was shown", "To clear it, give null or an empty value")
+                if key in self._defaulted:
+                    raise _refusal((*at, key), "which a step could fill in with a default")
                 continue
             was = [each.get(key, _ABSENT) for each in records]
             if "default" in (field := field_of(schema, key) or {}):
@@ -73,7 +77,7 @@ class _Edit:
                 if not was or not all(is_same(each, default) for each in was):
                     raise _refusal((*at, key), "which would go back to its default")
                 yield key, default
-            elif isinstance(before := _at(self._shown, at), dict) and before.keys() == given.keys():
+            elif isinstance(before, dict) and before.keys() == given.keys():
                 continue  # an optional field that only other items have
             elif was and was[0] in ([], {}) and all(is_same(each, was[0]) for each in was):
                 yield key, was[0]  # whatever a factory would make
@@ -81,15 +85,26 @@ class _Edit:
                 raise _refusal((*at, key), "which would go back to its default")
 
     @cached_property
-    def _defaulted_later(self) -> set[str]:
-        """The optional fields of the steps and sub-flows that take the value, for data that has no type of its own."""
-        own = provenance.place_of(self._task)
-        holder = own.outer if own.outer and own.outer.node.review is own.node else own
+    def _defaulted(self) -> set[str]:
+        """The optional fields that anything in the flow takes, since a mapping may be read as a record."""
         found = set[str]()
-        for place in provenance.within(provenance.place_of(self._task.ancestors()[-1])):
-            if isinstance(node := place.node, Call | FlowBlock) and _is_given(place, holder):
+        for _, _, node in provenance.within(provenance.place_of(self._task.ancestors()[-1])):
+            if isinstance(node, Call | FlowBlock):
                 found.update(_optional_fields(node.step.params if isinstance(node, Call) else node.input.schema))
+            elif isinstance(node, Team):
+                found.update(_optional_fields([member.params.schema for member in node.members.values()]))
         return found
+
+
+def _is_mapping(schema: JsonObject) -> bool:
+    """Whether its keys are data. `dict[str, Any]` is as often a record."""
+    return bool(schema.get("patternProperties")) or schema.get("additionalProperties", True) not in (True, {})
+
+
+def _is_an_answer(task: Task) -> bool:
+    """To an adapted agent's question. It need not have the question's fields, and the adapter checks a call's."""
+    turn = task.parent and task.parent.parent and task.parent.parent.node
+    return isinstance(turn, Block) and isinstance(run := turn.nodes.get("run"), Call) and run.step.resumable is not None
 
 
 def _at(value: Json, place: Where) -> Json:
@@ -97,12 +112,6 @@ def _at(value: Json, place: Where) -> Json:
         return reduce(getitem, place, value)
     except (LookupError, TypeError):
         return None
-
-
-def _is_given(place: Place, source: Place) -> bool:
-    assert isinstance(place.node, Call | FlowBlock)
-    read = provenance.reads(place.outer, place.key, place.node.args.source, ()) if place.node.args else ()
-    return any(each == source for each, _ in provenance.origins(list(read)))
 
 
 def _optional_fields(schema: Json) -> Iterator[str]:
@@ -113,5 +122,5 @@ def _optional_fields(schema: Json) -> Iterator[str]:
         yield from _optional_fields(inner)
 
 
-def _refusal(at: Where, then: str) -> Refused:
-    return Refused(f"The edited value leaves out '{spelt(at)}', {then}. Give all of it.")
+def _refusal(at: Where, then: str, fix: str = "Give all of it") -> Refused:
+    return Refused(f"The edited value leaves out '{spelt(at)}', {then}. {fix}.")
