@@ -375,19 +375,19 @@ async def test_an_openai_agent_starts_once(idempotent, server, shop, sqlite_url)
     assert ((await outcome(sqlite_url, flow)).output, started) == ("Done.", ["helper", "second"])
 
 
-@pytest.mark.parametrize("is_gated", [False, True])
-async def test_what_is_set_on_an_openai_wrapper_is_not_lost(is_gated, server, shop, sqlite_url):
+@pytest.mark.parametrize(("name", "is_gated"), [("replies", False), ("replies", True), ("_replies", True)])
+async def test_what_is_set_on_an_openai_wrapper_is_not_lost(name, is_gated, server, shop, sqlite_url):
     counts = []
 
     class Counts(agents.AgentHooks):
         async def on_llm_end(self, context, agent, response):
-            context.replies = getattr(context, "replies", 0) + 1
-            counts.append(context.replies)
+            counts.append(getattr(context, name, 0) + 1)
+            setattr(context, name, counts[-1])
 
     server.then(LOOK_UP, Answer(tool_calls=[("refund", {"amount": 30})]) if is_gated else "Done.")
     view = await outcome(sqlite_url, flow_of(openai_agent(shop, hooks=Counts())))
     assert (counts, view.state) == ([1, 2], "FAILED" if is_gated else "SUCCEEDED")
-    assert not is_gated or "RunContextWrapper.replies" in view.error["message"]
+    assert not is_gated or f"RunContextWrapper.{name}" in view.error["message"]
 
 
 async def test_an_openai_run_has_one_computer(shop):

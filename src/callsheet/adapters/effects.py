@@ -12,6 +12,7 @@ from __future__ import annotations
 
 import traceback
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import takewhile
 from typing import Literal, TypeGuard
@@ -105,6 +106,30 @@ class Effects:
         if key:
             self._by_key[key] = work
         return work
+
+    @contextmanager
+    def answering(self, name: str, parent: Work | None, *, is_effect: bool) -> Iterator[Callable[[Work | None], None]]:
+        """Around the hooks of a call, which may carry it out themselves, or stop waiting for its tool.
+
+        Gives a function to call with the tool's work when that begins, or with None if the call was turned down.
+        """
+        own = Work(f"what answered for {name}", parent, is_effect and not self.idempotent)
+        own.is_stored, tools = bool(parent and parent.is_stored), []
+
+        def hand_on(tool: Work | None) -> None:
+            own.state = "refused"
+            tools.append(tool)
+
+        self.works.append(own)
+        try:
+            yield hand_on
+            self.end(own)
+        except Exception:
+            hand_on(None)
+            raise
+        finally:
+            for tool in filter(None, tools):
+                self.fail(tool, TimeoutError("it was still running when its caller gave up on it"), is_definite=False)
 
     def halt_if_in_doubt(self, work: Work) -> None:
         """For work in which a model or a router has a say."""

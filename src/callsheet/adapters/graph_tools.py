@@ -27,6 +27,7 @@ from pydantic_core import to_json
 
 from callsheet.adapters import model_calls
 from callsheet.adapters.effects import Effects, Work
+from callsheet.adapters.graph_nodes import only_reads
 from callsheet.adapters.graph_values import ExactSerializer
 from callsheet.adapters.turn import Turn, intercepts
 from callsheet.flow.values import Json, digest
@@ -97,6 +98,7 @@ class Call:
         self.name, self.node = call["name"], turn.work
         self.finished: Work | None = None
         self.has_begun = False
+        self.hand_on: Callable[[Work | None], None] = lambda _: None
         self.asking: GraphInterrupt | None = None
         self._returned: list[str] = []
         given = runtime.config["configurable"]
@@ -149,12 +151,15 @@ class Call:
         return [each for id, each in others if id not in made and (each["name"], each.get("graph")) == here]
 
     @contextmanager
-    def running(self) -> Iterator[None]:
+    def running(self, node: ToolNode) -> Iterator[None]:
         """A `wrap_tool_call` runs before the tool has made the call's configuration the current one."""
         config: Any = (var_child_runnable_config.get() or {}) | {"configurable": self.runtime.config["configurable"]}
         token, call = var_child_runnable_config.set(config), _running.set(self)
+        is_read = only_reads(getattr(node.tools_by_name.get(self.name), "metadata", None) or {})
+        is_effect = bool(node._wrap_tool_call or node._awrap_tool_call) and not is_read
         try:
-            yield
+            with self._effects.answering(f"tool '{self.name}'", self.node, is_effect=is_effect) as self.hand_on:
+                yield
         finally:
             _running.reset(call)
             var_child_runnable_config.reset(token)
@@ -193,6 +198,8 @@ class Call:
         require_read(self._effects, self.key)
         if not (self.has_begun or self._answers):
             self._effects.pass_over(f"tool '{self.name}'")
+        if is_error(result):
+            self.hand_on(None)
         if is_error(result) or not self.is_answered_in(result):
             self._discard(model_calls.REPLACED)
         self._calls.results[self.key] = result
@@ -252,7 +259,7 @@ async def _arun_one(
         return await original(node, given, kind, runtime)
     if (call := Call(turn, calls, given, runtime)).key not in calls.results:
         try:
-            with call.running():
+            with call.running(node):
                 call.keep(await original(node, given, kind, call.runtime))
         except GraphInterrupt as raised:
             return call.waiting(raised)
@@ -265,7 +272,7 @@ def _run_one(turn: Turn, original: Callable[..., Any], node: ToolNode, given: An
         return original(node, given, kind, runtime)
     if (call := Call(turn, calls, given, runtime)).key not in calls.results:
         try:
-            with call.running():
+            with call.running(node):
                 call.keep(original(node, given, kind, call.runtime))
         except GraphInterrupt as raised:
             return call.waiting(raised)

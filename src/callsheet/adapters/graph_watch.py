@@ -341,6 +341,7 @@ class _WorkWatch(BaseCallbackHandler):
         key = call.key if call else None
         work = self._turn.begin(f"tool '{serialized['name']}'", parent, is_effect=not is_read, key=key)
         if call:
+            call.hand_on(work)
             work.position, work.is_stored = call.position, bool(parent and parent.is_stored)
         self.replays.begin_tool(work, call and call.number)
         self._own[run_id] = self._around[run_id] = work

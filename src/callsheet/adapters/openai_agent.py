@@ -15,6 +15,7 @@ from typing import Any
 
 from agents import (
     Agent,
+    AgentHooks,
     AgentOutputSchemaBase,
     ComputerTool,
     FunctionTool,
@@ -141,6 +142,7 @@ class OpenAIAgent(Framework):
         """The SDK takes any run from a RunState for a resumed one, and skips its input guardrails."""
         for guardrail in (*self._agent.input_guardrails, *(self._config().input_guardrails or ())):
             verdict = await guardrail.run(self._agent, prompt, context)
+            current_turn().note_start("its input guardrails")
             if verdict.output.tripwire_triggered:
                 error = InputGuardrailTripwireTriggered(verdict)
                 raise Permanent(str(error)) from error
@@ -176,7 +178,7 @@ class _OneRequest(Relay):
     def changed(self) -> str | None:
         """Each turn has a new wrapper around the same context."""
         given = vars(self._progress._context)
-        names = [name for name in given if name not in _WRAPPERS_OWN and not name.startswith("_")]
+        names = [name for name in given if name not in _WRAPPERS_OWN and not name.startswith("_session_")]
         names += ["context"] if given["context"] is not self._context else []
         return f"RunContextWrapper.{names[0]}" if names else None
 
@@ -202,14 +204,17 @@ class _OneRequest(Relay):
         self.ending = Pause(before | {_REPLY: self._progress._serialize_model_responses()[0]})
         raise _TurnOver
 
-    async def on_llm_start(self, context: RunContextWrapper[Any], agent: Agent[Any], *rest: Any) -> None:
+    def before_request(self, agent: Agent[Any]) -> None:
+        """Before the request's instructions, filter and hooks, which the next turn would run again."""
         if any(isinstance(tool, ComputerTool) and _get_computer_initializer(tool) for tool in agent.tools):
             self.kept = "its computer"
-        if self._has_asked or self.has_acted():
+        if self._has_asked or self.has_acted() or current_turn().started_with:
             if (held := self.kept or self.changed()) is not None:
                 self.ending = unstored.if_cancelled(held)
             if held is None or self.ending:
                 raise _TurnOver
+
+    async def on_llm_start(self, context: RunContextWrapper[Any], agent: Agent[Any], *rest: Any) -> None:
         self._has_asked = True
         await self.inner.on_llm_start(context, agent, *rest)
 
@@ -233,12 +238,19 @@ async def _get_new_response(_: Turn, original: Callable[..., Any], *args: Any, *
 
 
 @intercepts(run_loop, "_prepare_turn_tools")
-async def _start_agent(_: Turn, original: Callable[..., Any], *args: Any, **options: Any) -> Any:
+async def _start_agent(turn: Turn, original: Callable[..., Any], *args: Any, **options: Any) -> Any:
     """The SDK runs the start hooks whenever a run resumes."""
-    if (watch := running()) and isinstance(hooks := watch.inner, _OneRequest):
-        options["should_run_agent_start_hooks"] &= not hooks.has_started
-        hooks.has_started = True
-    return await original(*args, **options)
+    if not ((watch := running()) and isinstance(hooks := watch.inner, _OneRequest)):
+        return await original(*args, **options)
+    agent = inspect.signature(original).bind(*args, **options).arguments["bindings"].public_agent
+    options["should_run_agent_start_hooks"] &= not hooks.has_started
+    hooks.has_started = True
+    tools = await original(*args, **options)
+    starts = (agent.hooks or AgentHooks()).on_start, hooks.inner.on_agent_start
+    if options["should_run_agent_start_hooks"] and any(each.__module__ != "agents.lifecycle" for each in starts):
+        turn.note_start("its start hooks")
+    hooks.before_request(agent)
+    return tools
 
 
 def _pause(progress: RunState[Any]) -> Pause:

@@ -190,6 +190,8 @@ class _Batch(AbstractCapability[Any]):
     async def before_model_request(self, ctx: Any, request_context: Any) -> Any:
         model = request_context.model
         chosen = {**(model.settings or {}), **(request_context.model_settings or {})}
+        if current_turn().started_with and not request_context.model_request_parameters.native_tools:
+            return request_context  # the turn cannot be retried, so the client's retries are all that there is
         if "max_retries" not in chosen and not model_calls.has_own_retries(getattr(model, "client", None)):
             request_context.model_settings = {**(request_context.model_settings or {}), "max_retries": 0}
         return request_context

@@ -22,9 +22,12 @@ from pydantic_ai.toolsets import AbstractToolset
 from pydantic_ai.toolsets._dynamic import DynamicToolset
 
 from callsheet.adapters.pydantic_values import differences
+from callsheet.adapters.turn import current_turn
 from callsheet.errors import Permanent
 
 _ONCE_A_RUN = ("for_run", "for_run_step", "before_run", "wrap_run", "on_activate", "on_deactivate", "__aenter__")
+_AT_THE_START = ("before_run", "wrap_run", "on_activate")  # the others of those only set something up
+_AT_EACH_NODE = ("before_node_run", "wrap_node_run", "after_node_run")
 _FIRST_TURN_ONLY = ("run_id", "conversation", "conversation_id", "compact", "deferred_tool_results")
 _METADATA: TypeAdapter[Any] = TypeAdapter(dict[str, Any] | None)
 
@@ -69,7 +72,10 @@ class Run:
             self._restore(carried)
         self._at_first = self._fields()
         if is_first:
-            return await run.next(node)
+            node = await run.next(node)
+            current_turn().note_start(self._start_hooks(_AT_THE_START + _AT_EACH_NODE))
+            return node
+        current_turn().note_start(self._start_hooks(_AT_THE_START))
         # The prompt was given only for `ctx.prompt`, and the messages hold the system prompts.
         node.user_prompt, node.system_prompt_dynamic_functions = None, {}
         step = self._state.run_step
@@ -78,6 +84,10 @@ class Run:
         node = await run._advance_graph(node)  # with no hooks, which have seen the prompt arrive
         self._state.run_step, self._deps.prompt = step, prompt
         return node
+
+    def _start_hooks(self, names: tuple[str, ...]) -> str | None:
+        found = (f"{type(part).__name__}.{name}" for part in self._parts() for name in _hooks(part) if name in names)
+        return next(found, None)
 
     def _restore(self, carried: _Carried) -> None:
         state, deps = self._state, self._deps
@@ -203,11 +213,15 @@ def _users_classes(part: object) -> list[type]:
     return [kind for kind in type(part).__mro__ if kind.__module__.partition(".")[0] not in others]
 
 
-def _acts_once(part: Any) -> bool:
+def _hooks(part: Any) -> list[str]:
     names = [name for kind in _users_classes(part) for name in vars(kind)]
     if isinstance(part, Hooks):
         names += (name for name, hooks in part._registry.items() if hooks)
+    return names
+
+
+def _acts_once(part: Any) -> bool:
     is_made = isinstance(part, ResolvedDynamicCapability) or (
         isinstance(part, DynamicToolset) and not part.per_run_step
     )
-    return is_made or any(name in _ONCE_A_RUN for name in names)
+    return is_made or any(name in _ONCE_A_RUN for name in _hooks(part))

@@ -13,6 +13,7 @@ from pydantic_ai import Agent, DeferredToolRequests, RunContext, ToolReturn, _ag
 from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
 from pydantic_ai.exceptions import ApprovalRequired, CallDeferred, ModelRetry, ToolFailed
 from pydantic_ai.in_flight import InFlightRegistry
+from pydantic_ai.tool_manager import ToolManager
 from pydantic_ai.toolsets import AbstractToolset, FunctionToolset, WrapperToolset
 
 from callsheet.adapters import model_calls
@@ -30,6 +31,7 @@ _DEFERRED = object()  # in place of a result that a handler gives later
 _asking: ContextVar[_Watch | None] = ContextVar("callsheet.pydantic_request", default=None)
 signed_call: ContextVar[Json] = ContextVar("callsheet.pydantic_signed", default=None)  # on its way to its tool
 _dispatching: ContextVar[Any] = ContextVar("callsheet.pydantic_call", default=None)  # a call's context, until its tool
+_hand_on: ContextVar[Callable[[Work], None]] = ContextVar("callsheet.pydantic_hooks", default=lambda _: None)
 _watched_toolsets: WeakSet[type] = WeakSet()
 
 
@@ -57,6 +59,25 @@ def _start(turn: Turn, original: Callable[..., Any], registry: Any, job: Callabl
             return await job()
 
     return original(registry, watched, **options)
+
+
+@intercepts(ToolManager, "_run_execute_hooks")
+async def _execute(turn: Turn, original: Callable[..., Any], manager: Any, validated: Any, **options: Any) -> Any:
+    name, is_read = f"tool '{validated.call.tool_name}'", _only_reads(validated.tool)
+    with turn.effects.answering(name, turn.work, is_effect=not is_read) as hand_on:
+        token = _hand_on.set(hand_on)
+        try:
+            return await original(manager, validated, **options)
+        finally:
+            _hand_on.reset(token)
+
+
+@intercepts(ToolManager, "resolve_deferred_tool_calls")
+async def _resolve(turn: Turn, original: Callable[..., Any], manager: Any, requests: Any, **options: Any) -> Any:
+    with turn.effects.answering("a deferred call", turn.work, is_effect=bool(requests.calls)) as hand_on:
+        if not ((results := await original(manager, requests, **options)) and results.calls):
+            hand_on(None)
+        return results
 
 
 @intercepts(_fallback.AttemptLog, "record")
@@ -236,9 +257,6 @@ class _WatchedTools(WrapperToolset[Any]):
     watch: _Watch
 
     async def call_tool(self, name: str, tool_args: dict[str, Any], ctx: Any, tool: Any) -> Any:
-        metadata = tool.tool_def.metadata or {}
-        hints = metadata.get("annotations", metadata)  # an MCP tool's are there
-        is_read = isinstance(hints, dict) and hints.get("readOnlyHint") is True
         # The adapted agent's own call may go on after an approval, in a later turn.
         place = ctx.run_id if self.watch.caller else _position(ctx)
         key = f"{place} {ctx.run_step} {ctx.tool_call_id} {name}"
@@ -247,7 +265,8 @@ class _WatchedTools(WrapperToolset[Any]):
         _watch_own_toolsets()
         dispatching = _dispatching.set(ctx)
         try:
-            with _calling(self.watch.turn, f"tool '{name}'", is_effect=not is_read, key=key) as work:
+            with _calling(self.watch.turn, f"tool '{name}'", is_effect=not _only_reads(tool), key=key) as work:
+                _hand_on.get()(work)
                 work.position = _position(ctx)
                 self.watch.calls.append(work)
                 result = await super().call_tool(name, tool_args, ctx, tool)
@@ -261,6 +280,12 @@ class _WatchedTools(WrapperToolset[Any]):
             _dispatching.reset(dispatching)
         self.watch.finished[ctx.tool_call_id] = work, result.return_value if isinstance(result, ToolReturn) else result
         return result
+
+
+def _only_reads(tool: Any) -> bool:
+    metadata = tool.tool_def.metadata or {}
+    hints = metadata.get("annotations", metadata)  # an MCP tool's are there
+    return isinstance(hints, dict) and hints.get("readOnlyHint") is True
 
 
 def _position(ctx: Any) -> int:

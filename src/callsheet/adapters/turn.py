@@ -47,6 +47,7 @@ class Turn:
         self.approved: dict[tuple[str | None, ...], Json] = {}  # the arguments that were shown, by their call
         self.has_unread_writes = False  # the reply that it goes on with had led to some, before it stopped for a person
         self.is_over = False
+        self.started_with: str | None = None  # the user's code for the start of a run, which a retry would run again
         self._errors_of_reads: list[BaseException] = []
         self.request_ids = RequestIds(effects.works)
         if effects.attempt is not None:
@@ -58,10 +59,10 @@ class Turn:
         try:
             outcome = await advance()
         except Exception as error:
-            if (meant := self._meaning(error)) is None or meant is error:
+            if (meant := self._unless_started(self._meaning(error))) is None or meant is error:
                 raise
         else:
-            if (meant := self._meaning(None)) is None:
+            if (meant := self._unless_started(self._meaning(None))) is None:
                 return outcome
         finally:
             self.is_over = True
@@ -71,6 +72,14 @@ class Turn:
                 self._outer.effects.include(self.effects, self._caller)
         cause = meant.__cause__ or meant  # whose traceback is the one to show
         raise meant.with_traceback(cause.__traceback__) from cause.__cause__
+
+    def _unless_started(self, meant: Exception | None) -> Exception | None:
+        if meant is None or not self.started_with or outcome_of(meant, str).status != "transient":
+            return meant
+        fix = "If that is safe, and so is each tool, adapt the agent with idempotent=True"
+        doubt = PartlyDone(f"{meant}. A retry would run {self.started_with} again. {fix}")
+        doubt.__cause__ = meant
+        return doubt
 
     def _meaning(self, raised: Exception | None) -> Exception | None:
         effects = self.effects
@@ -113,6 +122,10 @@ class Turn:
         _starter.set(self)
         _work.set(caller)
         starters_context.set(attempt)
+
+    def note_start(self, code: str | None) -> None:
+        if self.effects.is_write() and not self.effects.idempotent:
+            self.started_with = self.started_with or code
 
     def require_going_on(self) -> None:
         self.effects.require_no_doubt()
