@@ -102,7 +102,7 @@ async def test_a_handoff_survives_and_guardrails_run_once(server, shop, sqlite_u
     triage = openai_agent(shop, handoffs=[billing], input_guardrails=[guard])
     server.then(Answer(tool_calls=[("transfer_to_billing", {})]), Answer(tool_calls=[LOOK_UP]), "Done.")
     view = await outcome(sqlite_url, flow_of(triage))
-    assert (view.output, attempts(view), checked) == ("Done.", [1, 1, 1], ["Refund order 7"])
+    assert (view.output, attempts(view), checked) == ("Done.", [1, 1, 1, 1], ["Refund order 7"])
     assert "You do billing." in server.prompt()
 
 

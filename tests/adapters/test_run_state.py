@@ -29,7 +29,7 @@ from tests.support.model_server import Answer
 CARRIED = """
     messages message_history usage prompt run_step run_id conversation_id metadata deadline retries retry failed_tools
     succeeded_tools output_retries_used pending_messages _capability_loads _run_state run_state loaded_capability_ids
-    discovered_tool_names _anchored_evidence workspace carried_workspace_ref
+    discovered_tool_names _anchored_evidence workspace carried_workspace_ref new_message_index
     tool_input _approvals _tool_invocations _allow_legacy_approval_binding_reconstruction
     _restored_unbound_approval_call_ids _current_turn _current_agent _original_input _model_responses _context
     _generated_items _session_items _pending_input _nested_history_owned_session_item_refs _max_turns _conversation_id
@@ -61,7 +61,7 @@ PASSING = """
     _run_error _answered_by _run_span _tool_call_span _tool_refusal _permission_layers _tool_name_path
     event_stream_buffer _event_stream_buffer pending_immediate_dispatches _pending_immediate_dispatches
     event_stream_replacements _event_stream_replacements mcp_tool_defs_cache _mcp_tool_defs_cache _code_unloaded_cache
-    appended_messages _appended_messages compactions new_message_index resumed_request resumed_request_index
+    appended_messages _appended_messages compactions resumed_request resumed_request_index
     conversation_revision conversation_unsaved conversation_deferred_tool_requests conversation_unchecked
     conversation_saved conversation_merged_tail last_max_tokens last_model_request_parameters default_output_modes
     unforced_tool_choice_models established_tool_names offered_tool_names may_add_deferred_tools adopted_response
@@ -330,6 +330,18 @@ async def test_hooks_around_a_run_fire_once():
     assert fired == ["before", "work", "finally"]
 
 
+async def test_a_runs_new_messages_are_those_of_all_its_turns():
+    def end(_, *, result):
+        counts.append(len(result.new_messages()))
+        return result
+
+    counts = []
+    agent = Agent(calling("work"), tools=[Tool(lambda: "worked", name="work")], capabilities=[Hooks(after_run=end)])
+    await turn_by_turn(agent, {"prompt": "Go"})
+    await agent.run("Go")
+    assert counts == [4, 4]
+
+
 def in_background(*calls, heard, on_end="drain"):
     async def pay(ctx: RunContext) -> str:
         async def job():
@@ -388,6 +400,28 @@ async def test_what_is_set_on_an_openai_wrapper_is_not_lost(name, is_gated, serv
     view = await outcome(sqlite_url, flow_of(openai_agent(shop, hooks=Counts())))
     assert (counts, view.state) == ([1, 2], "FAILED" if is_gated else "SUCCEEDED")
     assert not is_gated or f"RunContextWrapper.{name}" in view.error["message"]
+
+
+async def test_a_handoffs_own_agent_is_not_swapped_for_its_namesake(server, shop, sqlite_url):
+    strict = openai_agent(shop, name="second")
+    lax = strict.clone(tools=[agents.function_tool(shop.tools()[1])])
+
+    async def choose(*_):
+        return strict
+
+    server.then(Answer(tool_calls=[("transfer_to_second", {})]), Answer(tool_calls=[("refund", {"amount": 30})]), "Ok.")
+    first = openai_agent(shop, handoffs=[replace(agents.handoff(lax), on_invoke_handoff=choose)])
+    first.handoffs.append(agents.handoff(lax, tool_name_override="other"))
+    view = await outcome(sqlite_url, flow_of(first))
+    assert (shop.effects, view.state, "the agent 'second'" in view.error["message"]) == ([], "FAILED", True)
+
+
+@pytest.mark.parametrize(("result", "state"), [(Count(), "FAILED"), ({"n": [0]}, "BLOCKED")])
+async def test_a_result_that_is_yet_to_be_judged_keeps_its_class(result, state, server, shop, sqlite_url):
+    agent = openai_agent(shop, tool_use_behavior=lambda *_: agents.ToolsToFinalOutputResult(False))
+    agent.tools[0] = agents.function_tool(lambda: result, name_override="work")
+    server.then(Answer(tool_calls=[("work", {}), ("refund", {"amount": 30})]))
+    assert (await outcome(sqlite_url, flow_of(agent))).state == state
 
 
 async def test_an_openai_run_has_one_computer(shop):

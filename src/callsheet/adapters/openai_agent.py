@@ -31,7 +31,9 @@ from agents import (
     Runner,
     RunState,
     ToolApprovalItem,
+    ToolCallOutputItem,
 )
+from agents._run_state_agent_identity import _iter_agent_graph
 from agents.function_schema import function_schema
 from agents.run import DEFAULT_MAX_TURNS
 from agents.run_internal import run_loop
@@ -57,6 +59,11 @@ _OPTIONS = ("context", "max_turns", "run_config", "hooks", "error_handlers")
 _ENVELOPE = ("id", "call_id", "type", "status")  # of a call
 # In a state, beside the SDK's own keys.
 _REPLY, _BEGUN, _UNREAD, _STARTED = "x-reply", "x-begun", "x-unread", "x-started"
+_UNSTORABLE = (
+    "The agent has to wait, but its run holds {}, which is not stored. Keep state in the context object itself, list "
+    "each agent in `handoffs`, and give a `tool_use_behavior` function only results that are plain JSON."
+)
+_SET_BY_THE_SDK = ("_session_", "_agent_tool_state_scope_id")
 _WRAPPERS_OWN = frozenset(each.name for each in fields(RunContextWrapper))
 
 
@@ -112,11 +119,8 @@ class OpenAIAgent(Framework):
         except (APIStatusError, APIConnectionError) as error:
             raise model_calls.model_failure(error) from error
         if result.interruptions or result.checkpoint_reason:
-            if changed := hooks.changed():
-                fix = "Keep such state in the context object itself."
-                return unstored.lost(
-                    f"The agent has to wait, but its run has set {changed}, which is not stored. {fix}"
-                )
+            if changed := hooks.changed() or _result_to_judge(result):
+                return unstored.lost(_UNSTORABLE.format(changed))
             return hooks.pause(result.to_state())
         return Done(result.final_output)
 
@@ -171,16 +175,22 @@ class _OneRequest(Relay):
         self.kept: str | None = None  # by the SDK, until the run ends
         self._progress, self._reply, self._context = progress, reply, context
         self._has_asked = self._has_called = False
+        self._first: Any = progress._starting_agent
+        self._agent: Agent[Any] | None = None  # that of the last request
 
     def has_acted(self) -> bool:
         return self._has_called or bool(current_turn().effects.standing())
 
     def changed(self) -> str | None:
-        """Each turn has a new wrapper around the same context."""
+        """Each turn has a new wrapper around the same context, and finds its agent among the declared handoffs."""
         given = vars(self._progress._context)
-        names = [name for name in given if name not in _WRAPPERS_OWN and not name.startswith("_session_")]
+        names = [name for name in given if name not in _WRAPPERS_OWN and not name.startswith(_SET_BY_THE_SDK)]
         names += ["context"] if given["context"] is not self._context else []
-        return f"RunContextWrapper.{names[0]}" if names else None
+        if names:
+            return f"RunContextWrapper.{names[0]}"
+        if self._agent and not any(self._agent is each for each in _iter_agent_graph(self._first)):
+            return f"the agent '{self._agent.name}' that a handoff's own code chose"  # another may have its name
+        return None
 
     def pause(self, progress: RunState[Any]) -> Pause:
         pause = _pause(progress)
@@ -206,6 +216,7 @@ class _OneRequest(Relay):
 
     def before_request(self, agent: Agent[Any]) -> None:
         """Before the request's instructions, filter and hooks, which the next turn would run again."""
+        self._agent = agent
         if any(isinstance(tool, ComputerTool) and _get_computer_initializer(tool) for tool in agent.tools):
             self.kept = "its computer"
         if self._has_asked or self.has_acted() or current_turn().started_with:
@@ -251,6 +262,18 @@ async def _start_agent(turn: Turn, original: Callable[..., Any], *args: Any, **o
         turn.note_start("its start hooks")
     hooks.before_request(agent)
     return tools
+
+
+def _result_to_judge(result: Any) -> str | None:
+    """A `tool_use_behavior` function gets a reply's results once all are there, and the stored ones as JSON."""
+    if not callable(result.last_agent.tool_use_behavior) or not result.raw_responses:
+        return None
+    ids = {getattr(each, "call_id", None) for each in result.raw_responses[-1].output}
+    for item in result.new_items:
+        output = item.output if isinstance(item, ToolCallOutputItem) and item.call_id in ids else None
+        if repr(output) != repr(to_jsonable_python(output, fallback=lambda _: None, bytes_mode="hex")):
+            return f"a tool's result of type {type(output).__name__}"
+    return None
 
 
 def _pause(progress: RunState[Any]) -> Pause:

@@ -232,6 +232,7 @@ async def _one_turn(run: Any, node: Any, batch: _Batch, whole: Run) -> Done | Pa
     """A turn that has only corrected the model goes on, and so does one whose run holds what cannot be stored."""
     correcting = False
     while not Agent.is_end_node(node):
+        whole.count_earlier_turns()
         last, node = node, await run.next(node)
         messages = run.all_messages()
         if Agent.is_model_request_node(last) and Agent.is_call_tools_node(node):

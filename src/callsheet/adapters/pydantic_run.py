@@ -14,6 +14,7 @@ from typing import Any
 
 from pydantic import ConfigDict, TypeAdapter
 from pydantic_ai import ModelRequest
+from pydantic_ai._agent_graph import _first_run_id_index
 from pydantic_ai._capability_state import _copy_adapter
 from pydantic_ai._enqueue import PendingMessage
 from pydantic_ai.capabilities import AbstractCapability, CapabilityState, Hooks
@@ -84,6 +85,11 @@ class Run:
         node = await run._advance_graph(node)  # with no hooks, which have seen the prompt arrive
         self._state.run_step, self._deps.prompt = step, prompt
         return node
+
+    def count_earlier_turns(self) -> None:
+        """For `new_messages()`, which after each request would begin with this turn."""
+        if self._carried:
+            self._deps.new_message_index = _first_run_id_index(self._state.message_history, self._state.run_id)
 
     def _start_hooks(self, names: tuple[str, ...]) -> str | None:
         found = (f"{type(part).__name__}.{name}" for part in self._parts() for name in _hooks(part) if name in names)
