@@ -325,7 +325,11 @@ async def test_each_round_of_a_loop_is_undone_anew(engine, step, on_the_block):
     charge, undo = step("charge"), {"compensate": call(refund := keyed("refund"), 7)}
     pay = {"nodes": {"p": call(charge, 7)}, **undo} if on_the_block else call(charge, 7, **undo)
     attempt = {"nodes": {"pay": pay, "x": failing(times=3, after=["pay"])}, "on_failure": "skip"}
-    assert await outcome(await settled(engine, flow(rounds={"loop": {"max": 3}, "do": attempt}))) == "SUCCEEDED"
+    run = await settled(engine, flow(rounds={"loop": {"max": 3}, "do": attempt}))
+    for round in (1, 2) if step is scripted else ():  # with no key of its own, nothing says that the charge is anew
+        assert await outcome(run) == {f"rounds[{round}].pay/compensate": "unknown"}
+        await run.resolve(f"rounds[{round}].pay/compensate", "retry")
+    assert await outcome(run) == "SUCCEEDED"
     assert len(charge.calls) == len({seen.request_id for seen in refund.calls}) == 3
 
 

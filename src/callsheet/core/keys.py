@@ -58,15 +58,13 @@ def standing(
 def undid(holder: Task | None, write: Task, *, in_one_run: bool) -> Standing:
     """Whether the effect of a compensation's key, which `holder` has had, came after this write, and so undid it.
 
-    If it came first, the key is free for a new effect. Only the order of one run's events proves that, and no clock.
+    If not, only a person can say that the key's effect is to be had a second time.
     A ticket dates only the last attempt, so where an earlier one may have had the effect, the clock must agree.
     """
     if holder is None or holder.started is None or holder.completed is None or write.completed is None:
         return "undid_other"
     if not in_one_run:
         return "done" if holder.started > (write.ended or math.inf) and not holder.stood else "undid_other"
-    if holder.completed < (write.ticket or 0) and _began_after(write, holder):
-        return "free"
     return "done" if write.completed < (holder.ticket or 0) and _began_after(holder, write) else "undid_other"
 
 
