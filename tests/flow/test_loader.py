@@ -180,7 +180,7 @@ def test_sub_flows_are_found_by_name_by_path_or_in_a_module(tmp_path):
         write(tmp_path / file, "flow: inner\nnodes: {}\noutput: 1\n")
     write(
         tmp_path / "own_flows.py",
-        "from callsheet.flow.definition import define\n"
+        "from callsheet.flow.define import define\n"
         "made = define({'flow': 'inner', 'nodes': {}, 'output': 1}, steps={})\n",
     )
     texts = (f"modules: [own_flows]\n{HEAD}    flow: {name}\n" for name in ("inner", "lib/other.yaml", "made"))
@@ -208,7 +208,7 @@ def test_the_manuals_example_loads(tmp_path, pytestconfig):
 
 
 def test_a_flow_in_a_module_is_found_by_its_own_name(tmp_path):
-    code = "from callsheet.flow.definition import define\nmade = define({'flow': 'a-b', 'nodes': {}}, steps={})\n"
+    code = "from callsheet.flow.define import define\nmade = define({'flow': 'a-b', 'nodes': {}}, steps={})\n"
     write(tmp_path / "own_flows.py", code)
     flow = load_file(write(tmp_path / "f.yaml", f"modules: [own_flows]\n{HEAD}    flow: a-b\n"))
     assert list(flow.spec["flows"]) == ["a-b"]

@@ -268,11 +268,13 @@ async def test_computed_fields_follow_an_edit_and_need_the_flows_code(sqlite_url
         levels = [{"approvers": ["lead"]}, {"approvers": ["cfo"], "when": order.total > 1000}]
         return cs.approval(order, levels=levels, name="ok", **limits).value
 
-    edit = {"lines": [{"qty": 50, "cost": 100}], "total": 7}
+    edit = {"lines": [{"qty": 50, "cost": 100}], "total": 100}
     async with cs.Engine(sqlite_url, flows=[ordering]) as engine, cs.Engine(sqlite_url, worker=False) as bare:
         run = await settled(engine, ordering)
         with pytest.raises(cs.Refused, match="fields that it computes"):
             await approve(bare.run(run.id), user="lead", value=edit)
+        with pytest.raises(cs.Refused, match="total would become 5000"):
+            await approve(run, user="lead", value=edit | {"total": 7})
         await approve(run, user="lead", value=edit)
         await approve(run, user="cfo")
         assert await run.result() == {"lines": [{"qty": 50, "cost": 5000}], "total": 5000}

@@ -6,7 +6,6 @@ import string
 import pytest
 
 import callsheet as cs
-from callsheet.flow import definition
 from callsheet.flow.checker.sizes import MAX_LEVELS, MAX_PATH_BYTES
 from callsheet.flow.faults import FlowError
 from tests.support.flows import call, flow, safe, scripted
@@ -74,7 +73,7 @@ def test_a_name_that_is_too_long_is_refused(subject, nodes):
 
 async def test_a_stored_run_is_not_checked_again(sqlite_url, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(definition, "check_sizes", lambda *_: None)
+        patch.setattr("callsheet.flow.define.check_sizes", lambda *_: None)
         old = flow("${a}", a=call(step := safe("s"), 1, resource=LONG))
     async with cs.Engine(sqlite_url, worker=False) as web:
         await web.start(old, id="r")

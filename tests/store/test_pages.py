@@ -261,7 +261,7 @@ async def test_a_period_may_end_within_a_commit(db, monkeypatch, few_events):
     def gather(db):
         entries = RunStore(db).events("r")
         db.query("delete from events")
-        db.insert([(LONG_EVENTS, list(in_rows("r", [*map(tuple, entries)])))])
+        db.insert([(LONG_EVENTS, list(in_rows("r", entries)))])
 
     async with cs.Engine(db, flows=pages.FLOWS) as engine:
         await (run := await engine.start("waiting", {"n": 2}, id="r")).wait()
