@@ -2,6 +2,7 @@
 
 import random
 import string
+from importlib import import_module
 
 import pytest
 
@@ -73,7 +74,7 @@ def test_a_name_that_is_too_long_is_refused(subject, nodes):
 
 async def test_a_stored_run_is_not_checked_again(sqlite_url, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr("callsheet.flow.define.check_sizes", lambda *_: None)
+        patch.setattr(import_module("callsheet.flow.define"), "check_sizes", lambda *_: None)
         old = flow("${a}", a=call(step := safe("s"), 1, resource=LONG))
     async with cs.Engine(sqlite_url, worker=False) as web:
         await web.start(old, id="r")
